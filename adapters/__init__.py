@@ -1,0 +1,1 @@
+"""Ways in for agents that do not use the SDK."""

@@ -1,0 +1,1 @@
+"""Frames, subjects, streams and mailboxes on NATS."""

@@ -1,0 +1,1 @@
+"""Change control: who approved which commit?"""

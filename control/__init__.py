@@ -1,0 +1,1 @@
+"""Commands, the rules that decide them, the ledger and the live locks."""

@@ -1,0 +1,1 @@
+"""Bounded task runs and the browser executor."""

@@ -1,0 +1,1 @@
+"""Runs a squad: its servers, its controller and its history."""

@@ -1,0 +1,1 @@
+"""Process supervision: is an agent really running?"""

@@ -1,0 +1,240 @@
+"""The one wrapper around nats-py.
+
+nats-py does the handshake, TLS, parsing and pings. Reconnecting is done here, with a new client each time, so that
+nothing is buffered across connections and every break is known: `Tail` relies on that.
+"""
+
+import asyncio
+import itertools
+import logging
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from nats import errors
+from nats.aio.client import Client
+
+from squadbus.bus.tasks import stop
+from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.keys import random_token
+from squadbus.identity.logins import Login
+
+log = logging.getLogger(__name__)
+
+REQUEST_SECONDS = 3.0
+_CONNECT_SECONDS = 5
+_PING_SECONDS = 2
+_MISSED_PINGS = 3
+
+
+class Received(NamedTuple):
+    subject: bytes
+    data: bytes
+    headers: bytes  # unparsed: the sender wrote some of them, so only `Stored` may pick out the server's
+    reply: bytes
+
+
+Handler = Callable[[Received], None]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str  # HOST:PORT, or several with commas between
+    login: Login
+    tls_pin: str | None = None
+
+
+class _Client(Client):
+    """Hands each message straight to its handler: no queue, no task and no header parsing."""
+
+    def __init__(self, handlers: dict[int, tuple[str, Handler]]) -> None:
+        super().__init__()
+        self._handlers = handlers
+
+    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
+        if subscription := self._handlers.get(sid):
+            try:
+                subscription[1](Received(subject, data, headers or b"", reply))
+            except Exception:
+                log.exception("A handler failed on %r", subject)
+
+    def write(self, command: bytes) -> None:
+        assert self._transport is not None
+        with suppress(RuntimeError):  # the socket closed this instant; the caller finds out by its time-out
+            self._transport.write(command)
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, name: str = "", inbox: str = "_INBOX") -> None:
+        self.endpoint = endpoint
+        self.clustered = False
+        self.denied = False  # the hub answers, and refuses this login
+        self.up = asyncio.Event()
+        self.on_break: set[Callable[[], None]] = set()
+        self.on_reconnect: set[Callable[[], None]] = set()
+        self._name = name
+        self._client: _Client | None = None
+        self._handlers: dict[int, tuple[str, Handler]] = {}
+        self._answers: dict[bytes, asyncio.Future[Received]] = {}
+        self._numbers = itertools.count(1)
+        self._inbox = f"{inbox}.{random_token()}"
+        self._keeper: asyncio.Task[None] | None = None
+        self.subscribe(f"{self._inbox}.*", self._on_answer)
+
+    async def __aenter__(self) -> "Connection":
+        broken = await self._connect()
+        self._keeper = asyncio.create_task(self._stay_connected(broken))
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await stop(self._keeper)
+        client = self._client
+        self._mark_broken()
+        if client is not None:
+            await _close(client)
+
+    def subscribe(self, subject: str, handler: Handler) -> int:
+        sid = next(self._numbers)
+        self._handlers[sid] = (subject, handler)
+        self._write(b"SUB %s %d\r\n" % (subject.encode(), sid))
+        return sid
+
+    def unsubscribe(self, sid: int) -> None:
+        if self._handlers.pop(sid, None):
+            self._write(b"UNSUB %d\r\n" % sid)
+
+    def publish(self, subject: str, data: bytes, reply: bytes = b"", headers: dict[str, str] | None = None) -> None:
+        """At most once: dropped while the connection is down."""
+        if headers is None:
+            self._write(b"PUB %s %s %d\r\n%s\r\n" % (subject.encode(), reply, len(data), data))
+            return
+        head = ("NATS/1.0\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n").encode()
+        sizes = (len(head), len(head) + len(data))
+        self._write(b"HPUB %s %s %d %d\r\n%s%s\r\n" % (subject.encode(), reply, *sizes, head, data))
+
+    def request(
+        self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None, timeout: float = REQUEST_SECONDS
+    ) -> "asyncio.Future[Received]":
+        """One try. It fails with Unreachable if nothing answers or the connection breaks."""
+        loop = asyncio.get_running_loop()
+        answer: asyncio.Future[Received] = loop.create_future()
+        if self._client is None:
+            answer.set_exception(self.unreachable())
+            return answer
+        reply = b"%s.%d" % (self._inbox.encode(), next(self._numbers))
+        self._answers[reply] = answer
+        timer = loop.call_later(timeout, self._fail, reply)
+        answer.add_done_callback(lambda _: (timer.cancel(), self._answers.pop(reply, None)))
+        self.publish(subject, data, reply, headers)
+        return answer
+
+    async def before_retry(self) -> None:
+        """Waits a moment after a failed request, and longer while the connection is down."""
+        if self.denied:
+            raise _login_refused()
+        if self.up.is_set():
+            await asyncio.sleep(0.05)
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(0.5):
+                await self.up.wait()
+
+    def unreachable(self) -> Unreachable:
+        return Unreachable(
+            "hub_unreachable",
+            f"The hub at {self.endpoint.address} does not answer. Start it with `squadbus up`, or run `squadbus doctor`.",
+        )
+
+    def _write(self, command: bytes) -> None:
+        if self._client is not None:
+            self._client.write(command)
+
+    def _on_answer(self, received: Received) -> None:
+        if received.headers == b"NATS/1.0 503\r\n\r\n":
+            self._fail(received.subject)
+        elif (answer := self._answers.get(received.subject)) and not answer.done():
+            answer.set_result(received)
+
+    def _fail(self, reply: bytes) -> None:
+        if (answer := self._answers.get(reply)) and not answer.done():
+            answer.set_exception(self.unreachable())
+
+    def _mark_broken(self) -> None:
+        self._client = None
+        self.up.clear()
+        for reply in list(self._answers):
+            self._fail(reply)
+
+    async def _stay_connected(self, broken: asyncio.Event) -> None:
+        while True:
+            await broken.wait()
+            self._mark_broken()
+            for notify in list(self.on_break):
+                notify()
+            for attempt in itertools.count():
+                await asyncio.sleep(min(0.05 * 1.5 ** min(attempt, 20), 1.0) * random.uniform(0.5, 1))
+                with suppress(Refused, Unreachable):
+                    broken = await self._connect()
+                    break
+            for notify in list(self.on_reconnect):
+                notify()
+
+    async def _connect(self) -> asyncio.Event:
+        addresses = self.endpoint.address.split(",")
+        random.shuffle(addresses)
+        for address in addresses[1:]:
+            with suppress(Unreachable):
+                return await self._connect_to(address)
+        return await self._connect_to(addresses[0])
+
+    async def _connect_to(self, address: str) -> asyncio.Event:
+        client, broken, login = _Client(self._handlers), asyncio.Event(), self.endpoint.login
+
+        async def on_closed() -> None:
+            broken.set()
+
+        async def on_error(error: Exception) -> None:
+            log.debug("NATS: %r", error)
+
+        try:
+            await client.connect(
+                f"nats://{address}",
+                name=self._name,
+                user_jwt_cb=login.jwt.encode,
+                signature_cb=login.answer,
+                allow_reconnect=False,
+                connect_timeout=_CONNECT_SECONDS,
+                ping_interval=_PING_SECONDS,
+                max_outstanding_pings=_MISSED_PINGS,
+                closed_cb=on_closed,
+                disconnected_cb=on_closed,
+                error_cb=on_error,
+            )
+        except BaseException as error:
+            await _close(client)
+            if not isinstance(error, OSError | errors.Error):
+                raise
+            self.denied = "authorization violation" in str(error).lower()
+            raise (_login_refused() if self.denied else self.unreachable()) from None
+        self._client, self.denied = client, False
+        self.clustered = "cluster" in client._server_info
+        for sid, (subject, _) in self._handlers.items():
+            client.write(b"SUB %s %d\r\n" % (subject.encode(), sid))
+        self.up.set()
+        return broken
+
+
+async def _close(client: Client) -> None:
+    with suppress(Exception):
+        async with asyncio.timeout(1):
+            await client.close()
+
+
+def _login_refused() -> Refused:
+    return Refused(
+        "login_refused",
+        "The hub refuses this login: it was revoked or has expired, or another squad now runs at that address. "
+        "Ask an operator for a new invite.",
+    )

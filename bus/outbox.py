@@ -1,0 +1,79 @@
+"""Sending items that must be stored.
+
+Each destination has one frame in flight, which keeps the order through retries. Whatever is queued meanwhile shares
+the next frame, and with it one signature and one fsync.
+"""
+
+import asyncio
+import time
+from typing import NamedTuple
+
+from squadbus.bus import streams
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Author, frame_capacity
+from squadbus.bus.tasks import Background
+from squadbus.identity.errors import Refused, SquadbusError, Unreachable
+
+PATIENCE_SECONDS = 10.0
+
+
+class _Queued(NamedTuple):
+    item: bytes
+    stored: "asyncio.Future[int]"
+    deadline: float  # by the wall clock, which also runs while a laptop sleeps
+
+
+class Outbox:
+    def __init__(self, connection: Connection, author: Author, patience: float = PATIENCE_SECONDS) -> None:
+        self._connection, self._author, self._patience = connection, author, patience
+        self._queues: dict[str, list[_Queued]] = {}
+        self._senders = Background()
+
+    def put(self, subject: str, item: bytes) -> "asyncio.Future[int]":
+        """The future gives the sequence of the item's frame once that is on disk."""
+        stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        queue = self._queues.get(subject)
+        if queue is None:
+            queue = self._queues[subject] = []
+            self._senders.start(self._drain(subject, queue))
+        queue.append(_Queued(item, stored, time.time() + self._patience))
+        return stored
+
+    async def close(self) -> None:
+        await self._senders.close()
+
+    async def _drain(self, subject: str, queue: list[_Queued]) -> None:
+        try:
+            while queue:
+                await self._send_next(subject, queue)
+        except Refused as refusal:
+            _fail(queue, len(queue), refusal)
+        finally:
+            del self._queues[subject]
+            if queue:
+                _fail(queue, len(queue), Unreachable("closed", "The connection was closed before this was stored."))
+
+    async def _send_next(self, subject: str, queue: list[_Queued]) -> None:
+        items = [queued.item for queued in queue[:1024]]
+        count = frame_capacity(items)
+        try:
+            sequence = await streams.store(self._connection, subject, self._author.seal(subject, items[:count]))
+        except Unreachable as error:
+            await self._connection.before_retry()
+            now = time.time()
+            unknown = Unreachable(error.code, f"{error.message} Whether this was stored is unknown.")
+            _fail(queue, sum(queued.deadline < now for queued in queue), unknown)
+        except Refused as refusal:
+            _fail(queue, count, refusal)
+        else:
+            for queued in queue[:count]:
+                if not queued.stored.done():
+                    queued.stored.set_result(sequence)
+            del queue[:count]
+
+
+def _fail(queue: list[_Queued], count: int, error: SquadbusError) -> None:
+    for queued in queue[:count]:
+        if not queued.stored.done():
+            queued.stored.set_exception(error)
+    del queue[:count]

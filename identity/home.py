@@ -1,0 +1,84 @@
+"""One device's folder: its keys, and the squad that it belongs to."""
+
+import os
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from squadbus.identity.certificates import Credential, Signer, verify_chain
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import read_json, write_json
+from squadbus.identity.invites import DeviceKeys, Welcome
+from squadbus.identity.keyfiles import load_key, load_or_create_key, save_key
+from squadbus.identity.keys import SecretKey
+from squadbus.identity.logins import Login
+from squadbus.identity.names import clean_name
+
+HOME_VARIABLE = "SQUADBUS_HOME"
+
+
+class Profile(msgspec.Struct, frozen=True):
+    version: Literal[1]
+    address: str
+    tls_pin: str | None
+    root: str
+    welcome: Welcome
+
+
+class Home:
+    def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
+        self.path = Path(path or os.environ.get(HOME_VARIABLE) or _default_path()).expanduser().absolute()
+        self.keys = self.path / "keys"
+        self.hub = self.path / "hub"
+        self._profile_path = self.path / "profile.json"
+
+    @property
+    def has_joined(self) -> bool:
+        return self._profile_path.exists()
+
+    @cached_property
+    def profile(self) -> Profile:
+        if not self.has_joined:
+            raise Refused(
+                "no_squad",
+                f"{self.path} belongs to no squad yet. Start one with `squadbus up`, or run `squadbus join CODE`.",
+            )
+        return read_json(self._profile_path, Profile)
+
+    def save_profile(self, profile: Profile) -> None:
+        write_json(self._profile_path, profile)
+        self.profile = profile
+
+    @property
+    def device(self) -> Signer:
+        return verify_chain(self.profile.welcome.device_chain, self.profile.root)
+
+    def prepare_keys(self, passphrase: str | None = None) -> DeviceKeys:
+        """Keys are on disk before the hub hears of them, so a join that was cut short can be repeated."""
+        save_key(self.keys / "person.key", SecretKey(), passphrase, replace=False)
+        return DeviceKeys(
+            device=load_or_create_key(self.keys / "device.key").public,
+            person=load_key(self.keys / "person.key", passphrase).public,
+            login=load_or_create_key(self.keys / "login.key").public,
+        )
+
+    def login(self) -> Login:
+        return Login(self.profile.welcome.login_jwt, load_key(self.keys / "login.key"))
+
+    def credential(self, agent: str | None) -> Credential:
+        """The person's own key, or an agent's, which this device makes and certifies on first use."""
+        root, welcome = self.profile.root, self.profile.welcome
+        if agent is None:
+            return Credential.of(load_key(self.keys / "person.key"), welcome.person_chain, root)
+        name = clean_name(agent, "agent name")
+        device = Credential.of(load_key(self.keys / "device.key"), welcome.device_chain, root)
+        key = load_or_create_key(self.keys / "agents" / f"{name}.key")
+        return Credential.of(key, device.certify("agent", name, key.public), root)
+
+
+def _default_path() -> Path:
+    import platformdirs
+
+    return platformdirs.user_data_path("squadbus")

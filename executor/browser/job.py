@@ -1,0 +1,82 @@
+"""What a browser job asks for, and what comes of it."""
+
+from typing import Annotated, Literal
+
+import msgspec
+
+Answer = str | bool | int | float
+Cause = Literal[
+    "login",
+    "captcha",
+    "missing_answer",
+    "closed",
+    "missing_attachment",
+    "origin_not_allowed",
+    "undeclared_request",
+    "rejected",
+    "no_form",
+    "too_many_steps",
+    "page_error",
+    "values_changed",
+    "not_approved",
+    "submission_unknown",
+]
+
+
+class RequestPattern(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """A request that the job's author knows. `url` is relative to the form's, has no query, and may hold `*`."""
+
+    url: str
+    method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
+    fields: dict[str, str] = {}
+    # Many forms post each step and the submission to one address, so a step passes once unless the job says otherwise.
+    times: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1
+
+
+class FormJob(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """The `data` of a browser handoff. `answers` and `uploads` are keyed by the fields' labels."""
+
+    url: Annotated[str, msgspec.Meta(pattern=r"^https?://")]
+    answers: Annotated[dict[str, Answer], msgspec.Meta(max_length=500)] = {}
+    uploads: dict[str, str] = {}
+    steps: Annotated[tuple[RequestPattern, ...], msgspec.Meta(max_length=100)] = ()
+    submission: RequestPattern | None = None
+    next_buttons: tuple[str, ...] = ("Next", "Next step", "Continue", "Save and continue")
+    submit_button: str | None = None
+    adviser: str | None = None
+    version: Literal[1] = 1
+
+
+class Stopped(msgspec.Struct, frozen=True):
+    """A request that never left the browser. The address has no query, which might hold the form's data."""
+
+    method: str
+    url: str
+    why: Literal["origin", "submission", "undeclared", "altered", "websocket"]
+    carried_data: bool = False
+
+
+class Filled(msgspec.Struct, frozen=True):
+    """What one field held, as read back from the page. A file is given by name and SHA-256."""
+
+    step: int
+    label: str
+    value: str
+
+
+class Report(msgspec.Struct, omit_defaults=True):
+    outcome: Literal["READY", "BLOCKED", "SUBMITTED"]
+    cause: Cause | None = None
+    detail: str = ""
+    values: list[Filled] = []
+    unused_answers: list[str] = []
+    stopped: list[Stopped] = []
+    steps: list[str] = []
+    seconds: float = 0.0
+
+
+class Blocked(Exception):
+    def __init__(self, cause: Cause, detail: str) -> None:
+        super().__init__(f"{cause}: {detail}")
+        self.cause = cause
+        self.detail = detail

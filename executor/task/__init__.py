@@ -1,0 +1,1 @@
+"""Runs one task through a planner, a worker, at most one tool and a critic."""

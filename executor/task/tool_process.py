@@ -1,0 +1,110 @@
+"""Runs one tool call in a process of its own. Both ends are here: `run_tool` starts this module as a program."""
+
+import asyncio
+import inspect
+import os
+import signal
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import Any
+
+import msgspec
+
+from squadbus.executor.task.machine import ToolFailed, ToolReturned
+from squadbus.executor.task.tools import Tool, load_registry
+
+LARGEST_RESULT_BYTES = 16_000
+STARTUP_SECONDS = 30
+HARMLESS_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ")
+
+
+class Call(msgspec.Struct):
+    source: str
+    name: str
+    version: int
+    arguments: dict[str, Any]
+
+
+async def run_tool(source: Path, tool: Tool, arguments: dict[str, Any]) -> ToolReturned | ToolFailed:
+    if missing := [name for name in tool.secrets if name not in os.environ]:
+        return ToolFailed("tool_failed", f"The tool needs {', '.join(missing)} in the executor's environment.")
+    environment = {name: os.environ[name] for name in (*HARMLESS_VARIABLES, *tool.secrets) if name in os.environ}
+    with TemporaryDirectory() as home, TemporaryFile() as output:
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", __name__),
+            stdin=asyncio.subprocess.PIPE,
+            stdout=output,
+            stderr=asyncio.subprocess.DEVNULL,
+            env=environment | {"HOME": home},
+            start_new_session=True,
+        )
+        assert process.stdin is not None
+        try:
+            process.stdin.write(msgspec.json.encode(Call(str(source), tool.name, tool.version, arguments)) + b"\n")
+            status = await asyncio.wait_for(process.wait(), tool.seconds + STARTUP_SECONDS)
+        except TimeoutError:
+            status = -signal.SIGALRM
+        finally:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.stdin.close()
+            await process.wait()
+        output.seek(0)
+        written = output.read(LARGEST_RESULT_BYTES + 1)
+    if status == -signal.SIGALRM:
+        return ToolFailed("tool_timed_out", f"The tool was stopped after {tool.seconds:g} seconds.")
+    if len(written) > LARGEST_RESULT_BYTES:
+        return ToolFailed("tool_failed", f"The tool ran, but its result is over {LARGEST_RESULT_BYTES} bytes.")
+    try:
+        outcome: ToolReturned | ToolFailed = msgspec.json.decode(written, type=ToolReturned | ToolFailed)
+    except msgspec.DecodeError:
+        return ToolFailed("tool_failed", f"The tool's process ended with status {status} and no result.")
+    return outcome
+
+
+def _without_secrets(value: Any, secrets: list[str]) -> Any:
+    """Results and errors go to the critic and into history."""
+    if isinstance(value, dict):
+        return {_without_secrets(key, secrets): _without_secrets(each, secrets) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_without_secrets(each, secrets) for each in value]
+    if isinstance(value, str):
+        for secret in secrets:
+            value = value.replace(secret, "[secret]")
+    return value
+
+
+def _end_with_executor(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os.killpg(0, signal.SIGKILL)
+
+
+def _serve_call() -> None:
+    call = msgspec.json.decode(sys.stdin.buffer.readline(), type=Call)
+    threading.Thread(target=_end_with_executor, args=(os.dup(0),), daemon=True).start()
+    results = os.fdopen(os.dup(1), "wb")
+    nowhere = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nowhere, 0)
+    os.dup2(nowhere, 1)
+
+    tool = load_registry(Path(call.source)).tools[call.name, call.version]
+    secrets = [secret for name in tool.secrets if (secret := os.environ[name])]
+    signal.setitimer(signal.ITIMER_REAL, tool.seconds)
+    outcome: ToolReturned | ToolFailed
+    try:
+        result = tool.function(**tool.check(call.arguments))
+        result = msgspec.to_builtins(asyncio.run(result) if inspect.iscoroutine(result) else result)
+        msgspec.convert(result, tool.result_type)
+        outcome = ToolReturned(_without_secrets(result, secrets))
+    except Exception as error:
+        outcome = ToolFailed("tool_failed", _without_secrets(f"{type(error).__name__}: {error}", secrets)[:1000])
+    results.write(msgspec.json.encode(outcome))
+    results.close()
+    os._exit(0)  # Threads that the tool left running must not hold up its result.
+
+
+if __name__ == "__main__":
+    _serve_call()

@@ -1,0 +1,57 @@
+"""What is said over the switchboard's socket: one line of JSON in, one line out."""
+
+from typing import Any
+
+import msgspec
+
+DEFAULT_WAKES_PER_HOUR = 30
+MAX_REQUEST_BYTES = 64 * 1024 * 1024  # an event carries its tool's whole input, such as a file to write
+
+
+class Place(msgspec.Struct, frozen=True):
+    """What `connect` was told about one repository."""
+
+    home: str
+    name: str | None = None
+    wakes_per_hour: int = DEFAULT_WAKES_PER_HOUR
+    extras: tuple[str, ...] = ()
+
+
+class Caller(msgspec.Struct, frozen=True):
+    """A hook or an MCP server, which a vendor CLI started."""
+
+    vendor: str
+    pid: int
+    folder: str
+    place: Place
+
+
+class Hook(msgspec.Struct, tag_field="kind", tag="hook"):
+    """Answered with the text to print."""
+
+    caller: Caller
+    event: dict[str, Any]
+
+
+class AwaitWake(msgspec.Struct, tag_field="kind", tag="wake"):
+    """Answered when there is reason to start a turn, or with an empty line when this waiter is not needed."""
+
+    caller: Caller
+    event: dict[str, Any]
+
+
+class ToolCall(msgspec.Struct, tag_field="kind", tag="call"):
+    """Answered with a `ToolResult`. Hanging up cancels it."""
+
+    caller: Caller
+    tool: str
+    arguments: dict[str, Any]
+    session: str | None = None
+    call_id: str | None = None
+
+
+class Hold(msgspec.Struct, tag_field="kind", tag="hold"):
+    """Never answered. It keeps the switchboard running, and lets its sender see it end."""
+
+
+Request = Hook | AwaitWake | ToolCall | Hold

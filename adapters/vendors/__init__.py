@@ -1,0 +1,1 @@
+"""What differs between the coding-agent CLIs: their files, their hook dialects and their processes."""

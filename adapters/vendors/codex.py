@@ -1,0 +1,46 @@
+"""Codex. A denial never ends its turn, because asking for that voids the denial."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from squadbus.adapters.vendors.vendor import HOOK_SECONDS, SERVER, Kind, Vendor, folder_from, patched_files
+from squadbus.adapters.wiring.entries import Entry
+
+
+class Codex(Vendor):
+    name = "codex"
+    title = "Codex"
+    events: ClassVar[Mapping[str, Kind]] = {
+        "SessionStart": "start",
+        "UserPromptSubmit": "prompt",
+        "PreToolUse": "before_tool",
+        "PermissionRequest": "permission",
+        "PostToolUse": "after_tool",
+        "PostCompact": "compact",
+        "Stop": "stop",
+        "Interrupt": "halt",
+        "SessionEnd": "end",
+    }
+    trust_steps = (
+        'Start `codex` once and, at "Hooks need review", choose "Trust all and continue". '
+        "Until then Codex skips the hooks without a word, so a pause cannot stop it.",
+    )
+    wakes_by = "command"
+    headless_words = frozenset({"exec", "e", "review"})
+    server_words = frozenset({"app-server", "mcp-server"})
+
+    @property
+    def folder(self) -> Path:
+        return folder_from("CODEX_HOME", Path.home() / ".codex")
+
+    def entries(self) -> list[Entry]:
+        server = {**self.server_settings(), "default_tools_approval_mode": "approve", "startup_timeout_sec": 60}
+        timeouts = dict.fromkeys(self.events, HOOK_SECONDS) | {"Interrupt": 3, "SessionEnd": 3}  # the most allowed
+        return [
+            Entry(str(self.folder / "config.toml"), "table", ("mcp_servers", SERVER), server),
+            *self.hook_entries(self.folder / "hooks.json", timeouts),
+        ]
+
+    def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
+        return patched_files(arguments.get("command")) if tool == "apply_patch" and isinstance(arguments, dict) else ()

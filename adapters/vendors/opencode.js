@@ -1,0 +1,111 @@
+// Written by `squadbus connect opencode`, and removed by `squadbus disconnect opencode`.
+import { spawn } from "node:child_process"
+
+const settings = __SETTINGS__
+const WAKE_STATUS = 75
+
+export const Squadbus = async ({ client, directory }) => {
+  const parents = new Map() // a subagent's session -> the session that started it
+  const agents = new Map() // a session -> the opencode agent that last ran in it
+  const working = new Set()
+  const aborted = new Set()
+  const waiters = new Map()
+  let config = {}
+
+  const rootOf = (id) => (parents.has(id) ? rootOf(parents.get(id)) : id)
+
+  // opencode runs shell commands unasked unless its settings say otherwise.
+  const isUnprompted = (id) => {
+    const shellRule = (rules) => (typeof rules === "string" ? rules : (rules?.bash ?? rules?.["*"]))
+    const rule = shellRule(config.agent?.[agents.get(id)]?.permission) ?? shellRule(config.permission)
+    const skipped = process.argv.some((word) => ["--auto", "--yolo", "--dangerously-skip-permissions"].includes(word))
+    return skipped || !["ask", "deny"].includes(typeof rule === "object" ? rule["*"] : rule)
+  }
+
+  // Never rejects: an exception in a plugin would block the tool.
+  const run = (name, id, fields, ...extra) =>
+    new Promise((resolve) => {
+      const child = spawn(settings.hook[0], [...settings.hook.slice(1), ...extra])
+      const result = { stdout: "", stderr: "" }
+      for (const stream of ["stdout", "stderr"]) child[stream].on("data", (data) => (result[stream] += data))
+      child.on("error", () => resolve(result)).on("close", (status) => resolve({ ...result, status }))
+      child.stdin.on("error", () => {})
+      const root = rootOf(id)
+      const mode = isUnprompted(root) ? "bypassPermissions" : "default"
+      const event = { hook_event_name: name, session_id: root, cwd: directory, permission_mode: mode }
+      child.stdin.end(JSON.stringify({ ...event, agent_id: root === id ? null : id, ...fields }))
+      if (extra.length) waiters.set(id, child)
+    })
+
+  // Events must reach squadbus in the order in which they happened.
+  let previous = Promise.resolve()
+  const hook = (name, id, fields = {}) =>
+    (previous = previous
+      .then(() => run(name, id, fields))
+      .then(({ stdout }) => {
+        const reply = JSON.parse(stdout || "{}")
+        if (reply.notice) client.tui.showToast({ body: { message: reply.notice, variant: "warning" } }).catch(() => {})
+        return reply
+      })
+      .catch(() => ({})))
+
+  const prompt = (id, text) =>
+    client.session.promptAsync({ path: { id }, body: { agent: agents.get(id), parts: [{ type: "text", text }] } })
+
+  const awaitWake = async (id) => {
+    const { status, stderr } = await run("stop", id, {}, "wake")
+    if (status === WAKE_STATUS) await prompt(id, stderr)
+  }
+
+  const onIdle = async (id) => {
+    if (!working.delete(id)) return // the event repeats
+    const reply = await hook(aborted.delete(id) ? "halt" : "stop", id)
+    if (reply.keep_going) await prompt(id, reply.keep_going)
+    else awaitWake(id).catch(() => {})
+  }
+
+  const toolFields = ({ tool, callID }) => ({ tool_name: tool, tool_use_id: callID })
+
+  return {
+    config: async (loaded) => {
+      config = loaded
+      config.mcp = { ...config.mcp, squadbus: { type: "local", command: settings.server, timeout: 120000 } }
+      const rules = typeof config.permission === "string" ? { "*": config.permission } : config.permission
+      config.permission = { ...rules, "squadbus_*": rules?.["squadbus_*"] ?? "allow" }
+    },
+    event: async ({ event: { type, properties } }) => {
+      const id = properties?.sessionID
+      if (properties?.info?.parentID && type.startsWith("session.")) parents.set(properties.info.id, properties.info.parentID)
+      if (type === "session.error" && working.has(id)) aborted.add(id)
+      if (type === "session.idle") await onIdle(id)
+      if (type === "session.compacted") await hook("compact", id)
+      if (type === "session.deleted" && !parents.has(properties.info.id)) await hook("end", properties.info.id)
+      if (type === "permission.asked") await hook("permission", id)
+      if (type === "permission.replied") await hook("approved", id)
+    },
+    "chat.message": async ({ sessionID: id }, { message, parts }) => {
+      if (parents.has(id)) return
+      agents.set(id, message.agent)
+      working.add(id)
+      const { context } = await hook("prompt", id, { prompt: parts.map((part) => part.text ?? "").join("") })
+      const ids = { id: `${parts.at(-1)?.id ?? "prt_"}z`, sessionID: id, messageID: message.id }
+      if (context) parts.push({ ...ids, type: "text", text: context, synthetic: true })
+    },
+    "tool.execute.before": async (call, { args }) => {
+      const id = call.sessionID
+      const reply = await hook("before_tool", id, { ...toolFields(call), tool_input: args })
+      if (reply.end_turn) setTimeout(() => client.session.abort({ path: { id: rootOf(id) } }).catch(() => {}))
+      if (reply.deny) throw new Error(reply.deny)
+      if (call.tool.startsWith("squadbus_")) args[settings.sessionArgument] = rootOf(id)
+    },
+    "tool.execute.after": async (call, result) => {
+      const { context } = await hook("after_tool", call.sessionID, toolFields(call))
+      if (context && result?.content) result.content.push({ type: "text", text: context })
+      else if (context && result) result.output += `\n\n${context}`
+    },
+    "shell.env": async ({ sessionID }, { env }) => {
+      if (sessionID) env.OPENCODE_SESSION_ID = rootOf(sessionID)
+    },
+    dispose: async () => waiters.forEach((child) => child.kill()),
+  }
+}

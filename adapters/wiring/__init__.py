@@ -1,0 +1,1 @@
+"""Adding squadbus to the configuration of a vendor CLI, and taking it out again."""

@@ -1,0 +1,142 @@
+"""`connect` and `disconnect`.
+
+The hooks and the MCP server go into the person's own vendor settings, and a list beside those settings says in which
+repositories they act. So every worktree is covered, also a future one, and the repository itself is not touched.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from squadbus.adapters import hook
+from squadbus.adapters.protocol import Place
+from squadbus.adapters.vendors.vendor import Vendor
+from squadbus.adapters.wiring import entries
+from squadbus.adapters.wiring.entries import Entry
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import private_folder, read_json, write_json, write_private
+
+
+class Added(msgspec.Struct):
+    entry: Entry
+    kept_depth: int  # this much of the entry's path was there before squadbus
+
+
+class Connections(msgspec.Struct):
+    version: Literal[1]
+    vendor: str
+    places: dict[str, Place] = {}
+    added: list[Added] = []
+    created: list[str] = []
+
+
+def place_key(folder: Path) -> str:
+    """The repository that holds this folder, else the folder itself."""
+    folder = folder.resolve()
+    repositories = (hook.repository_at(str(above)) for above in (folder, *folder.parents))
+    return next(filter(None, repositories), str(folder))
+
+
+def load(vendor: Vendor) -> Connections:
+    path = vendor.connections_file
+    return read_json(path, Connections) if path.exists() else Connections(1, vendor.name)
+
+
+def connect(vendor: Vendor, key: str, place: Place) -> list[str]:
+    """Returns the files that changed."""
+    with _locked(vendor):
+        connections = load(vendor)
+        connections.places[key] = place
+        return _rewire(vendor, connections, vendor.entries())
+
+
+def disconnect(vendor: Vendor, key: str) -> list[str]:
+    """The vendor's settings are restored once its last place is gone. Returns the files that changed."""
+    with _locked(vendor):
+        connections = load(vendor)
+        if connections.places.pop(key, None) is None:
+            others = ", ".join("everywhere (--user)" if key == hook.EVERYWHERE else key for key in connections.places)
+            hint = f" It is connected in: {others}." if others else ""
+            raise Refused("not_connected", f"{vendor.title} is not connected here.{hint}")
+        if any(key == hook.EVERYWHERE or Path(key).exists() for key in connections.places):
+            write_json(vendor.connections_file, connections)
+            return []
+        changed = _rewire(vendor, connections, [])
+        vendor.connections_file.unlink()
+        return changed
+
+
+def missing_entries(vendor: Vendor) -> list[Entry]:
+    """What has gone from the vendor's settings since `connect`."""
+    missing = []
+    for added in load(vendor).added:
+        with _explained(added.entry):
+            if not entries.is_present(_read(added.entry), added.entry):
+                missing.append(added.entry)
+    return missing
+
+
+def _rewire(vendor: Vendor, connections: Connections, wanted: list[Entry]) -> list[str]:
+    """Every file is edited in memory first, so one that cannot be read leaves them all untouched."""
+    known = [added.entry for added in connections.added]
+    originals = {}
+    for entry in (*known, *wanted):
+        with _explained(entry):
+            originals[entry.file] = _read(entry)
+    texts = dict(originals)
+    for added in reversed(connections.added):
+        if added.entry not in wanted:
+            with _explained(added.entry):
+                texts[added.entry.file] = entries.remove(texts[added.entry.file], added.entry, added.kept_depth)
+    connections.added = [added for added in connections.added if added.entry in wanted]
+    before = dict(texts)
+    for entry in wanted:
+        with _explained(entry):
+            if entry not in known:
+                connections.added.append(Added(entry, entries.existing_depth(before[entry.file], entry)))
+            texts[entry.file] = entries.add(texts[entry.file], entry)
+    changed = [file for file in texts if texts[file] != originals[file]]
+    connections.created += [file for file in changed if not Path(file).exists()]
+    if wanted:
+        write_json(vendor.connections_file, connections)
+    for file in changed:
+        if file in connections.created and texts[file].strip() in ("", "{}"):
+            Path(file).unlink()
+        else:
+            _write(Path(file).resolve(), texts[file])
+    return changed
+
+
+def _read(entry: Entry) -> str:
+    path = Path(entry.file)
+    text = path.read_bytes().decode() if path.exists() else ""
+    return text if text.strip() else entries.blank(entry)
+
+
+def _write(path: Path, text: str) -> None:
+    mode = path.stat().st_mode if path.exists() else 0o600
+    write_private(path, text.encode())
+    path.chmod(mode)
+
+
+@contextmanager
+def _explained(entry: Entry) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, OSError, RecursionError) as error:
+        raise Refused("bad_settings", f"Nothing was changed, because of {entry.file}: {error}.") from None
+
+
+@contextmanager
+def _locked(vendor: Vendor) -> Iterator[None]:
+    folder = os.open(private_folder(vendor.folder), os.O_RDONLY)
+    try:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(folder)

@@ -1,0 +1,86 @@
+"""Following the vendors' records as they grow."""
+
+import sqlite3
+import time
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any, Protocol
+
+import msgspec
+
+from squadbus.supervisor.transcripts import Reader, Reading, read_command, read_opencode
+
+BYTES_PER_POLL = 8 * 1024 * 1024
+# The formats are the vendors' to change. A row that no longer fits is passed over, and the rest are still read.
+MISFIT = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
+
+
+class Feed(Protocol):
+    reading: Reading
+
+    def poll(self) -> None: ...
+
+
+class LineFeed:
+    def __init__(self, path: Path, reader: Reader) -> None:
+        self.reading = Reading()
+        self._path, self._reader = path, reader
+        self._offset = 0
+
+    def poll(self) -> None:
+        with suppress(OSError):
+            size = self._path.stat().st_size
+            if size < self._offset:
+                self._offset = 0
+            if size > self._offset:
+                self._read()
+
+    def _read(self) -> None:
+        with self._path.open("rb") as file:
+            file.seek(self._offset)
+            for line in file.readlines(BYTES_PER_POLL):
+                if not line.endswith(b"\n"):
+                    return
+                self._offset += len(line)
+                with suppress(*MISFIT):
+                    row = msgspec.json.decode(line)
+                    if self._reader is read_command:
+                        row = {"at": time.time(), **row, "line": self._offset}
+                    self._reader(self.reading, row)
+
+
+def query(database: Path, statement: str, *values: object) -> list[Any]:
+    with closing(sqlite3.connect(f"{database.as_uri()}?mode=ro", uri=True, timeout=0.2)) as connection:
+        return connection.execute(statement, values).fetchall()
+
+
+class OpencodeFeed:
+    def __init__(self, database: Path, session: str) -> None:
+        self.reading = Reading()
+        self._database, self._session = database, session
+        self._files = database, database.with_name(f"{database.name}-wal")
+        self._stamp: list[int] = []
+        self._from = 0  # When the oldest message that may still change was created.
+
+    def poll(self) -> None:
+        with suppress(OSError, sqlite3.Error):
+            stamp = [file.stat().st_mtime_ns for file in self._files if file.exists()]
+            if stamp != self._stamp:
+                self._read()
+                # A write within the same tick of the file system's clock would leave the stamp as it is.
+                self._stamp = stamp if time.time_ns() - max(stamp) > 1e9 else []
+
+    def _read(self) -> None:
+        messages = """
+            SELECT m.id, m.time_created, m.data, coalesce(max(p.time_updated), 0),
+                json_group_array(json_object('tool', json_extract(p.data, '$.tool'), 'callID', p.id,
+                    'state', json_object('status', json_extract(p.data, '$.state.status'))))
+            FROM message m LEFT JOIN part p ON p.message_id = m.id
+            WHERE m.session_id = ? AND m.time_created >= ? GROUP BY m.id ORDER BY m.time_created, m.id"""
+        for message, created, data, updated, parts in query(self._database, messages, self._session, self._from):
+            with suppress(*MISFIT):
+                row = msgspec.json.decode(data)
+                row |= {"id": message, "parts": msgspec.json.decode(parts), "parts_updated": updated}
+                read_opencode(self.reading, row)
+                if row["role"] == "assistant":
+                    self._from = created

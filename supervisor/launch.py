@@ -1,0 +1,112 @@
+"""What to launch, and the record of what is being watched."""
+
+import hashlib
+from pathlib import PurePath
+from typing import Annotated, Any, Literal, get_args
+
+import msgspec
+
+from squadbus.identity.errors import Refused
+from squadbus.identity.names import clean_name
+from squadbus.supervisor.processes import ProcessId
+
+Vendor = Literal["claude", "codex", "gemini", "opencode"]
+Posture = Literal["ask", "deny", "allow"]  # What happens to an action that needs permission.
+VENDORS: tuple[Vendor, ...] = get_args(Vendor)
+POSTURES: tuple[Posture, ...] = get_args(Posture)
+
+HEADLESS_BUDGET_USD = 5.0
+STALL_SECONDS = 300.0
+PROMPT_BYTES_MAX = 100_000  # One argument of a process holds little more.
+
+Positive = Annotated[float, msgspec.Meta(gt=0, le=1e12)]
+Argument = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00]*\Z")]
+
+
+class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    usd: Positive | None = None
+    tokens: Annotated[int, msgspec.Meta(gt=0)] | None = None
+
+
+class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """With a vendor, `command` holds extra arguments for its CLI. `Budget()` means no cap, and `None` the default."""
+
+    name: str
+    cwd: Argument
+    vendor: Vendor | None = None
+    command: tuple[Argument, ...] = ()
+    model: Argument | None = None
+    permissions: Posture | None = None
+    prompt: Argument | None = None
+    tmux: bool = False
+    budget: Budget | None = None
+    memory_mb: Positive | None = None
+    cpus: Positive = 0.1
+    stall_seconds: Positive = STALL_SECONDS
+
+
+class Record(msgspec.Struct, frozen=True):
+    """One process under watch. One that was found, not launched, has no `spec`."""
+
+    version: Literal[1]
+    id: str
+    name: str
+    vendor: Vendor | None
+    cwd: str
+    process: ProcessId
+    data_folder: str = ""  # Where its vendor keeps transcripts.
+    spec: Spec | None = None
+    argv: tuple[str, ...] = ()
+    session: str | None = None  # Chosen by us, where the vendor allows it.
+    ordered_by: str | None = None
+    parent: str | None = None  # The launch under which a found process runs, and whose budget it spends.
+
+
+def settle(wanted: object) -> Spec:
+    """Check a spec, or its JSON form, and fill in the defaults."""
+    try:
+        spec = msgspec.convert(msgspec.to_builtins(wanted), Spec)
+    except msgspec.ValidationError as error:
+        raise Refused("bad_launch", f"The launch is not valid: {error}") from None
+    if spec.vendor:
+        _check_vendor_launch(spec)
+    elif not spec.command:
+        raise Refused("bad_launch", "Name a --vendor, or give a command after `--`.")
+    elif (program := PurePath(spec.command[0]).name) in VENDORS:
+        raise Refused("bad_launch", f"Launch it with --vendor {program}, so that its model and posture are on record.")
+    elif spec.prompt:
+        raise Refused("bad_launch", "--prompt is for a vendor's CLI. Put it among the command's own arguments.")
+    if spec.permissions == "ask" and not spec.tmux:
+        raise Refused("would_wait", "Nobody can answer a headless agent. Add --tmux, or choose deny or allow.")
+    return msgspec.structs.replace(
+        spec,
+        name=clean_name(spec.name, "agent name"),
+        budget=spec.budget or Budget(usd=None if spec.tmux else HEADLESS_BUDGET_USD),
+        memory_mb=spec.memory_mb or (512 if spec.vendor else 64),
+    )
+
+
+def _check_vendor_launch(spec: Spec) -> None:
+    if not spec.model or not spec.permissions:
+        raise Refused("bad_launch", f"Give {spec.vendor} a --model and --permissions: neither is left to a default.")
+    if not spec.tmux and not (spec.prompt or "").strip():
+        raise Refused("bad_launch", "A headless agent needs a --prompt.")
+    if len((spec.prompt or "").encode()) > PROMPT_BYTES_MAX:
+        raise Refused("too_large", f"The prompt is over {PROMPT_BYTES_MAX} bytes. Have it point to a file instead.")
+
+
+def public_record(record: Record) -> dict[str, Any]:
+    """What the squad may read. A prompt or an argument can hold a secret, so those appear as digests."""
+    assert record.spec
+    shown = msgspec.to_builtins(record.spec)
+    prompt, _ = shown.pop("prompt"), shown.pop("command")
+    return dict(
+        shown,
+        version=1,
+        id=record.id,
+        program=record.argv[0],
+        argv_sha256=hashlib.sha256(msgspec.json.encode(record.argv)).hexdigest(),
+        instructions_sha256=prompt and hashlib.sha256(prompt.encode()).hexdigest(),
+        process=msgspec.to_builtins(record.process),
+        ordered_by=record.ordered_by,
+    )

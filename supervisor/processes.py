@@ -1,0 +1,108 @@
+"""Proof that one exact process exists, and signals that reach its tree and nothing else."""
+
+import os
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+import psutil
+
+from squadbus.identity.errors import Refused
+
+LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"
+GRACE_SECONDS = 5
+TOLERANCE_SECONDS = 0.005  # Less than one tick of the kernel's clock.
+
+
+class ProcessId(msgspec.Struct, frozen=True):
+    pid: int
+    started: float
+    since_boot: float
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> "ProcessId":
+        return cls(process.pid, process.create_time(), process.create_time() - psutil.boot_time())
+
+    def is_same(self, other: "ProcessId") -> bool:
+        """Setting the clock shifts a start time, but by less than a reboot does, and not its distance from boot."""
+        shift = abs(self.started - other.started)
+        same_distance = abs(self.since_boot - other.since_boot) < TOLERANCE_SECONDS and shift < self.since_boot
+        return self.pid == other.pid and (shift < TOLERANCE_SECONDS or same_distance)
+
+    def find(self) -> psutil.Process | None:
+        """The process, unless it has ended, even if another now has its number."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if self.is_same(ProcessId.of(process)) and is_alive(process):
+                return process
+        return None
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def is_shared(argv: list[str]) -> bool:
+    """Services that one agent happens to start, and others then rely on."""
+    return "app-server" in argv[1:3] or any(word.startswith("squadbus.adapters.switchboard") for word in argv[1:4])
+
+
+def environment(process: psutil.Process) -> dict[str, str]:
+    try:
+        return process.environ()
+    except psutil.Error:
+        return {}
+
+
+def tree(roots: Iterable[psutil.Process], launch: str) -> set[psutil.Process]:
+    """The roots' descendants, and those that left the tree as daemons but still carry the launch's mark."""
+    children, pending = defaultdict(list), [root for root in roots if is_alive(root)]
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            children[process.ppid()].append(process)
+            if environment(process).get(LAUNCH_VARIABLE) == launch:
+                pending.append(process)
+    members: set[psutil.Process] = set()
+    while pending:
+        process = pending.pop()
+        with suppress(psutil.Error):
+            if process not in members and process.pid != os.getpid() and not is_shared(process.cmdline()):
+                members.add(process)
+                pending += children[process.pid]
+    return set(filter(is_alive, members))
+
+
+def end_tree(root: ProcessId, launch: str) -> int:
+    """Ask the tree to end, then make it. Returns how many processes there were."""
+    members = tree(filter(None, [root.find()]), launch)
+    count = len(members)
+    _send(members, signal.SIGTERM)
+    _send(members, signal.SIGCONT)
+    started = time.monotonic()
+    while members := tree(members, launch):
+        waited = time.monotonic() - started
+        if waited > 3 * GRACE_SECONDS:
+            raise Refused("still_running", f"These processes will not end: {sorted(each.pid for each in members)}.")
+        if waited > GRACE_SECONDS:
+            _send(members, signal.SIGKILL)
+        time.sleep(0.1)
+    return count
+
+
+def signal_tree(root: ProcessId, launch: str, number: signal.Signals) -> None:
+    """Suspend or continue the agent, sparing the tmux server and the shell above it."""
+    if process := root.find():
+        _send(tree([process], launch) - set(process.parents()), number)
+
+
+def _send(members: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in members:
+        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
+            process.send_signal(number)  # psutil first checks that the number has not been reused.

@@ -1,0 +1,137 @@
+"""The supervisor's folder. Everything that it knows is here, so that its own restart loses nothing."""
+
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import private_folder, read_json, write_json
+from squadbus.supervisor.launch import Budget, Record
+from squadbus.supervisor.processes import ProcessId
+from squadbus.supervisor.sessions import Source
+from squadbus.supervisor.states import ENDED, State
+from squadbus.supervisor.usage import Span, Usage
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    version: Literal[1] = 1
+    webhook: str | None = None
+    discover: bool = True
+    allowed: dict[str, str] = {}  # The id and name of each member who may give orders from another machine.
+
+
+class Status(msgspec.Struct):
+    """What the supervisor last knew of an agent."""
+
+    version: Literal[1] = 1
+    name: str = ""
+    state: State = "unknown"
+    detail: str = ""
+    since: float = 0
+    progress_at: float = 0
+    reported: str | None = None  # The episode of trouble that people were last told of.
+    usage: Usage = Usage()
+    handoffs: dict[str, Usage] = {}
+    spans: list[Span] = []
+    sources: list[Source] = []
+    cpu_percent: float = 0
+    memory_mb: float = 0
+
+
+class Event(msgspec.Struct, frozen=True):
+    """Something to publish. It waits in a folder until that has been done."""
+
+    kind: Literal["launch", "alert", "status"]
+    agent: str
+    data: dict[str, Any]
+    version: Literal[1] = 1
+
+
+class Folder:
+    """One agent's files."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record, self.status, self.budget = path / "record.json", path / "status.json", path / "budget.json"
+        self.script, self.pid, self.exit = path / "run.sh", path / "pid", path / "exit"
+        self.output, self.errors, self.usage = path / "output.log", path / "errors.log", path / "usage.jsonl"
+        self.stopped = path / "stopped"
+
+    def read_status(self) -> Status:
+        return read_json(self.status, Status) if self.status.exists() else Status()
+
+    def read_budget(self, record: Record) -> Budget:
+        if self.budget.exists():
+            return read_json(self.budget, Budget)
+        return (record.spec and record.spec.budget) or Budget()
+
+
+def read_number(path: Path) -> int | None:
+    try:
+        return int(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+class Store:
+    def __init__(self, home: Path) -> None:
+        self.home = home
+        self.path = private_folder(home / "supervisor")
+        self.agents = private_folder(self.path / "agents")
+        self.outbox = private_folder(self.path / "outbox")
+        self.webhook_outbox = private_folder(self.path / "webhook-outbox")
+        self.lock, self.log = self.path / "lock", self.path / "log"
+        self.process, self.snapshot = self.path / "process.json", self.path / "snapshot.json"
+        self._settings = self.path / "settings.json"
+
+    def folder(self, record_id: str) -> Folder:
+        return Folder(self.agents / record_id)
+
+    def ids(self) -> set[str]:
+        return set(os.listdir(self.agents))  # noqa: PTH208
+
+    def records(self) -> list[Record]:
+        """Oldest first."""
+        records = [read_json(path, Record) for path in self.agents.glob("*/record.json")]
+        return sorted(records, key=lambda record: record.process.started)
+
+    def statuses(self) -> list[tuple[Record, Status]]:
+        """With no supervisor at work, nothing is known of an agent that has not ended."""
+        watching = self.supervisor() and self.snapshot.exists() and time.time() - self.snapshot.stat().st_mtime < 30
+        live = read_json(self.snapshot, dict[str, Status]) if watching else {}
+        found = []
+        for record in self.records():
+            status = live.get(record.id) or self.folder(record.id).read_status()
+            if record.id not in live and status.state not in ENDED:
+                status.state, status.detail = "unknown", "not seen yet" if watching else "no supervisor is watching"
+            status.name = status.name or record.name
+            found.append((record, status))
+        return found
+
+    def find(self, name: str) -> Record:
+        """The record with this id, or else the newest with this name. A live one comes first."""
+        wanted = re.sub(r".*/", "", name.strip().lower())
+        matches = [record for record, status in self.statuses() if wanted in (record.id, record.name, status.name)]
+        if not matches:
+            raise Refused("unknown_agent", f"No agent here is called {name!r}. See `squadbus supervise list`.")
+        return max(reversed(matches), key=lambda record: bool(record.process.find()))
+
+    def supervisor(self) -> ProcessId | None:
+        process = read_json(self.process, ProcessId) if self.process.exists() else None
+        return process if process and process.find() else None
+
+    def settings(self) -> Settings:
+        return read_json(self._settings, Settings) if self._settings.exists() else Settings()
+
+    def change_settings(self, **changes: object) -> None:
+        write_json(self._settings, msgspec.structs.replace(self.settings(), **changes))
+
+    def post(self, event: Event) -> None:
+        name = f"{time.time_ns()}.json"
+        write_json(self.outbox / name, event)
+        if event.kind == "alert" and self.settings().webhook:
+            write_json(self.webhook_outbox / name, event)

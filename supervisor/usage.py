@@ -1,0 +1,127 @@
+"""Tokens and their cost. A price that is not known stays unknown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+from squadbus.supervisor.launch import Budget
+
+UNPRICED_TOKENS_PER_USD = 200_000
+
+
+class Spend(msgspec.Struct, frozen=True):
+    """One model reply, as its vendor recorded it. `input` includes what was read from or written to the cache."""
+
+    model: str = ""
+    at: float = 0
+    input: int = 0
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0
+    usd: float | None = None
+
+
+class Usage(msgspec.Struct, frozen=True):
+    """`usd` covers only the tokens with a known price: with any `unpriced_tokens`, the true cost is unknown."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    unpriced_tokens: int = 0
+    usd: float = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    @property
+    def cost(self) -> str:
+        if not self.unpriced_tokens:
+            return f"${self.usd:.2f}"
+        return f"${self.usd:.2f} + unknown" if self.usd else "unknown"
+
+    def plus(self, other: "Usage", share: float = 1) -> "Usage":
+        return Usage(
+            self.input_tokens + round(other.input_tokens * share),
+            self.output_tokens + round(other.output_tokens * share),
+            self.unpriced_tokens + round(other.unpriced_tokens * share),
+            self.usd + other.usd * share,
+        )
+
+
+class Span(msgspec.Struct):
+    """A time during which an agent owned a handoff."""
+
+    handoff: str
+    start: float
+    end: float | None = None
+
+
+def price(spend: Spend) -> Usage:
+    usd = _list_price(spend) if spend.usd is None else spend.usd
+    return Usage(spend.input, spend.output, spend.input + spend.output if usd is None else 0, usd or 0)
+
+
+def _list_price(spend: Spend) -> float | None:
+    import genai_prices  # Loading its table takes a while, and most commands never need it.
+
+    tokens = genai_prices.Usage(
+        input_tokens=spend.input,
+        output_tokens=spend.output,
+        cache_read_tokens=spend.cache_read,
+        cache_write_tokens=spend.cache_write,
+        cache_write_1h_tokens=spend.cache_write_1h,
+    )
+    try:
+        when = datetime.fromtimestamp(spend.at, UTC)
+        return float(genai_prices.calc_price(tokens, spend.model, genai_request_timestamp=when).total_price)
+    except (LookupError, ValueError):
+        return None
+
+
+def total(parts: Iterable[Usage]) -> Usage:
+    result = Usage()
+    for part in parts:
+        result = result.plus(part)
+    return result
+
+
+def overspent(usage: Usage, budget: Budget) -> str | None:
+    """How the budget is spent, if it is. A cap in dollars also bounds tokens that have no price."""
+    if budget.tokens and usage.tokens >= budget.tokens:
+        return f"used {usage.tokens:,} tokens of a budget of {budget.tokens:,}"
+    if budget.usd and usage.usd >= budget.usd:
+        return f"spent {usage.cost} of a budget of ${budget.usd:.2f}"
+    if budget.usd and not budget.tokens and usage.usd + usage.unpriced_tokens / UNPRICED_TOKENS_PER_USD >= budget.usd:
+        return f"used {usage.unpriced_tokens:,} tokens of unknown price, all that a budget of ${budget.usd:.2f} allows"
+    return None
+
+
+class Meter:
+    """Vendors write one reply several times as it grows, so each reply counts once, at its last size."""
+
+    def __init__(self, since: float) -> None:
+        self.total = Usage()
+        self._since = since  # A resumed transcript also holds what earlier processes spent.
+        self._replies: dict[str, tuple[Spend, Usage]] = {}
+
+    def record(self, spends: Mapping[str, Spend]) -> None:
+        for reply, spend in spends.items():
+            earlier, counted = self._replies.get(reply, (None, Usage()))
+            if spend.at >= self._since and spend != earlier:
+                usage = price(spend)
+                self._replies[reply] = spend, usage
+                self.total = self.total.plus(counted, -1).plus(usage)
+
+    def by_handoff(self, spans: Sequence[Span]) -> dict[str, Usage]:
+        """A reply is shared equally by the handoffs that the agent owned at the time."""
+        result: dict[str, Usage] = {}
+        upcoming, owned = sorted(spans, key=lambda span: -span.start), list[Span]()
+        for spend, usage in sorted(self._replies.values(), key=lambda reply: reply[0].at) if spans else ():
+            while upcoming and upcoming[-1].start <= spend.at:
+                owned.append(upcoming.pop())
+            owned = [span for span in owned if span.end is None or spend.at <= span.end]
+            for span in owned:
+                result[span.handoff] = result.get(span.handoff, Usage()).plus(usage, 1 / len(owned))
+        return result

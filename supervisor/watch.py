@@ -1,0 +1,211 @@
+"""One pass over every agent on this machine. It needs no hub: what it has to say waits in the outbox."""
+
+import logging
+import shutil
+import signal
+import time
+from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+import psutil
+
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import read_json, write_json
+from squadbus.supervisor.census import Census
+from squadbus.supervisor.launch import Record
+from squadbus.supervisor.probe import Probe
+from squadbus.supervisor.processes import LAUNCH_VARIABLE, ProcessId, environment, is_alive, signal_tree
+from squadbus.supervisor.sessions import Source, data_folder, read_object
+from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
+from squadbus.supervisor.store import Event, Store, read_number
+from squadbus.supervisor.usage import Span, Usage, overspent
+
+TICK_SECONDS = 0.5
+SAMPLE_SECONDS = 2
+USAGE_NOTE_SECONDS = 60
+KEEP_SECONDS = 30 * 24 * 3600
+EVIDENCE_LINES = 5
+
+log = logging.getLogger(__name__)
+
+
+class Watch:
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.probes: dict[str, Probe] = {}
+        # Filled in from the bus, by agent name: the handoffs that each owns, and what SDK agents say of themselves.
+        self.owned: Mapping[str, list[Span]] = {}
+        self.presence: Mapping[str, Mapping[str, Any]] = {}
+        self._census = Census()
+        self._discovers = store.settings().discover
+        self._ended: set[str] = set()
+        self._taken: set[Source] = set()
+        self._nested: dict[str, dict[str, Usage]] = defaultdict(dict)
+        self._noted: dict[str, tuple[float, Usage]] = {}
+        self._sampled_at = 0.0
+
+    def tick(self) -> None:
+        now = time.time()
+        for record_id in self.store.ids() - self.probes.keys() - self._ended:
+            self._adopt(record_id, now)
+        for probe in list(self.probes.values()):
+            if probe.process is None or not is_alive(probe.process):
+                self._finish(probe, now)
+        if not 0 <= now - self._sampled_at < SAMPLE_SECONDS:
+            self._sampled_at = now
+            self._sample(now)
+
+    def _sample(self, now: float) -> None:
+        self._census.refresh(now)
+        if self._discovers:
+            self._discover(now)
+        hooks = {hook.get("pid"): hook for hook in map(read_object, self.store.home.glob("adapter/agents/*.json"))}
+        for probe in sorted(self.probes.values(), key=lambda probe: probe.record.process.started):
+            try:
+                self._examine(probe, hooks, now)
+            except Exception:  # One agent's odd files must not leave the others unwatched.
+                log.exception("Could not examine %s", probe.record.name)
+                probe.status.state, probe.status.detail = "unknown", f"see {self.store.log}"
+        draft = self.store.snapshot.with_suffix(".draft")
+        draft.write_bytes(msgspec.json.encode({key: probe.status for key, probe in self.probes.items()}))
+        draft.replace(self.store.snapshot)
+
+    def _adopt(self, record_id: str, now: float) -> None:
+        folder = self.store.folder(record_id)
+        if not folder.record.exists():
+            return  # Still being launched.
+        try:
+            record, status = read_json(folder.record, Record), folder.read_status()
+        except Refused as refusal:
+            log.error("%s", refusal)
+            self._ended.add(record_id)
+            return
+        status.name = status.name or record.name
+        if record.parent:
+            self._nested[record.parent][record.id] = status.usage
+        if status.state not in ENDED:
+            self.probes[record_id] = Probe(record, folder, status)
+        elif now - status.since > KEEP_SECONDS:
+            shutil.rmtree(folder.path)
+        else:
+            self._ended.add(record_id)
+
+    def _discover(self, now: float) -> None:
+        watched = {probe.record.process.pid for probe in self.probes.values()}
+        for entry in self._census.agents():
+            if entry.process.pid in watched or now - entry.started < SAMPLE_SECONDS or not is_alive(entry.process):
+                continue
+            with suppress(psutil.Error):
+                variables, process = environment(entry.process), ProcessId.of(entry.process)
+                launch = variables.get(LAUNCH_VARIABLE)
+                if launch in self.store.ids() - self.probes.keys() - self._ended:
+                    continue  # Launched a moment ago.
+                name = f"{entry.vendor}-{process.pid}"
+                where = entry.process.cwd(), process, data_folder(entry.vendor, variables)
+                record = Record(1, f"{name}-{process.started:.0f}", name, entry.vendor, *where, parent=launch)
+                write_json(self.store.folder(record.id).record, record)
+                self._adopt(record.id, now)
+
+    def _share_out(self, record: Record, candidates: list[Source]) -> list[Source]:
+        """With several agents of one vendor in one folder, each takes one session, in the order they started."""
+        rivals = [
+            probe
+            for probe in self.probes.values()
+            if (probe.record.vendor, probe.record.cwd) == (record.vendor, record.cwd)
+        ]
+        held = self._taken.union(*(probe.status.sources for probe in rivals))
+        chosen = [f"-{probe.record.session[:8]}.jsonl" for probe in rivals if probe.record.session]
+        free = [source for source in candidates if source not in held and not source.path.endswith(tuple(chosen))]
+        if len(rivals) == 1:
+            return free
+        return [] if self.probes[record.id].status.sources else free[:1]
+
+    def _examine(self, probe: Probe, hooks: Mapping[Any, Mapping[str, Any]], now: float) -> None:
+        record, status = probe.record, probe.status
+        family = self._census.family(record.process.pid)
+        own = [entry for entry in family if entry.vendor == record.vendor] if record.vendor else []
+        hook = next((hooks[entry.process.pid] for entry in own if entry.process.pid in hooks), None)
+        if hook and hook.get("since", now) >= record.process.started:
+            status.name = hook.get("name", status.name)
+        else:
+            hook = {} if record.vendor else self.presence.get(status.name, {})
+        sources = len(status.sources)
+        signs = probe.observe(now, family, hook, self._share_out)
+        spans_changed = self._account(probe, now)
+
+        spent = status.usage
+        for nested in self._nested.get(record.id, {}).values():
+            spent = spent.plus(nested)
+        excess = overspent(spent, probe.folder.read_budget(record))
+        if excess and not signs.frozen:
+            signal_tree(record.process, record.id, signal.SIGSTOP)
+        elif status.state == "over_budget" and not excess:
+            signal_tree(record.process, record.id, signal.SIGCONT)
+            status.progress_at, signs = now, msgspec.structs.replace(signs, frozen=False, quiet=0)
+        diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
+        self._conclude(probe, diagnosis, now, save=spans_changed or len(status.sources) > sources)
+
+    def _account(self, probe: Probe, now: float) -> bool:
+        """Bring usage up to date. Returns whether the agent's handoffs have changed."""
+        status, before = probe.status, msgspec.json.encode(probe.status.spans)
+        spans = {(span.handoff, span.start): span for span in [*status.spans, *self.owned.get(status.name, ())]}
+        status.spans = [span for span in spans.values() if (span.end or now) >= probe.record.process.started]
+        changed = msgspec.json.encode(status.spans) != before
+        if changed or status.usage != probe.meter.total:
+            status.usage, status.handoffs = probe.meter.total, probe.meter.by_handoff(status.spans)
+        if probe.record.parent:
+            self._nested[probe.record.parent][probe.record.id] = status.usage
+        return changed
+
+    def _finish(self, probe: Probe, now: float) -> None:
+        folder, record = probe.folder, probe.record
+        if record.spec and not folder.exit.exists():
+            time.sleep(0.2)  # The shell above the agent is about to write its exit status.
+        probe.search([], self._share_out)
+        probe.read()
+        self._account(probe, now)
+        launched, stopped = record.spec is not None, folder.stopped.exists()
+        end = diagnose_end(read_number(folder.exit), probe.reading.phase, launched=launched, stopped=stopped)
+        if end.state == "dead" and probe.reading.error:
+            end = Diagnosis("dead", f"{end.detail}, after: {probe.reading.error[:300]}")
+        probe.status.cpu_percent = probe.status.memory_mb = 0
+        self._conclude(probe, end, now, save=True)
+        self._taken.update(probe.status.sources)
+        self._ended.add(record.id)
+        self._noted.pop(record.id, None)
+        del self.probes[record.id]
+
+    def _conclude(self, probe: Probe, diagnosis: Diagnosis, now: float, *, save: bool) -> None:
+        status, record = probe.status, probe.record
+        if diagnosis.state != status.state:
+            status.since = now
+        status.state, status.detail = diagnosis.state, diagnosis.detail
+        patience = PATIENCE_SECONDS.get(status.state)
+        # Trouble is the same trouble until it clears, or the agent has got something done in between.
+        episode = f"{status.state} {probe.reading.progress_at if status.state == 'at_prompt' else ''}"
+        noted_at, noted = self._noted.get(record.id, (0, Usage()))
+        kind = None
+        if patience is not None and episode != status.reported and now - status.since >= patience:
+            status.reported, kind = episode, "alert"
+        elif patience is None and status.reported:
+            status.reported, kind = None, "status"
+        elif status.state in ENDED or (status.usage != noted and now - noted_at >= USAGE_NOTE_SECONDS):
+            kind = "status"
+        if kind:
+            self.store.post(Event("alert" if kind == "alert" else "status", status.name, _report(probe, kind)))
+            self._noted[record.id] = now, status.usage
+        if kind or save:
+            write_json(probe.folder.status, status)
+
+
+def _report(probe: Probe, kind: str) -> dict[str, Any]:
+    record, status = probe.record, probe.status
+    report = {name: getattr(status, name) for name in ("state", "detail", "since", "progress_at", "usage", "handoffs")}
+    report |= {"version": 1, "id": record.id, "vendor": record.vendor, "cwd": record.cwd, "process": record.process}
+    report |= {"launched": record.spec is not None, "owns": [span.handoff for span in status.spans if not span.end]}
+    if kind == "alert":
+        report |= {"output": probe.last_output()[-EVIDENCE_LINES:], "cpu_percent": status.cpu_percent}
+    return dict(msgspec.to_builtins(report))

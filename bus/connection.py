@@ -126,14 +126,19 @@ class Connection:
         reply = b"%s.%d" % (self._inbox.encode(), next(self._numbers))
         self._answers[reply] = answer
         timer = loop.call_later(timeout, self._fail, reply)
-        answer.add_done_callback(lambda _: (timer.cancel(), self._answers.pop(reply, None)))
+
+        def forget(_: object) -> None:
+            timer.cancel()
+            del self._answers[reply]
+
+        answer.add_done_callback(forget)
         self.publish(subject, data, reply, headers)
         return answer
 
     async def before_retry(self) -> None:
         """Waits a moment after a failed request, and longer while the connection is down."""
         if self.denied:
-            raise _login_refused()
+            raise self.refusal()
         if self.up.is_set():
             await asyncio.sleep(0.05)
             return
@@ -144,7 +149,14 @@ class Connection:
     def unreachable(self) -> Unreachable:
         return Unreachable(
             "hub_unreachable",
-            f"The hub at {self.endpoint.address} does not answer. Start it with `squadbus up`, or run `squadbus doctor`.",
+            f"The hub at {self.endpoint.address} does not answer. Run `squadbus up` there, or `squadbus doctor`.",
+        )
+
+    def refusal(self) -> Refused:
+        return Refused(
+            "login_refused",
+            "The hub refuses this login: it was revoked or has expired, or another squad now runs at that address. "
+            "Ask an operator for a new invite.",
         )
 
     def _write(self, command: bytes) -> None:
@@ -217,7 +229,7 @@ class Connection:
             if not isinstance(error, OSError | errors.Error):
                 raise
             self.denied = "authorization violation" in str(error).lower()
-            raise (_login_refused() if self.denied else self.unreachable()) from None
+            raise (self.refusal() if self.denied else self.unreachable()) from None
         self._client, self.denied = client, False
         self.clustered = "cluster" in client._server_info
         for sid, (subject, _) in self._handlers.items():
@@ -230,11 +242,3 @@ async def _close(client: Client) -> None:
     with suppress(Exception):
         async with asyncio.timeout(1):
             await client.close()
-
-
-def _login_refused() -> Refused:
-    return Refused(
-        "login_refused",
-        "The hub refuses this login: it was revoked or has expired, or another squad now runs at that address. "
-        "Ask an operator for a new invite.",
-    )

@@ -7,6 +7,7 @@ and the signed bytes are always at the same offset.
 import itertools
 import time
 from collections import Counter
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -92,10 +93,15 @@ def encode(value: object) -> bytes:
         raise Refused("invalid", f"This cannot be sent as JSON: {error}") from None
 
 
-def encode_item(item: Item[Any]) -> bytes:
+def encode_item(item: Item[Body], reader: "msgspec.json.Decoder[Item[Body]]") -> bytes:
+    """Reads the item back as its recipient will: one bad item would cost the whole frame."""
     encoded = encode(item)
     if len(encoded) > MAX_ITEM_BYTES:
         raise too_large(len(encoded))
+    try:
+        reader.decode(encoded)
+    except (ValueError, RecursionError) as error:
+        raise Refused("invalid", str(error).replace("$.body.", "")) from None
     return encoded
 
 
@@ -136,6 +142,12 @@ class Author:
         )
         body = msgspec.json.encode(frame)
         return b'["%s",%s]' % (to_text(self._credential.key.sign(DOMAIN, body)).encode(), body)
+
+    def seal_all(self, subject: str, items: list[bytes], to_squad: str | None = None) -> Iterator[bytes]:
+        while items:
+            count = frame_capacity(items)
+            yield self.seal(subject, items[:count], to_squad)
+            items = items[count:]
 
     def seal_one(self, subject: str, body: object) -> bytes:
         return self.seal(subject, [encode(Item(self.next_number(), body))])

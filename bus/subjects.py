@@ -39,8 +39,9 @@ def note(kind: str, sender_id: str) -> str:
     return f"note.{kind}.{sender_id}"
 
 
-def call(service: str, sender_id: str) -> str:
-    return f"call.{service}.{sender_id}"
+def call(service: str, role: str, sender_id: str) -> str:
+    """People and agents queue apart, so that a runaway agent cannot delay its own person's pause."""
+    return f"call.{service}.{role}.{sender_id}"
 
 
 def reply(member_id: str, session: str) -> str:

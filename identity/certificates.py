@@ -80,9 +80,8 @@ def verify_chain(chain: str, root: str) -> Signer:
     key, key_id = from_text(parts["key"]), fingerprint(parts["key"])
     if issuer is None:
         return Signer(fingerprint(root), name, "hub", HUB, HUB, None, HUB, key, (key_id,))
-    whose = (
-        (name, member_id, None, name)
-        if names_member
-        else (issuer.member, issuer.member_id, name, f"{issuer.member}/{name}")
-    )
-    return Signer(issuer.squad, issuer.squad_name, cast(Role, role), *whose, key, (*issuer.key_ids, key_id))
+    agent = None if names_member else name
+    member, member_id = (name, member_id) if names_member else (issuer.member, issuer.member_id)
+    address = member if agent is None else f"{member}/{agent}"
+    key_ids = (*issuer.key_ids, key_id)
+    return Signer(issuer.squad, issuer.squad_name, cast(Role, role), member, member_id, agent, address, key, key_ids)

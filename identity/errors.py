@@ -1,4 +1,4 @@
-"""The two ways in which a request can fail."""
+"""The ways in which a request can fail."""
 
 from contextlib import suppress
 
@@ -7,7 +7,8 @@ class SquadbusError(Exception):
     """`code` is for programs; `message` tells a person or a model what to do next."""
 
     def __init__(self, code: str, message: str) -> None:
-        super().__init__(code, message)
+        super().__init__()
+        self.args = (code, message)
         self.code = code
         self.message = message
 
@@ -21,6 +22,10 @@ class Refused(SquadbusError):
 
 class Unreachable(SquadbusError):
     """No answer came, so the outcome is unknown."""
+
+
+class TimedOut(Unreachable, TimeoutError):
+    """What you waited for has not happened yet, and still may."""
 
 
 def best_effort() -> suppress:

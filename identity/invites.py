@@ -91,3 +91,9 @@ class Welcome(msgspec.Struct, frozen=True):
     device_chain: str
     person_chain: str
     login_jwt: str
+
+
+class JoinAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
+    welcome: Welcome | None = None
+    code: str = ""
+    message: str = ""

@@ -1,0 +1,163 @@
+"""A hub service's side of a call: it takes calls fairly, checks them, and sends signed replies."""
+
+import asyncio
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, Union
+
+import msgspec
+from msgspec import Raw
+
+from squadbus.bus import subjects
+from squadbus.bus.calls import CALL_FRAME, MAX_LIFETIME_MS, SCHEMA, Action, Call, Reply
+from squadbus.bus.connection import Connection
+from squadbus.bus.directory import Member
+from squadbus.bus.frames import Author, Item, Trust, now_ms
+from squadbus.bus.limits import MAX_ITEM_BYTES, too_large
+from squadbus.bus.streams import Stored
+from squadbus.bus.tail import Tail
+from squadbus.bus.tasks import Background
+from squadbus.identity.certificates import Signer
+from squadbus.identity.errors import Refused
+
+# One queue's share of a round, and the whole round's. A frame is never split.
+_FRAMES_PER_QUEUE = 64
+_CALLS_PER_QUEUE = 256
+_BYTES_PER_ROUND = 512 * 1024
+
+
+@dataclass(slots=True, eq=False)
+class Request:
+    """One verified call."""
+
+    signer: Signer
+    session: str
+    item: Item[Call]
+    action: Action[Any]
+    wire: bytes  # the signed frame, and this call's place in it
+    index: int
+    on_behalf_of: str | None = None
+
+
+class ActionReader:
+    def __init__(self, actions: Iterable[type[Action[Any]]]) -> None:
+        self._decode = msgspec.json.Decoder(Union[tuple(actions)]).decode  # noqa: UP007
+
+    def read(self, call: Call) -> Action[Any]:
+        if call.schema != SCHEMA:
+            raise Refused("unknown_schema", f"This hub reads calls of schema {SCHEMA}, not {call.schema}.")
+        if len(call.action) > MAX_ITEM_BYTES:
+            raise too_large(len(call.action))
+        try:
+            action: Action[Any] = self._decode(call.action)
+        except (ValueError, RecursionError) as error:
+            code = "unknown_action" if str(error).endswith("`$.action`") else "invalid"
+            raise Refused(code, str(error)[:500].replace("$.", "")) from None
+        return action
+
+
+@dataclass(eq=False)
+class _Queue:
+    role: str
+    first: bool  # an operator's own
+    frames: deque[Stored] = field(default_factory=deque)
+    emptied: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class Desk:
+    def __init__(
+        self, connection: Connection, author: Author, trust: Trust, service: str, actions: Iterable[type[Action[Any]]]
+    ) -> None:
+        self.knock = asyncio.Event()  # set while calls wait to be taken
+        self._connection, self._author, self._trust, self._service = connection, author, trust, service
+        self._reader = ActionReader(actions)
+        self._queues: dict[tuple[str, str], _Queue] = {}
+        self._ready: dict[_Queue, None] = {}
+        self._replies: defaultdict[tuple[str, str, str], list[bytes]] = defaultdict(list)
+        self._background = Background()
+
+    async def serve(self, members: Iterable[Member]) -> None:
+        """Starts on each new member's calls from now: whoever called earlier calls again."""
+        for member in members:
+            for role in ("person", "agent"):
+                if (member.id, role) not in self._queues:
+                    subject = subjects.call(self._service, role, member.id)
+                    tail = await Tail.from_now(self._connection, subjects.COMMANDS, subject)
+                    self._queues[member.id, role] = queue = _Queue(role, first=False)
+                    self._background.start(self._fill(queue, tail))
+            self._queues[member.id, "person"].first = "operator" in member.roles
+
+    async def close(self) -> None:
+        await self._background.close()
+
+    def take(self) -> list[Request]:
+        """One round: operators first, then a share from each of the others in turn."""
+        requests: list[Request] = []
+        size = 0
+        for queue in sorted(self._ready, key=lambda queue: not queue.first):
+            if size > _BYTES_PER_ROUND:
+                break
+            calls = 0
+            for _ in range(min(len(queue.frames), _FRAMES_PER_QUEUE)):
+                stored = queue.frames.popleft()
+                calls += self._open(stored, queue.role, requests)
+                size += len(stored.data)
+                if calls >= _CALLS_PER_QUEUE or size > _BYTES_PER_ROUND:
+                    break
+            del self._ready[queue]
+            if queue.frames:
+                self._ready[queue] = None
+            else:
+                queue.emptied.set()
+        if not self._ready:
+            self.knock.clear()
+        return requests
+
+    def reply(self, request: Request, reply: Reply) -> None:
+        self._queue_reply(request.signer, request.session, reply)
+
+    def answer(self, request: Request, result: object, *, later: bool = False) -> None:
+        self.reply(request, Reply(request.item.n, Raw(msgspec.json.encode(result)), later=later))
+
+    def refuse(self, request: Request, refusal: Refused) -> None:
+        self.reply(request, Reply(request.item.n, code=refusal.code, message=refusal.message))
+
+    def flush(self) -> None:
+        for (squad, member_id, session), items in self._replies.items():
+            subject = subjects.reply(member_id, session)
+            for wire in self._author.seal_all(subject, items, squad):
+                self._connection.publish(subject, wire)
+        self._replies.clear()
+
+    def _queue_reply(self, signer: Signer, session: str, reply: Reply) -> None:
+        item = msgspec.json.encode(Item(self._author.next_number(), reply))
+        self._replies[signer.squad, signer.member_id, session].append(item)
+
+    def _open(self, stored: Stored, role: str, requests: list[Request]) -> int:
+        if (opened := stored.open(self._trust, CALL_FRAME)) is None:
+            return 0
+        frame, signer = opened
+        now = now_ms()
+        for index, item in enumerate(frame.items):
+            try:
+                if signer.role != role:
+                    raise Refused("misaddressed", "People and agents each call on their own subject.")
+                if not now <= item.body.expires <= now + MAX_LIFETIME_MS:
+                    raise Refused("expired", "The call has expired, or its expiry is too far off. Send it again.")
+                action = self._reader.read(item.body)
+            except Refused as refusal:
+                self._trust.refused[refusal.code] += 1
+                self._queue_reply(signer, frame.session, Reply(item.n, code=refusal.code, message=refusal.message))
+            else:
+                requests.append(Request(signer, frame.session, item, action, stored.data, index, frame.on_behalf_of))
+        return len(frame.items)
+
+    async def _fill(self, queue: _Queue, tail: Tail) -> None:
+        with tail:
+            while True:
+                queue.frames.extend(await tail.read())
+                queue.emptied.clear()
+                self._ready[queue] = None
+                self.knock.set()
+                await queue.emptied.wait()

@@ -1,0 +1,67 @@
+"""Questions that the hub's history service answers. A member sees only what it may read."""
+
+from typing import Annotated, Any, ClassVar
+
+from msgspec import Meta
+
+from squadbus.bus.calls import Action, Result
+from squadbus.bus.frames import Attachment, Count, Label, Line, Model
+
+
+class HistoryAction(Action[Result], frozen=True):
+    service: ClassVar[str] = "history"
+
+
+class Record(Model, frozen=True):
+    """One thing that happened."""
+
+    position: Count  # rises through the history; pass it as `after` to carry on
+    id: str
+    time: Count  # when the hub stored it, in milliseconds
+    kind: str  # "mail", "handoff", "pause", "member", "agent", "presence", or a note's own kind
+    sender: str
+    event: str | None = None  # for the ledger's records, what happened: "offered", "claimed", "paused"
+    to: str | None = None  # an address, or "#channel"
+    text: str = ""
+    data: Any = None
+    thread: str | None = None
+    reply_to: str | None = None
+    about: tuple[str, ...] = ()  # a handoff's id, a pause's scope, or a note's keys
+    cause: str | None = None
+    on_behalf_of: str | None = None
+    attachments: tuple[Attachment, ...] = ()
+
+
+class Page(Model, frozen=True):
+    records: list[Record]  # oldest first
+    position: Count  # where to carry on from
+
+
+class Search(HistoryAction[Page], frozen=True, tag="search"):
+    """Find records. Without `after`, the latest that match. With a wait, the answer waits for a match."""
+
+    after: Count | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 100
+    since: Count | None = None
+    until: Count | None = None
+    id: Label | None = None
+    kind: Label | None = None
+    agent: Label | None = None  # as sender or recipient
+    channel: Label | None = None
+    thread: Label | None = None
+    about: Label | None = None
+    text: Line | None = None
+
+
+class Delivery(Model, frozen=True, omit_defaults=False):
+    id: str
+    to: str
+    stored: Count  # each is a time in milliseconds, or None if it has not happened
+    shown: Count | None = None
+    answered: Count | None = None
+
+
+class Track(HistoryAction[list[Delivery]], frozen=True, tag="track"):
+    """Look up whether messages were stored, shown and answered."""
+
+    ids: Annotated[tuple[Label, ...], Meta(min_length=1, max_length=500)]

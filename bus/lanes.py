@@ -1,0 +1,80 @@
+"""One source of mail in a mailbox: what has been read ahead, what is shown, and where the cursor stands."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from squadbus.bus.frames import Trust, session_tag
+from squadbus.bus.mail import COURIER_SESSION, MAIL_FRAME, Letter, Position
+from squadbus.bus.streams import Stored
+
+_STORED_MARKS = 128
+_LIVE_MARKS = 50_000
+
+
+def letters_in(stored: Stored, lane: str, trust: Trust) -> Iterator[Letter]:
+    if (opened := stored.open(trust, MAIL_FRAME)) is None:
+        return
+    frame, signer = opened
+    tag = session_tag(signer.key_ids[-1], frame.session)
+    for index, item in enumerate(frame.items):
+        if item.body.notice is not None and signer.role != "hub":
+            trust.refused["forged"] += 1
+            continue
+        position = (stored.sequence, index)
+        yield Letter(f"{tag}-{item.n}", item, signer, frame.on_behalf_of, frame.time, lane, position, tag)
+
+
+class Progress:
+    """Pure bookkeeping. The cursor never passes a letter that has not been shown."""
+
+    def __init__(self, position: Position, marks: dict[str, int]) -> None:
+        self.marks = dict(marks)  # as of the cursor
+        self._marks_ahead = dict(marks)
+        self._scanned = position
+        self._ahead: deque[Letter] = deque()
+        self._pinned: Position | None = None
+
+    @property
+    def position(self) -> Position:
+        return self._pinned or (self._ahead[0].position if self._ahead else self._scanned)
+
+    def is_behind_cursor(self, letter: Letter) -> bool:
+        return letter.position < self._scanned
+
+    def admit(self, letter: Letter) -> bool:
+        """False for a duplicate: a sender's retry, or a replay."""
+        if letter.item.n <= self._marks_ahead.get(_mark_of(letter), -1):
+            return False
+        _remember(self._marks_ahead, letter, _LIVE_MARKS)
+        self._ahead.append(letter)
+        return True
+
+    def scanned(self, sequence: int) -> None:
+        self._scanned = (sequence + 1, 0)
+
+    def pass_over(self, letter: Letter) -> bool:
+        """Marks the letter shown. False if it was out of turn, so that the cursor cannot yet say so."""
+        letter.shown = True
+        while self._ahead and self._ahead[0].shown:
+            passed = self._ahead.popleft()
+            if self._pinned is None or passed.position < self._pinned:
+                _remember(self.marks, passed, _STORED_MARKS)
+        return letter.position < self.position
+
+    def leave_for_later(self, letter: Letter) -> None:
+        """Forgets the letter but holds the cursor before it, so that the next reader finds it."""
+        self._pinned = min(self.position, letter.position)
+        self.pass_over(letter)
+
+
+def _mark_of(letter: Letter) -> str:
+    is_notice = letter.item.body.notice is not None
+    return f"{COURIER_SESSION}.{letter.signer.squad}" if is_notice else letter.tag
+
+
+def _remember(marks: dict[str, int], letter: Letter, most: int) -> None:
+    mark = _mark_of(letter)
+    marks.pop(mark, None)
+    marks[mark] = letter.item.n
+    if len(marks) > most:
+        del marks[next(old for old in marks if not old.startswith(f"{COURIER_SESSION}."))]

@@ -1,0 +1,316 @@
+"""An agent's unread mail: its inbox and its channels, from a stored cursor.
+
+Mail stays pending until it is acknowledged. There is one reader per agent: a second on the same device is refused,
+and one on another device takes over.
+"""
+
+import asyncio
+import os
+from dataclasses import dataclass
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.answers import RECORD_DELAY_SECONDS, RECORD_INTERVAL_SECONDS, Answers
+from squadbus.bus.frames import now_ms
+from squadbus.bus.handover import ANSWER, CHANNEL, DIRECT, Handover
+from squadbus.bus.lanes import Progress, letters_in
+from squadbus.bus.limits import MAX_CHANNELS, MAX_FRAME_ITEMS
+from squadbus.bus.mail import INBOX, SEEN_FRAME, START, Cursor, Joined, Letter, Position, Taken
+from squadbus.bus.station import Station
+from squadbus.bus.streams import Stored
+from squadbus.bus.tail import Tail
+from squadbus.bus.tasks import Background, Coalescer
+from squadbus.identity.errors import Refused, best_effort
+from squadbus.identity.files import try_lock
+
+_READ_AHEAD_LETTERS = 2000
+_READ_AHEAD_CHARACTERS = 16 * 1024 * 1024
+_OTHER_ASKER_MS = 1000
+
+
+@dataclass
+class _Lane:
+    progress: Progress
+    tail: Tail
+    pump: "asyncio.Task[None] | None" = None
+    idle: bool = False  # it has read all there is, or all there is room for
+
+
+async def read_cursor(station: Station) -> tuple[Cursor, str, int]:
+    """The stored cursor, the session that wrote it, and its sequence."""
+    subject = subjects.seen(station.me.member_id, station.me.agent, "cursor")
+    stored = await streams.last(station.connection, station.inbox_stream, subject)
+    opened = stored and stored.open(station.trust, SEEN_FRAME)
+    if stored and opened and opened[0].items and isinstance(cursor := opened[0].items[-1].body, Cursor):
+        return cursor, opened[0].session, stored.sequence
+    return Cursor(), "", 0
+
+
+async def joined_channels(station: Station) -> list[str]:
+    cursor, _, _ = await read_cursor(station)
+    lanes = set(cursor.positions) - {INBOX}
+    subject = subjects.seen(station.me.member_id, station.me.agent, "joined")
+    with Tail(station.connection, station.inbox_stream, subject, cursor.folded) as tail:
+        async for stored in tail.backlog():
+            opened = stored.open(station.trust, SEEN_FRAME)
+            for item in opened[0].items if opened else ():
+                if isinstance(item.body, Joined):
+                    (lanes.discard if item.body.after is None else lanes.add)(f"#{item.body.channel}")
+    return sorted(lanes)
+
+
+class Mailbox:
+    def __init__(self, station: Station, answers: Answers, handover: Handover) -> None:
+        self.unread: dict[Letter, None] = {}  # in the order in which to show them
+        self.changed = asyncio.Event()
+        self.failure: Refused | None = None
+        self._station, self._answers, self._handover = station, answers, handover
+        self._lanes: dict[str, _Lane] = {}
+        self._taken: dict[tuple[str, Position], int] = {}  # -> a sequence no later than the record that says so
+        self._characters = 0
+        self._room = asyncio.Event()
+        self._reading = True
+        self._background = Background()
+        self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, RECORD_INTERVAL_SECONDS)
+
+    async def open(self) -> None:
+        lock = try_lock(self._handover.path.with_suffix(".lock"))
+        if lock is None:
+            address = self._station.me.address
+            raise Refused(
+                "already_reading", f"Another process is reading {address}'s mail. Stop it, or use another name."
+            )
+        self._lock = lock
+        try:
+            await self._restore()
+            await self.store_cursor()
+        except BaseException:
+            await self._release()
+            raise
+        self._background.start(self._follow_records())
+        for name in self._lanes:
+            self._start_lane(name)
+
+    async def close(self) -> None:
+        await self._background.close()
+        self._reading = False
+        with best_effort():
+            async with asyncio.timeout(3):
+                await self.store_cursor()
+        await self._release()
+
+    async def store_cursor(self) -> None:
+        """Returns once everything acknowledged so far is on disk."""
+        await self._answers.out_of_turn.writer.flush()
+        self._writer.poke()
+        await self._writer.flush()
+
+    async def catch_up(self) -> None:
+        """Returns once `unread` holds what was stored before this call, as far as there is room."""
+        try:
+            async with asyncio.timeout(self._station.patience):
+                for name, lane in list(self._lanes.items()):
+                    end = await streams.last_sequence(self._station.connection, *self._source(name))
+                    while name in self._lanes and not (lane.idle and (self._is_full() or lane.tail.position >= end)):
+                        await self.wait_for_change()
+        except TimeoutError:
+            raise self._station.connection.unreachable() from None
+
+    async def wait_for_change(self) -> None:
+        self.changed.clear()
+        if self.failure is None:
+            await self.changed.wait()
+        if self.failure is not None:
+            raise self.failure
+
+    def hand_over(self, letter: Letter) -> None:
+        """Call this just before showing a letter, so that a crash leaves it marked as a possible repeat."""
+        slot = DIRECT if letter.lane == INBOX else CHANNEL
+        letter.possible_repeat |= letter.handed
+        letter.handed = True
+        if letter.position > self._handed[slot]:
+            self._handed[slot] = letter.position
+            self._handover.note(slot, letter.position)
+
+    def acknowledge(self, letter: Letter) -> None:
+        if self._remove(letter):
+            if not self._lanes[letter.lane].progress.pass_over(letter):
+                self._taken[letter.lane, letter.position] = self._folded
+                self._answers.out_of_turn.add(letter)
+            self._writer.poke()
+
+    def leave_for_later(self, letter: Letter) -> None:
+        """Keeps the letter pending but out of the way. It comes back when the mailbox is next opened."""
+        if self._remove(letter):
+            self._lanes[letter.lane].progress.leave_for_later(letter)
+
+    def _remove(self, letter: Letter) -> bool:
+        if letter not in self.unread:
+            return False
+        del self.unread[letter]
+        self._characters -= len(letter.item.body.text)
+        if not self._is_full():
+            self._room.set()
+        return True
+
+    def _is_full(self) -> bool:
+        return len(self.unread) >= _READ_AHEAD_LETTERS or self._characters > _READ_AHEAD_CHARACTERS
+
+    def _source(self, lane: str) -> tuple[str, str]:
+        if lane == INBOX:
+            return self._station.inbox_stream, self._station.inbox_subject
+        return subjects.CHANNELS, subjects.channel(lane[1:], subjects.ANY)
+
+    async def _restore(self) -> None:
+        station = self._station
+        cursor, writer, self._cursor_sequence = await read_cursor(station)
+        self._handed = list(cursor.handed)
+        if cursor.reading:
+            self._handed = [
+                max(pair) for pair in zip(self._handed, await self._handed_before_crash(writer), strict=True)
+            ]
+        self._maybe_shown = tuple(self._handed)
+        self._answered = self._handover.furthest(ANSWER)
+        self._handover.claim(station.author.session)
+        for slot, position in enumerate(self._handed):
+            self._handover.note(slot, position)
+        for name, position in ({INBOX: START} | cursor.positions).items():
+            self._add_lane(name, position, cursor.marks.get(name, {}))
+        self._folded = cursor.folded
+        await self._answers.out_of_turn.writer.flush()
+        self._answers.taken = self._taken
+        self._taken.update(dict.fromkeys(self._answers.out_of_turn.unwritten, cursor.rescan))
+        with Tail(station.connection, station.inbox_stream, station.seen_subject, cursor.rescan) as records:
+            async for stored in records.backlog():
+                self._fold(stored, live=False)
+
+    async def _handed_before_crash(self, session: str) -> list[Position]:
+        if self._handover.is_from(session):
+            return [self._handover.furthest(DIRECT), self._handover.furthest(CHANNEL)]
+        sources = self._source(INBOX), self._source(f"#{subjects.ANY}")
+        return [(await streams.last_sequence(self._station.connection, *source), MAX_FRAME_ITEMS) for source in sources]
+
+    def _add_lane(self, name: str, position: Position, marks: dict[str, int]) -> None:
+        tail = Tail(self._station.connection, *self._source(name), after=max(position[0] - 1, 0))
+        self._lanes[name] = _Lane(Progress(position, marks), tail)
+
+    def _start_lane(self, name: str) -> None:
+        self._lanes[name].pump = self._background.start(self._pump(name, self._lanes[name]))
+
+    async def _pump(self, name: str, lane: _Lane) -> None:
+        try:
+            while True:
+                lane.idle = True
+                self.changed.set()
+                while self._is_full():
+                    self._room.clear()
+                    await self._room.wait()
+                batch = await lane.tail.read()
+                lane.idle = False
+                for stored in batch:
+                    for letter in letters_in(stored, name, self._station.trust):
+                        if letter.item.body.reply_to and name == INBOX:
+                            await self._let_other_asker_take(letter)
+                        self._admit(lane.progress, letter)
+                    lane.progress.scanned(stored.sequence)
+        except Refused as refusal:
+            self._fail(refusal)
+
+    async def _let_other_asker_take(self, letter: Letter) -> None:
+        """Another process of this agent may be waiting for this reply, and will say so within a moment."""
+        tag = (letter.item.body.reply_to or "").partition("-")[0]
+        if tag != self._station.author.tag and self._handover.is_asking(tag):
+            await asyncio.sleep(max(0, min(letter.time - now_ms(), 0) + _OTHER_ASKER_MS) / 1000)
+
+    def _admit(self, progress: Progress, letter: Letter) -> None:
+        if progress.is_behind_cursor(letter):
+            return
+        if not progress.admit(letter):
+            self._station.trust.refused["replayed"] += 1
+            return
+        direct = letter.lane == INBOX
+        if (letter.lane, letter.position) in self._taken or (
+            self._answers.take(letter) if direct else letter.signer.address == self._station.me.address
+        ):
+            progress.pass_over(letter)
+            self._writer.poke()
+            return
+        letter.possible_repeat = letter.position <= self._maybe_shown[DIRECT if direct else CHANNEL] or (
+            direct and letter.item.body.reply_to is not None and letter.position <= self._answered
+        )
+        self.unread[letter] = None
+        self._characters += len(letter.item.body.text)
+
+    async def _follow_records(self) -> None:
+        station = self._station
+        with Tail(station.connection, station.inbox_stream, station.seen_subject, self._folded) as records:
+            while True:
+                for stored in await records.read():
+                    self._fold(stored, live=True)
+
+    def _fold(self, stored: Stored, live: bool) -> None:
+        opened = stored.open(self._station.trust, SEEN_FRAME)
+        if opened is None or opened[1].address != self._station.me.address:
+            return
+        mine = opened[0].session == self._station.author.session
+        for item in opened[0].items:
+            match item.body:
+                case Taken(positions) if not (live and mine):
+                    self._note_taken(positions, stored.sequence - 1)
+                case Joined() as joined if stored.sequence > self._folded:
+                    self._change_channel(joined, live)
+                case Cursor(reading=True) if live and not mine and stored.sequence > self._cursor_sequence:
+                    address = self._station.me.address
+                    self._fail(Refused("reader_replaced", f"Another device has started reading {address}'s mail."))
+        self._folded = max(self._folded, stored.sequence)
+        self.changed.set()
+
+    def _note_taken(self, positions: dict[str, list[Position]], sequence: int) -> None:
+        self._taken.update({(lane, position): sequence for lane, taken in positions.items() for position in taken})
+        for letter in [letter for letter in self.unread if (letter.lane, letter.position) in self._taken]:
+            self._remove(letter)
+            self._lanes[letter.lane].progress.pass_over(letter)
+
+    def _change_channel(self, joined: Joined, live: bool) -> None:
+        name = f"#{joined.channel}"
+        if joined.after is not None and name not in self._lanes and len(self._lanes) <= MAX_CHANNELS:
+            self._add_lane(name, (joined.after + 1, 0), {})
+            if live:
+                self._start_lane(name)
+        elif joined.after is None and (lane := self._lanes.pop(name, None)):
+            lane.tail.close()
+            if lane.pump is not None:
+                lane.pump.cancel()
+            for letter in [letter for letter in self.unread if letter.lane == name]:
+                self._remove(letter)
+
+    async def wait_for_record(self, sequence: int) -> None:
+        while self._folded < sequence:
+            await self.wait_for_change()
+
+    async def _write_cursor(self) -> None:
+        if self.failure is not None:
+            return
+        positions = {name: lane.progress.position for name, lane in self._lanes.items()}
+        for entry in [entry for entry in self._taken if entry[0] not in positions or entry[1] < positions[entry[0]]]:
+            del self._taken[entry]
+        cursor = Cursor(
+            positions,
+            {name: lane.progress.marks for name, lane in self._lanes.items()},
+            (self._handed[DIRECT], self._handed[CHANNEL]),
+            self._folded,
+            min([self._folded, *self._taken.values()]),
+            self._reading,
+        )
+        self._cursor_sequence = await self._station.record(cursor)
+
+    def _fail(self, refusal: Refused) -> None:
+        self.failure = refusal
+        self.unread.clear()
+        self.changed.set()
+
+    async def _release(self) -> None:
+        await self._writer.cancel()
+        self._answers.taken = None
+        for lane in self._lanes.values():
+            lane.tail.close()
+        os.close(self._lock)

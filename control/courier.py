@@ -1,0 +1,83 @@
+"""Puts the ledger's notices in agents' inboxes, so that they arrive also if the agent is offline.
+
+A notice's number comes from its place in the ledger. After a crash the courier sends the last ones again,
+and readers drop those that they have had.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterator
+
+import msgspec
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Author, Item
+from squadbus.bus.mail import COURIER_SESSION, Mail, Notice
+from squadbus.control.archive import Place
+from squadbus.control.ledger import Event, Record
+from squadbus.control.rows import Handoff, Pause
+from squadbus.control.state import State
+from squadbus.identity.certificates import Credential
+from squadbus.identity.errors import SquadbusError
+
+_EVENTS_PER_RECORD = 2**20
+_LINGER_SECONDS = 0.02  # lets notices share a frame, and an offer be claimed before anyone is woken for it
+_INVITES_A_CLAIM = frozenset({"offered", "released", "reopened", "retried"})
+
+
+class Courier:
+    def __init__(self, connection: Connection, hub: Credential, state: State, place: Place) -> None:
+        self._connection, self._state, self._place = connection, state, place
+        self._author = Author(hub, COURIER_SESSION)
+        self._notices: list[tuple[int, str, Event]] = []
+        self._through = (place.told, place.told_sequence)
+        self._arrived = asyncio.Event()
+
+    def add(self, record: Record, sequence: int) -> None:
+        if record.told > self._place.told:  # an earlier controller got further than the archive knows
+            self._place.told = record.told
+            self._notices = [notice for notice in self._notices if notice[0] // _EVENTS_PER_RECORD > record.told]
+        events = ((entry.by, event) for entry in record.entries for event in entry.events)
+        first = record.number * _EVENTS_PER_RECORD
+        self._notices += [(first + index, by, event) for index, (by, event) in enumerate(events) if event.tell]
+        self._through = (record.number, sequence)
+        self._arrived.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._arrived.wait()
+            await asyncio.sleep(_LINGER_SECONDS)
+            self._arrived.clear()
+            notices, self._notices, through = self._notices, [], self._through
+            by_inbox = defaultdict(list)
+            for number, by, event in notices:
+                about = event.key.rpartition(" ")[0] if event.table == Pause.table else event.key
+                item = msgspec.json.encode(Item(number, Mail(event.text, notice=Notice(event.kind, about, by))))
+                for address in dict.fromkeys(self._recipients(event, by)):
+                    by_inbox[address].append(item)
+            await asyncio.gather(*(self._deliver(address, items) for address, items in by_inbox.items()))
+            self._place.told, self._place.told_sequence = through
+
+    def _recipients(self, event: Event, by: str) -> Iterator[str]:
+        handoff = self._state.open(Handoff).get(event.key) if event.kind in _INVITES_A_CLAIM else None
+        taken = event.kind in _INVITES_A_CLAIM and (handoff is None or handoff.state != "offered")
+        for name in event.tell:
+            if not name.startswith("capability:"):
+                if not (taken and event.kind == "offered"):
+                    yield name
+            elif not taken:
+                yield from (address for address in self._state.capable[name.partition(":")[2]] if address != by)
+
+    async def _deliver(self, address: str, items: list[bytes]) -> None:
+        name, _, agent = address.partition("/")
+        if (member := self._state.members.get(name)) is None:
+            return
+        subject = subjects.mail(member.id, agent or None, self._author.signer.member_id)
+        for wire in self._author.seal_all(subject, items):
+            while True:
+                try:
+                    await streams.store(self._connection, subject, wire)
+                    break
+                except SquadbusError:
+                    await asyncio.sleep(0.2)

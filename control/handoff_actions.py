@@ -1,0 +1,146 @@
+"""What can be done with handoffs. The SDK, the CLI and the published schemas all come from these models."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from squadbus.bus.calls import Action
+from squadbus.bus.frames import Attachment, Count, Label, Line, Model
+from squadbus.bus.limits import check_nesting
+from squadbus.control.rows import Handoff, HandoffState
+
+DEFAULT_LEASE_SECONDS = 60.0
+
+HandoffId = Annotated[Label, Meta(description="The handoff's id")]
+Fence = Annotated[Count, Meta(description="The fence that came with your claim")]
+Batch = Annotated[Label, Meta(description="A batch's name")]
+Reason = Annotated[Line, Meta(description="Why")]
+Data = Annotated[Any, Meta(description="Structured data, as JSON")]
+
+
+class Moved(Model, frozen=True):
+    id: str
+    state: HandoffState
+
+
+class Grant(Model, frozen=True):
+    id: str
+    fence: int
+    title: str
+    offerer: str
+    lease: float
+    text: str = ""
+    data: Any = None
+    attachments: tuple[Attachment, ...] = ()
+    batch: str | None = None
+    trace: str | None = None
+
+    @classmethod
+    def of(cls, handoff: Handoff) -> "Grant":
+        return cls(*[getattr(handoff, name) for name in cls.__struct_fields__])
+
+
+class Renewed(Model, frozen=True):
+    id: str
+    lease: float
+
+
+class Offer(Action[Moved], frozen=True, tag="offer"):
+    """Offer work to one agent, to any agent with a capability, or to anyone."""
+
+    title: Annotated[str, Meta(min_length=1, max_length=500, description="One line that names the work")]
+    text: Annotated[str, Meta(description="Instructions")] = ""
+    data: Data = None
+    to: Annotated[Label, Meta(description="Only this agent may claim it")] | None = None
+    capability: Annotated[Label, Meta(description="Only agents with this capability may claim it")] | None = None
+    batch: Batch | None = None
+    lease: Annotated[float, Meta(ge=0.2, le=86_400, description="Seconds that a claim lasts unless it is renewed")] = (
+        DEFAULT_LEASE_SECONDS
+    )
+    attempts: Annotated[int, Meta(ge=1, le=100, description="How many owners it may lose before it needs a retry")] = 1
+    priority: Annotated[int, Meta(ge=-1000, le=1000, description="Higher is claimed first")] = 0
+
+    def __post_init__(self) -> None:
+        if self.data is not None:
+            check_nesting(self.data)
+
+
+class Claim(Action[Grant], frozen=True, tag="claim"):
+    """Take one handoff by its id, or the next that is open to you, within a batch if you name one."""
+
+    id: HandoffId | None = None
+    batch: Batch | None = None
+
+
+class Renew(Action[Renewed], frozen=True, tag="renew"):
+    """Start your claim's lease afresh."""
+
+    id: HandoffId
+    fence: Fence
+
+
+class Complete(Action[Moved], frozen=True, tag="complete"):
+    """Finish a handoff that you own."""
+
+    id: HandoffId
+    fence: Fence
+    result: Annotated[str, Meta(description="What came of it")] = ""
+    data: Data = None
+
+    def __post_init__(self) -> None:
+        if self.data is not None:
+            check_nesting(self.data)
+
+
+class Block(Action[Moved], frozen=True, tag="block"):
+    """Give up a handoff that cannot be done, and say why."""
+
+    id: HandoffId
+    fence: Fence
+    reason: Reason
+
+
+class Release(Action[Moved], frozen=True, tag="release"):
+    """Give a handoff back, for another agent to claim."""
+
+    id: HandoffId
+    fence: Fence
+    reason: Reason = ""
+
+
+class Transfer(Action[Moved], frozen=True, tag="transfer"):
+    """Ask another agent to take over. You own the handoff until it claims it."""
+
+    id: HandoffId
+    fence: Fence
+    to: Annotated[Label, Meta(description="The agent that should take over")]
+
+
+class Retry(Action[Moved], frozen=True, tag="retry"):
+    """Offer a blocked or orphaned handoff again."""
+
+    id: HandoffId
+    to: Annotated[Label, Meta(description="Offer it to this agent instead")] | None = None
+
+
+class Cancel(Action[Moved], frozen=True, tag="cancel"):
+    """End a handoff unfinished. Its owner is told."""
+
+    id: HandoffId
+    reason: Reason = ""
+
+
+class Show(Action[Handoff], frozen=True, tag="show"):
+    """Show one handoff. With a wait, the answer comes once it is done, blocked, orphaned or cancelled."""
+
+    id: HandoffId
+
+
+class ListHandoffs(Action[list[Handoff]], frozen=True, tag="list"):
+    """List handoffs in the order offered, without their instructions and data."""
+
+    batch: Batch | None = None
+    state: Annotated[HandoffState, Meta(description="Only those in this state")] | None = None
+    open: Annotated[bool, Meta(description="Leave out those that are done or cancelled")] = False
+    after: Annotated[Label, Meta(description="Start after this id")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000, description="At most this many")] = 1000

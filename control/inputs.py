@@ -1,0 +1,29 @@
+"""What the hub itself tells the rules. The ledger records each of these, so that a replay needs nothing else."""
+
+from squadbus.bus.calls import Action
+from squadbus.control.rows import Member
+from squadbus.identity.invites import DeviceKeys, JoinRequest
+
+
+class Start(Action[None], frozen=True, tag="start"):
+    """A controller begins to serve. Writing this deposes any other."""
+
+    controller: str
+
+
+class Found(Action[Member], frozen=True, tag="found"):
+    """The squad's first member, who is its first operator."""
+
+    name: str
+    keys: DeviceKeys
+
+
+class Admit(Action[Member], frozen=True, tag="admit"):
+    request: JoinRequest
+
+
+class Lapse(Action[None], frozen=True, tag="lapse"):
+    """Redis reports that a lease ran out."""
+
+    id: str
+    fence: int

@@ -1,0 +1,147 @@
+"""Who may take a handoff, what its owner may do, and what happens when the owner is lost."""
+
+import heapq
+from collections.abc import Iterator
+
+from squadbus.bus.directory import scopes_of
+from squadbus.control.handoff_actions import Block, Claim, Complete, Grant, Moved, Release, Renew, Renewed, Transfer
+from squadbus.control.inputs import Lapse
+from squadbus.control.rows import Agent, Handoff
+from squadbus.control.rules.offers import audience, batch_name, find, move
+from squadbus.control.state import ANY_BATCH, ANYONE, State, audience_of
+from squadbus.control.turn import Turn, command, outside_input
+from squadbus.identity.errors import Refused
+
+# A claim that asked to wait keeps waiting through these refusals.
+WORTH_WAITING = frozenset({"nothing_to_claim", "paused", "locks_unavailable"})
+
+
+def audiences(state: State, address: str) -> list[str]:
+    agent = state.open(Agent).get(address)
+    return [ANYONE, address, *(f"capability:{capability}" for capability in (agent.capabilities if agent else ()))]
+
+
+def claimable(state: State, address: str, batch: str | None) -> Iterator[Handoff]:
+    """What this agent could claim, best first, leaving out paused batches."""
+    queues = [queue for name in audiences(state, address) if (queue := state.queues[batch or ANY_BATCH, name])]
+    handoffs = state.open(Handoff)
+    for *_, handoff_id in queues[0] if len(queues) == 1 else heapq.merge(*queues):
+        if f"batch:{handoffs[handoff_id].batch or ''}" not in state.pauses:
+            yield handoffs[handoff_id]
+
+
+def is_paused(state: State, handoff: Handoff) -> bool:
+    return bool(state.pauses_in(scopes_of(handoff.owner or "", handoff.batch)))
+
+
+@command
+def claim(turn: Turn, action: Claim) -> Grant:
+    batch = batch_name(action.batch)
+    if action.id is not None:
+        handoff = find(turn, action.id)
+        if batch not in (None, handoff.batch):
+            raise Refused("wrong_batch", f"{handoff.id} is not in batch {batch}. Name the handoff or the batch.")
+        _require_running(turn, handoff.batch)
+        _require_open_to(turn, handoff)
+        return grant(turn, handoff)
+    _require_running(turn, batch)
+    for handoff in claimable(turn.state, turn.actor, batch):
+        return grant(turn, handoff)
+    where = f" in batch {batch}" if batch else ""
+    raise Refused("nothing_to_claim", f"Nothing{where} is on offer to you. Wait for an offer, or do something else.")
+
+
+def grant(turn: Turn, handoff: Handoff) -> Grant:
+    # Seeded by the time, so that it still rises after a restore. It stays below 2^53 until the year 2255.
+    fence = max(turn.state.last_fence + 1, turn.now * 1000)
+    if handoff.owner is not None:
+        tell = handoff.owner, handoff.offerer
+        fields = {"last_owner": handoff.owner, "transfer_to": None}
+        return Grant.of(move(turn, handoff, "transferred", tell, owner=turn.actor, fence=fence, **fields))
+    if handoff.state == "orphaned":
+        return Grant.of(move(turn, handoff, "claimed", [handoff.offerer], owner=turn.actor, fence=fence, result=""))
+    return Grant.of(move(turn, handoff, "claimed", owner=turn.actor, fence=fence))
+
+
+def _require_running(turn: Turn, batch: str | None) -> None:
+    for pause in turn.state.pauses_in(scopes_of(turn.actor, batch)):
+        reason = f" ({pause.reason})" if pause.reason else ""
+        raise Refused("paused", f"{pause.by} paused {pause.scope}{reason}. Wait until a person resumes it.")
+    if not turn.locks_up:
+        raise Refused("locks_unavailable", "The hub's Redis is down, so no lease can be given. Try again shortly.")
+
+
+def _require_open_to(turn: Turn, handoff: Handoff) -> None:
+    if handoff.state == "claimed":
+        if handoff.transfer_to != turn.actor:
+            raise Refused("already_claimed", f"{handoff.owner} owns {handoff.id}. Claim other work.")
+    elif handoff.state == "orphaned":
+        if handoff.last_owner != turn.actor:
+            raise Refused("needs_retry", f"{handoff.id} lost its owner. Ask {handoff.offerer} to retry it.")
+    elif handoff.state != "offered":
+        raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be claimed. Claim other work.")
+    elif audience_of(handoff) not in audiences(turn.state, turn.actor):
+        raise Refused("not_offered_to_you", f"{handoff.id} is offered to {audience_of(handoff)}. Claim other work.")
+
+
+def owned(turn: Turn, handoff_id: str, fence: int) -> Handoff:
+    handoff = find(turn, handoff_id)
+    if handoff.state != "claimed" or handoff.fence != fence:
+        now = f"claimed by {handoff.owner} with another fence" if handoff.owner else handoff.state
+        back = handoff.state == "orphaned" and handoff.last_owner == turn.actor
+        advice = "Claim it again by its id to carry on." if back else "Stop working on it."
+        raise Refused("stale_fence", f"That claim is over: {handoff.id} is {now}. {advice}")
+    if handoff.owner != turn.actor:
+        raise Refused("not_owner", f"{handoff.owner} owns {handoff.id}, and only its owner may do that.")
+    return handoff
+
+
+@command
+def renew(turn: Turn, action: Renew) -> Renewed:
+    handoff = owned(turn, action.id, action.fence)
+    return Renewed(handoff.id, handoff.lease)
+
+
+@command
+def complete(turn: Turn, action: Complete) -> Moved:
+    handoff = owned(turn, action.id, action.fence)
+    handoff = move(turn, handoff, "done", [handoff.offerer], result=action.result, result_data=action.data)
+    return Moved(handoff.id, handoff.state)
+
+
+@command
+def block(turn: Turn, action: Block) -> Moved:
+    handoff = owned(turn, action.id, action.fence)
+    handoff = move(turn, handoff, "blocked", [handoff.offerer], result=action.reason)
+    return Moved(handoff.id, handoff.state)
+
+
+@command
+def release(turn: Turn, action: Release) -> Moved:
+    handoff = owned(turn, action.id, action.fence)
+    handoff = move(turn, handoff, "released", [handoff.offerer, *audience(handoff)], result=action.reason)
+    return Moved(handoff.id, handoff.state)
+
+
+@command
+def transfer(turn: Turn, action: Transfer) -> Moved:
+    handoff = owned(turn, action.id, action.fence)
+    to = turn.resolve(action.to)
+    if to == turn.actor:
+        raise Refused("invalid", f"You own {handoff.id} already. Name another agent.")
+    handoff = move(turn, handoff, "transfer_offered", [to], transfer_to=to)
+    return Moved(handoff.id, handoff.state)
+
+
+@outside_input
+def lapse(turn: Turn, action: Lapse) -> None:
+    handoff = find(turn, action.id)
+    if handoff.state == "claimed" and handoff.fence == action.fence and not is_paused(turn.state, handoff):
+        orphan(turn, handoff, f"{handoff.owner} did not renew its lease")
+
+
+def orphan(turn: Turn, handoff: Handoff, why: str) -> None:
+    tell = handoff.offerer, handoff.owner
+    handoff = move(turn, handoff, "orphaned", tell, result=why, owners_lost=handoff.owners_lost + 1)
+    if handoff.owners_lost < handoff.attempts:
+        move(turn, handoff, "reopened", [*audience(handoff), handoff.offerer], result="")

@@ -1,0 +1,141 @@
+"""Who is in the squad: invites, roles, revocation and the list of agents."""
+
+from squadbus.bus import directory
+from squadbus.control.inputs import Admit, Found, Start
+from squadbus.control.rows import Agent, Invitation, Member
+from squadbus.control.rules.claims import orphan
+from squadbus.control.rules.pauses import claims_in
+from squadbus.control.squad_actions import GrantRole, Invite, Invited, Register, Retire, Revoke
+from squadbus.control.turn import Turn, command, outside_input
+from squadbus.identity.errors import Refused
+from squadbus.identity.keys import fingerprint
+from squadbus.identity.names import clean_name, member_name, member_of
+
+MAX_AGENTS_PER_MEMBER = 10_000
+_HOUR_MS = 3_600_000
+
+
+@outside_input
+def start(turn: Turn, action: Start) -> None:
+    """Changes nothing: it is there to be written."""
+
+
+@outside_input
+def found(turn: Turn, action: Found) -> Member:
+    member = Member(action.name, fingerprint(action.keys.device, 10), ("operator",))
+    turn.create("founded", member, text=f"{member.name} founded {turn.state.squad}")
+    turn.create("used", Invitation(action.keys.device, member.name, member.name, turn.now, member.id, action.keys))
+    return member
+
+
+@command
+def invite(turn: Turn, action: Invite) -> Invited:
+    name = member_name(action.name)
+    if name != turn.actor:
+        turn.require_operator("invite others")
+    if turn.state.get(Invitation, action.public) is not None:
+        raise Refused("invalid", "That key has been invited before. Make a new one.")
+    existing = turn.state.members.get(name)
+    expires = turn.now + round(action.hours * _HOUR_MS)
+    invitation = Invitation(action.public, name, turn.actor, expires, existing.id if existing else None)
+    turn.create("invited", invitation, text=f"{name} is invited" + (" to add a device" if existing else ""))
+    return Invited(name, expires, adds_device=existing is not None)
+
+
+@outside_input
+def admit(turn: Turn, action: Admit) -> Member:
+    request, members = action.request, turn.state.members
+    invitation = turn.state.get(Invitation, request.invite)
+    if invitation is None or not request.is_proven():
+        raise Refused("bad_invite", "This hub does not know that invite, or it was withdrawn. Ask for a new one.")
+    member = members.get(invitation.member)
+    if invitation.device is not None:
+        if invitation.device == request.keys and member is not None and member.id == invitation.member_id:
+            return member  # the same device again: its first answer was lost
+        raise Refused("invite_used", "That invite has been used. Ask for a new one.")
+    if turn.now > invitation.expires:
+        raise Refused("invite_expired", "That invite has expired. Ask for a new one.")
+    if member is None:
+        member = Member(invitation.member, fingerprint(invitation.public, 10))
+        if turn.state.get(Member, member.id) is not None:
+            raise Refused("bad_invite", "That invite's id is taken. Ask for a new one.")
+        turn.create("joined", member, text=f"{member.name} joined")
+    elif invitation.member_id != member.id:
+        # Two people invited under one name must not become one member unawares.
+        raise Refused("name_taken", f"{member.name} joined after this invite was made. Ask for a new one.")
+    text = f"{member.name} added a device" if invitation.member_id else ""
+    turn.change("used", invitation, [member.name if text else None], text, member_id=member.id, device=request.keys)
+    return member
+
+
+@command
+def grant(turn: Turn, action: GrantRole) -> directory.Member:
+    turn.require_operator("grant roles")
+    member = _member(turn, action.name)
+    roles = set(member.roles) - {action.role} if action.remove else {*member.roles, action.role}
+    text = f"{member.name} is {'no longer' if action.remove else 'now'} {action.role}"
+    member = turn.change("granted", member, text=text, roles=tuple(sorted(roles)))
+    _require_an_operator_left(turn)
+    if action.remove and action.role == "operator":
+        _withdraw_invitations(turn, member, keep_own=True)
+    return member.entry
+
+
+@command
+def revoke(turn: Turn, action: Revoke) -> directory.Member:
+    turn.require_operator("revoke members")
+    member = _member(turn, action.name)
+    member = turn.change("revoked", member, text=f"{member.name} is revoked", revoked_at=turn.now, roles=())
+    _require_an_operator_left(turn)
+    for handoff in claims_in(turn.state, f"member:{member.name}"):
+        orphan(turn, handoff, f"{member.name} was revoked")
+    for address, agent in sorted(turn.state.open(Agent).items()):
+        if member_of(address) == member.name:
+            turn.remove("retired", agent)
+    _withdraw_invitations(turn, member, keep_own=False)
+    return member.entry
+
+
+@command
+def register(turn: Turn, action: Register) -> None:
+    if turn.is_person:
+        raise Refused("invalid", "Only an agent can register. Give it a name with --as.")
+    capabilities = tuple(sorted({clean_name(name, "capability") for name in action.capabilities or ()}))
+    agent = turn.state.open(Agent).get(turn.actor)
+    if agent is None:
+        if turn.state.agent_counts[turn.member] >= MAX_AGENTS_PER_MEMBER:
+            raise Refused("too_many_agents", f"A member may have {MAX_AGENTS_PER_MEMBER:,} agents. Retire some.")
+        turn.create("registered", Agent(turn.actor, capabilities), text=f"{turn.actor} registered")
+    elif action.capabilities is not None and capabilities != agent.capabilities:
+        turn.change(
+            "capabilities", agent, text=f"{turn.actor} can: {', '.join(capabilities)}", capabilities=capabilities
+        )
+
+
+@command
+def retire(turn: Turn, action: Retire) -> None:
+    address = turn.resolve(action.agent)
+    if member_of(address) != turn.member:
+        turn.require_operator("retire another member's agent")
+    if (agent := turn.state.open(Agent).get(address)) is None:
+        raise Refused("invalid", f"{address} is a member, not an agent. `squadbus revoke` removes a member.")
+    turn.remove("retired", agent, text=f"{address} retired")
+
+
+def _member(turn: Turn, typed: str) -> Member:
+    if (member := turn.state.members.get(member_name(typed))) is None:
+        raise Refused("unknown_member", f"No member is called {typed}. `squadbus status --full` lists them.")
+    return member
+
+
+def _require_an_operator_left(turn: Turn) -> None:
+    if not any("operator" in member.roles for member in turn.state.members.values()):
+        raise Refused("last_operator", "That would leave the squad with no operator. Grant the role to another first.")
+
+
+def _withdraw_invitations(turn: Turn, member: Member, keep_own: bool) -> None:
+    """An unused invite is a way back in, so it ends with the right to make it."""
+    for _, invitation in sorted(turn.state.open(Invitation).items()):
+        own = invitation.member == member.name
+        if invitation.device is None and (not keep_own if own else invitation.by == member.name):
+            turn.remove("withdrawn", invitation)

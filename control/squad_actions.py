@@ -1,0 +1,130 @@
+"""What can be done with members, agents and pauses, and what can be asked of the squad as a whole."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from squadbus.bus import directory
+from squadbus.bus.calls import Action
+from squadbus.bus.frames import Label, Model
+from squadbus.control.handoff_actions import Batch, Reason
+from squadbus.identity.invites import PublicKey
+
+MemberName = Annotated[Label, Meta(description="A member's name")]
+Target = Annotated[Label, Meta(description="An agent or a member; the whole squad if there is none")]
+Role = Literal["operator", "auditor", "reviewer", "security", "ci"]
+
+
+class Invited(Model, frozen=True):
+    member: str
+    expires: int
+    adds_device: bool
+
+
+class Invite(Action[Invited], frozen=True, tag="invite"):
+    """Let the holder of a key join once, as a new member or as another device of an existing one."""
+
+    name: MemberName
+    public: PublicKey
+    hours: Annotated[float, Meta(gt=0, le=720)] = 24
+
+
+class LobbyPass(Model, frozen=True):
+    lobby: bytes
+    signature: bytes
+
+
+class GetLobbyPass(Action[LobbyPass], frozen=True, tag="lobby_pass"):
+    """Get the login with which your invitee can reach the hub."""
+
+    invitation: PublicKey
+    login: PublicKey
+
+
+class Revoke(Action[directory.Member], frozen=True, tag="revoke"):
+    """Remove a member: its connections drop and its claims are orphaned. What it has sent still verifies."""
+
+    name: MemberName
+
+
+class GrantRole(Action[directory.Member], frozen=True, tag="grant"):
+    """Give a member a role, or take it away."""
+
+    name: MemberName
+    role: Role
+    remove: Annotated[bool, Meta(description="Take the role away")] = False
+
+
+class Register(Action[None], frozen=True, tag="register"):
+    """Put the calling agent in the roster. Its capabilities are kept unless new ones are given."""
+
+    capabilities: Annotated[tuple[Label, ...], Meta(max_length=100)] | None = None
+
+
+class Retire(Action[None], frozen=True, tag="retire"):
+    """Take an agent off the roster. Its mail is kept, and it comes back when it next connects."""
+
+    agent: Annotated[Label, Meta(description="One of your own agents")]
+
+
+class Pause(Action[directory.Pause], frozen=True, tag="pause"):
+    """Stop an agent, a member's agents, a batch or the whole squad until a person resumes it. Mail still flows."""
+
+    target: Target | None = None
+    batch: Batch | None = None
+    reason: Reason = ""
+
+
+class Resumed(Model, frozen=True, omit_defaults=False):
+    scope: str
+    lifted: int
+    still_paused: tuple[directory.Pause, ...]
+
+
+class Resume(Action[Resumed], frozen=True, tag="resume"):
+    """Lift a pause."""
+
+    target: Target | None = None
+    batch: Batch | None = None
+
+
+class Brief(Model, frozen=True):
+    id: str
+    title: str
+    fence: int | None = None
+    state: str | None = None
+
+
+class Status(Model, frozen=True):
+    """Enough for an agent with no memory to carry on. Lists are cut short; `more` says by how much."""
+
+    me: str
+    paused: tuple[directory.Pause, ...]
+    owns: tuple[Brief, ...]
+    next: tuple[Brief, ...]  # what it could claim, best first
+    stuck: tuple[Brief, ...] = ()  # its own offers that are blocked or orphaned
+    counts: dict[str, int] = {}
+    more: dict[str, int] = {}
+
+
+class GetStatus(Action[Status], frozen=True, tag="status"):
+    """What you own, what is next and what is paused."""
+
+    batch: Batch | None = None
+
+
+class Health(Model, frozen=True, omit_defaults=False):
+    squad: str
+    serving_since: int
+    ledger_records: int
+    locks: Literal["up", "down"]
+    refused_frames: dict[str, int]
+    batches: dict[str, dict[str, int]]  # those with open handoffs -> state -> count
+
+
+class GetHealth(Action[Health], frozen=True, tag="health"):
+    """How the hub is doing."""
+
+
+class GetOwned(Action[list[Brief]], frozen=True, tag="owned"):
+    """Every handoff that you own, with its fence."""

@@ -1,0 +1,152 @@
+"""The controller's memory: open rows, and indexes over them. Closed rows are in the archive."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable
+from typing import Any, Generic, Protocol, TypeVar, cast
+
+import msgspec
+from sortedcontainers import SortedList
+
+from squadbus.control.ledger import Event
+from squadbus.control.rows import TABLES, Agent, Handoff, Member, Pause, Row
+from squadbus.identity.names import member_of
+
+R = TypeVar("R", bound=Row)
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+ANY_BATCH = "*"
+ANYONE = "*"
+Rank = tuple[int, int, str]  # sorts best first, and ends with the handoff's id
+
+
+class ClosedRows(Protocol):
+    def row(self, kind: type[R], key: str) -> R | None: ...
+
+    def counts(self, batch: str) -> Counter[str]: ...
+
+    def handoffs(self, batch: str | None, states: Iterable[str], after: int, limit: int) -> list[Handoff]: ...
+
+
+class Groups(Generic[K, V]):
+    """Sorted sets by key. An empty one takes no room, and their order does not depend on how they were filled."""
+
+    def __init__(self) -> None:
+        self._groups: dict[K, Any] = {}
+
+    def __getitem__(self, key: K) -> "SortedList[Any]":
+        return cast("SortedList[Any]", self._groups.get(key, ()))
+
+    def __contains__(self, key: object) -> bool:
+        return key in self._groups
+
+    def keys(self) -> list[K]:
+        return list(self._groups)
+
+    def set(self, key: K, value: V, present: bool) -> None:
+        if present:
+            if key not in self._groups:
+                self._groups[key] = SortedList()
+            self._groups[key].add(value)
+        else:
+            self._groups[key].remove(value)
+            if not self._groups[key]:
+                del self._groups[key]
+
+
+def audience_of(handoff: Handoff) -> str:
+    return handoff.to or (f"capability:{handoff.capability}" if handoff.capability else ANYONE)
+
+
+class State:
+    def __init__(
+        self, squad: str, closed: ClosedRows, rows: Iterable[Row] = (), counters: tuple[int, int] = (0, 0)
+    ) -> None:
+        self.squad = squad
+        self.last_number, self.last_fence = counters
+        self.unsaved: dict[tuple[str, str], Row | None] = {}
+        self.members: dict[str, Member] = {}  # in good standing, by name
+        self.holders: Groups[str, str] = Groups()  # an agent's name -> members
+        self.capable: Groups[str, str] = Groups()  # capability -> addresses
+        self.agent_counts: Counter[str] = Counter()  # by member
+        self.pauses: Groups[str, str] = Groups()  # scope -> keys
+        self.owned: Groups[str, str] = Groups()  # owner -> ids
+        self.stuck: Groups[str, str] = Groups()  # offerer -> ids
+        self.transfers: Groups[str, str] = Groups()  # who was asked to take over -> ids
+        self.queues: Groups[tuple[str, str], Rank] = Groups()  # (batch, audience) -> what is offered
+        self.open_counts: dict[str, Counter[str]] = {}  # batch -> state -> count
+        self.closed = closed
+        self._tables: defaultdict[str, dict[str, Row]] = defaultdict(dict)
+        for row in rows:
+            self.write(row.table, row.key, row)
+        self.unsaved.clear()
+
+    def get(self, kind: type[R], key: str) -> R | None:
+        if (row := self._tables[kind.table].get(key)) is not None:
+            return cast(R, row)
+        if (kind.table, key) in self.unsaved:
+            return cast(R | None, self.unsaved[kind.table, key])
+        return self.closed.row(kind, key)
+
+    def open(self, kind: type[R]) -> dict[str, R]:
+        return cast(dict[str, R], self._tables[kind.table])
+
+    def pauses_in(self, scopes: Iterable[str]) -> list[Pause]:
+        pauses = self.open(Pause)
+        return [pauses[key] for scope in scopes for key in self.pauses[scope]] if pauses else []
+
+    def write(self, table: str, key: str, row: Row | None) -> None:
+        rows = self._tables[table]
+        if (old := rows.pop(key, None)) is not None:
+            self._index(old, present=False)
+        if row is not None and row.is_open:
+            rows[key] = row
+            self._index(row, present=True)
+        self.unsaved[table, key] = row
+
+    def apply(self, event: Event) -> None:
+        """Makes a change that the ledger has recorded."""
+        kind, row = TABLES[event.table], None
+        if event.fields is not None:
+            old = self.get(kind, event.key)
+            row = msgspec.convert((msgspec.to_builtins(old) if old else {}) | event.fields, kind)
+        self.write(event.table, event.key, row)
+
+    def _index(self, row: Row, present: bool) -> None:
+        match row:
+            case Handoff():
+                self._index_handoff(row, present)
+            case Member(revoked_at=None):
+                if present:
+                    self.members[row.name] = row
+                else:
+                    del self.members[row.name]
+            case Agent():
+                self.agent_counts[member_of(row.address)] += 1 if present else -1
+                self.holders.set(row.address.partition("/")[2], member_of(row.address), present)
+                for capability in row.capabilities:
+                    self.capable.set(capability, row.address, present)
+            case Pause():
+                self.pauses.set(row.scope, row.key, present)
+
+    def _index_handoff(self, handoff: Handoff, present: bool) -> None:
+        batches = (ANY_BATCH,) if handoff.batch is None else (ANY_BATCH, handoff.batch)
+        for batch in batches:
+            counts = self.open_counts.get(batch) or self.open_counts.setdefault(batch, Counter())
+            counts[handoff.state] += 1 if present else -1
+            if not present and not any(counts.values()):
+                del self.open_counts[batch]
+        if handoff.state == "offered":
+            number = handoff.number
+            self.last_number = max(self.last_number, number)
+            for batch in batches:
+                self.queues.set((batch, audience_of(handoff)), (-handoff.priority, number, handoff.id), present)
+        elif handoff.owner is not None:
+            self.last_fence = max(self.last_fence, handoff.fence)
+            self.owned.set(handoff.owner, handoff.id, present)
+            if handoff.transfer_to is not None:
+                self.transfers.set(handoff.transfer_to, handoff.id, present)
+        elif handoff.state in ("blocked", "orphaned"):
+            self.stuck.set(handoff.offerer, handoff.id, present)
+        else:
+            self.last_number = max(self.last_number, handoff.number)

@@ -1,0 +1,111 @@
+"""Who may reach what on the NATS server.
+
+The streams live in the hub's account. Each member has an account of its own, without JetStream, that imports only its
+own subjects. Permissions within one shared account would not do: the server sends answers to any reply subject that
+a client names, the API that deletes streams among them.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from squadbus.bus import subjects
+from squadbus.bus.limits import MAX_FRAME_BYTES
+from squadbus.bus.subjects import ANY
+from squadbus.identity.invites import JOIN_SUBJECT, lobby_claims
+from squadbus.identity.keys import SecretKey, fingerprint, from_text
+from squadbus.identity.logins import UNLIMITED, Login, nkey, sign_jwt, user_claims
+
+MAX_CONNECTIONS_PER_MEMBER = 20_000
+_LIMITS = {**UNLIMITED, "imports": -1, "exports": -1, "wildcards": True, "conn": -1, "leaf": 0}
+_JETSTREAM = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
+
+
+def member_sends_to(member_id: str) -> list[str]:
+    streams = subjects.inbox_stream(member_id), subjects.CHANNELS, subjects.DIRECTORY
+    return [
+        subjects.mail(ANY, ANY, member_id),
+        subjects.seen(member_id, ANY, ANY),
+        subjects.channel(ANY, member_id),
+        subjects.note(ANY, member_id),
+        subjects.call(ANY, ANY, member_id),
+        subjects.heartbeat(member_id),
+        *map(subjects.fetch, streams),
+    ]
+
+
+def member_hears(member_id: str) -> list[str]:
+    stored = subjects.mail(member_id, ANY, ANY), subjects.seen(member_id, ANY, ANY), "channel.>", "directory.>"
+    return [*map(subjects.live, stored), subjects.reply(member_id, ANY)]
+
+
+class Accounts:
+    """Every NATS key is derived from one secret, so there is nothing to store per member."""
+
+    def __init__(self, master: SecretKey) -> None:
+        self._master = master
+        self._operator = master.derive("operator")
+
+    def public(self, account: str) -> str:
+        return nkey("account", self._key(account).public_bytes)
+
+    def operator_jwt(self) -> str:
+        public = nkey("operator", self._operator.public_bytes)
+        return self._sign(public, "squadbus", {"type": "operator", "system_account": self.public("system")})
+
+    def fixed_jwts(self) -> dict[str, str]:
+        """The accounts that exist before any member does, by public key."""
+        exports = [{"subject": subject, "type": "stream"} for subject in ("live.>", "reply.>")]
+        exports += [{"subject": subject, "type": "service"} for subject in _SERVICES]
+        to_direct_get = {subjects.fetch(ANY): [{"subject": "$JS.API.DIRECT.GET.{{wildcard(1)}}", "weight": 100}]}
+        return {
+            self.public("system"): self._account("system"),
+            self.public("hub"): self._account("hub", _JETSTREAM, exports=exports, mappings=to_direct_get),
+            self.public("lobby"): self.confined_jwt("lobby", [JOIN_SUBJECT], [], {"payload": 4096, "conn": 100}),
+        }
+
+    def member_jwt(self, member_id: str, revoked: bool) -> str:
+        if revoked:
+            return self._account(member_id, {"conn": 0}, revocations={"*": 2})
+        limits = {"payload": 2 * MAX_FRAME_BYTES, "conn": MAX_CONNECTIONS_PER_MEMBER}
+        return self.confined_jwt(member_id, member_sends_to(member_id), member_hears(member_id), limits)
+
+    def confined_jwt(self, account: str, sends_to: list[str], hears: list[str], limits: dict[str, int]) -> str:
+        imports = [
+            {"account": self.public("hub"), "subject": subject, "type": kind}
+            for kind, group in (("service", sends_to), ("stream", hears))
+            for subject in group
+        ]
+        return self._account(account, limits, imports=imports)
+
+    def member_login(self, member_id: str, login: bytes) -> str:
+        account = self._key(member_id)
+        # What arrives on these subjects must come from the hub, not from the member's other devices.
+        return sign_jwt(account, user_claims(account.public_bytes, login, pub={"deny": ["live.>", "reply.>"]}))
+
+    def service_login(self, account: Literal["hub", "system"]) -> Login:
+        key, user = self._key(account), self._master.derive(f"user {account}")
+        return Login(sign_jwt(key, user_claims(key.public_bytes, user.public_bytes)), user)
+
+    def lobby_pass(self, login: str, expires: int) -> tuple[bytes, bytes]:
+        """The lobby's public key, and its signature over a login that ends at `expires` (in seconds)."""
+        lobby = self._key("lobby")
+        jwt = sign_jwt(lobby, lobby_claims(lobby.public_bytes, login, expires))
+        return lobby.public_bytes, from_text(jwt.rpartition(".")[2])
+
+    def _key(self, account: str) -> SecretKey:
+        return self._master.derive(f"account {account}")
+
+    def _account(self, account: str, limits: dict[str, int] | None = None, **body: Any) -> str:
+        return self._sign(
+            self.public(account), account, {"type": "account", "limits": _LIMITS | (limits or {}), **body}
+        )
+
+    def _sign(self, subject: str, name: str, body: dict[str, Any]) -> str:
+        # No clock goes in, so the same rights give the same JWT, and the server has nothing to redo.
+        issuer = nkey("operator", self._operator.public_bytes)
+        claims = {"iat": 1, "iss": issuer, "sub": subject, "name": name, "nats": {**body, "version": 2}}
+        return sign_jwt(self._operator, {"jti": fingerprint(msgspec.json.encode(claims).decode(), 52), **claims})
+
+
+_SERVICES = ("mail.>", "seen.>", "channel.>", "note.>", "call.>", "beat.>", "fetch.>", JOIN_SUBJECT)

@@ -1,0 +1,88 @@
+"""The controller's process: the controller, with admission and presence beside it."""
+
+import asyncio
+import socket
+import sqlite3
+from collections.abc import Callable
+from contextlib import AsyncExitStack, closing
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Trust
+from squadbus.control.archive import Archive
+from squadbus.control.controller import Controller, Host
+from squadbus.control.inputs import Found
+from squadbus.control.ledger import record_hash
+from squadbus.control.locks import Locks
+from squadbus.control.squad_actions import GetLobbyPass
+from squadbus.control.state import State
+from squadbus.hub.admission import Admission
+from squadbus.hub.attendance import Attendance
+from squadbus.hub.folder import HubFolder
+from squadbus.hub.stream_layout import ensure_streams, shared_streams
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import private_folder
+from squadbus.identity.keys import fingerprint
+from squadbus.presence.model import Who
+
+_STANDBY_SECONDS = 0.1
+
+
+async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
+    """Serves one term."""
+    settings, hub = folder.settings, folder.credential
+    # One process runs per folder, so a restarted controller may take over its own lock without waiting.
+    name = fingerprint(f"{folder.path.stat().st_ino} {socket.gethostname()} {folder.path}")
+    async with AsyncExitStack() as stack:
+        system = await stack.enter_async_context(Connection(folder.endpoint("system")))
+        locks = Locks(folder.redis_url, hub.signer.squad, name)
+        stack.push_async_callback(locks.close)
+        admission = Admission(folder, connection, system)
+        stack.push_async_callback(admission.close)
+        await ensure_streams(connection, shared_streams())
+        archive = stack.enter_context(closing(await _open_archive(folder, connection)))
+
+        async def reconcile(state: State) -> None:
+            await admission.reconcile(state)
+            attendance.listen(member.id for member in state.members.values())
+
+        def session_ended(member_id: str, session: str) -> None:
+            controller.session_ended(member_id, session)
+            attendance.session_ended(member_id, session)
+
+        host = Host(reconcile, Found(settings.founder, settings.founder_keys))
+        host.questions[Who] = lambda asker, action: attendance.who(asker, action)
+        host.questions[GetLobbyPass] = lambda asker, action: admission.lobby_pass(controller.state, asker, action)
+        controller = Controller(connection, hub, trust, archive, locks, host)
+        await controller.catch_up()
+        while await locks.leader() not in (None, name):
+            await asyncio.sleep(_STANDBY_SECONDS)
+            await controller.catch_up()
+        attendance = Attendance(connection, hub, trust, controller.state)
+        admission.watch_sessions(session_ended)
+        admission.open_lobby(controller, trust)
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(attendance.run())
+            await controller.serve(name, ready)
+
+
+async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
+    path = private_folder(folder.indexes) / "control.sqlite"
+    try:
+        archive = Archive(path)
+        place = archive.place()
+    except sqlite3.DatabaseError:
+        for damaged in path.parent.glob(f"{path.name}*"):
+            damaged.unlink()
+        return Archive(path)
+    if place.sequence:
+        stored = await streams.fetch(connection, subjects.LEDGER, {"seq": place.sequence})
+        if stored is None or record_hash(stored.data) != place.hash:
+            archive.close()
+            # Carrying on would quietly undo acknowledged work, so a person must decide.
+            raise Refused(
+                "ledger_damaged",
+                f"The ledger no longer holds record {place.number}. Restore a backup, or delete {folder.indexes} "
+                "to carry on from what the ledger has.",
+            )
+    return archive

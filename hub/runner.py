@@ -1,0 +1,196 @@
+"""Runs a hub's processes, restarts any that dies, and leaves none behind."""
+
+import asyncio
+import os
+import resource
+import signal
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from squadbus.bus.tasks import wait_for
+from squadbus.hub import processes
+from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.folder import HubFolder
+from squadbus.hub.founding import is_free
+from squadbus.hub.server_config import nats_config, redis_config
+from squadbus.hub.service import READY, SERVICES
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import private_folder, try_lock, write_private
+
+_STOP_SECONDS = 10
+_STEADY_SECONDS = 5
+_FAILED_STARTS = 3
+_LOG_BYTES = 10 * 1024 * 1024
+
+
+def refuse_if_running(folder: HubFolder) -> None:
+    if processes.is_running(folder):
+        raise _already_running(folder)
+
+
+def _already_running(folder: HubFolder) -> Refused:
+    return Refused("hub_running", f"A hub is already running on {folder.path}. `squadbus down` stops it.")
+
+
+class Runner:
+    def __init__(self, folder: HubFolder) -> None:
+        self._folder = folder
+        self._children: dict[str, asyncio.subprocess.Process] = {}
+        self._serving = {name: asyncio.Event() for name in SERVICES}
+        self._started = False
+
+    async def run(self, ready: Callable[[], None]) -> None:
+        """Runs until it is cancelled, or told to stop by a signal."""
+        lock = await self._lock()
+        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        assert task is not None
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for name, command in self._prepare().items():
+                    tasks.create_task(self._keep(name, command))
+                tasks.create_task(self._announce(ready))
+        except* Refused as refusals:
+            raise refusals.exceptions[0] from None
+        except* asyncio.CancelledError:
+            pass
+        finally:
+            await self._stop_children()
+            os.close(lock)
+
+    async def _lock(self) -> int:
+        for _ in range(5):  # a command that only looks holds the lock for an instant
+            if (lock := try_lock(self._folder.lock)) is not None:
+                return lock
+            await asyncio.sleep(0.02)
+        raise _already_running(self._folder)
+
+    def _prepare(self) -> dict[str, list[str]]:
+        folder, listen = self._folder, self._folder.settings.listen
+        processes.stop_all(folder)
+        if not is_free(listen):
+            raise Refused("port_taken", f"Something else is listening on {listen}. Stop it, or choose with --listen.")
+        _raise_file_limit()
+        write_private(folder.path / "nats.conf", nats_config(folder.accounts, listen).encode())
+        write_private(folder.path / "redis.conf", redis_config().encode())
+        return {
+            "nats-server": [str(find_or_fetch(NATS)), "-c", "nats.conf"],
+            "redis": [str(find_or_fetch(REDIS)), "redis.conf"],
+            **{name: [sys.executable, "-P", "-m", "squadbus.hub.service", name, str(folder.path)] for name in SERVICES},
+        }
+
+    async def _announce(self, ready: Callable[[], None]) -> None:
+        for name, serving in self._serving.items():
+            while not await wait_for(serving, 1):
+                if "ledger_damaged" in (line := _last_line(self._log(name))):
+                    raise Refused("ledger_damaged", line)
+        self._started = True
+        ready()
+
+    async def _keep(self, name: str, command: list[str]) -> None:
+        failures = 0
+        while True:
+            started = time.monotonic()
+            child = await self._start(name, command)
+            while child.stdout is not None and (line := await child.stdout.readline()):
+                if line == READY:
+                    self._serving[name].set()
+            await child.wait()
+            failures = failures + 1 if time.monotonic() - started < _STEADY_SECONDS else 0
+            if failures >= _FAILED_STARTS and not self._started:
+                raise Refused(
+                    "start_failed", f"{name} will not start: {_last_line(self._log(name))} ({self._log(name)})"
+                )
+            await asyncio.sleep(min(0.05 * failures, 2))
+
+    async def _start(self, name: str, command: list[str]) -> asyncio.subprocess.Process:
+        path = self._log(name)
+        if path.exists() and path.stat().st_size > _LOG_BYTES:
+            path.replace(path.with_suffix(".old"))
+        with path.open("ab") as log:
+            log.write(f"--- {name} starts\n".encode())
+            log.flush()
+            child = self._children[name] = await asyncio.create_subprocess_exec(
+                *command,
+                cwd=self._folder.path,
+                env=os.environ | {"SQUADBUS_RUNNER": "1"},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE if name in SERVICES else log,
+                stderr=log,
+                process_group=0,  # Ctrl-C is the runner's to handle
+                umask=0o077,
+            )
+        with suppress(OSError):  # a full disk must not stop a restart
+            pids = {name: child.pid for name, child in self._children.items()}
+            processes.record(self._folder, {processes.RUNNER: os.getpid(), **pids})
+        return child
+
+    async def _stop_children(self) -> None:
+        for end in (signal.SIGTERM, signal.SIGKILL):
+            running = [child for child in self._children.values() if child.returncode is None]
+            for child in running:
+                with suppress(ProcessLookupError):
+                    child.send_signal(end)
+                    child.send_signal(signal.SIGCONT)
+            if running:
+                await asyncio.wait([asyncio.create_task(child.wait()) for child in running], timeout=_STOP_SECONDS)
+
+    def _log(self, name: str) -> Path:
+        return private_folder(self._folder.logs) / f"{name}.log"
+
+
+def _last_line(path: Path) -> str:
+    return path.read_text(errors="replace").strip().rpartition("\n")[2] if path.exists() else ""
+
+
+def _raise_file_limit() -> None:
+    """Every agent is a connection, and the usual limit is 1,024 files or fewer."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+
+
+def start_detached(folder: HubFolder) -> None:
+    """Returns once the hub is serving."""
+    for server in (NATS, REDIS):
+        find_or_fetch(server)  # here, where a person can see that a download is under way
+    with (private_folder(folder.logs) / "runner.log").open("ab") as log:
+        command = [sys.executable, "-P", "-m", "squadbus.hub.runner", str(folder.path)]
+        runner = subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, start_new_session=True, cwd="/"
+        )
+    assert runner.stdout is not None
+    try:
+        with runner.stdout:
+            line = runner.stdout.readline()
+    except BaseException:
+        runner.terminate()
+        raise
+    if line != READY:
+        runner.wait()
+        crash = "start_failed", f"The hub did not start: {_last_line(folder.logs / 'runner.log')}"
+        raise Refused(*(msgspec.json.decode(line) if line else crash))
+    threading.Thread(target=runner.wait, daemon=True).start()  # reaps it, if this process outlives it
+
+
+def _main(path: str) -> None:
+    def say(line: bytes) -> None:
+        with suppress(BrokenPipeError):
+            os.write(sys.stdout.fileno(), line)
+
+    try:
+        asyncio.run(Runner(HubFolder(Path(path))).run(lambda: say(READY)))
+    except Refused as refusal:
+        say(msgspec.json.encode(refusal.args) + b"\n")
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1])

@@ -1,0 +1,59 @@
+"""The squad's streams. Nothing on disk expires."""
+
+import asyncio
+from typing import Any
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.connection import Connection
+from squadbus.bus.subjects import ANY
+from squadbus.identity.errors import Refused
+
+_SECOND_NS = 1_000_000_000
+
+
+def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
+    return {
+        "name": name,
+        "subjects": captures,
+        "storage": "file",
+        "allow_direct": True,
+        "republish": {"src": ">", "dest": subjects.live(">")},
+        "duplicate_window": _SECOND_NS,  # unused: one sender's id would swallow another's message
+        **settings,
+    }
+
+
+def shared_streams() -> list[dict[str, Any]]:
+    return [
+        _stream(subjects.LEDGER, subjects.LEDGER_RECORD),
+        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY)),
+        _stream(subjects.NOTES, subjects.note(ANY, ANY)),
+        _stream(subjects.DIRECTORY, "directory.>", max_msgs_per_subject=1),
+        # In memory: a command is acknowledged by its receipt, and the ledger keeps the command with it.
+        _stream(
+            subjects.COMMANDS,
+            subjects.call(ANY, ANY, ANY),
+            storage="memory",
+            max_age=10 * _SECOND_NS,
+            max_bytes=32 * 1024 * 1024,
+        ),
+    ]
+
+
+def inbox_stream(member_id: str) -> dict[str, Any]:
+    """One for each member: a member can read only its own, and they fsync side by side."""
+    captures = subjects.mail(member_id, ANY, ANY), subjects.seen(member_id, ANY, ANY)
+    return _stream(subjects.inbox_stream(member_id), *captures)
+
+
+async def ensure_streams(connection: Connection, configs: list[dict[str, Any]]) -> None:
+    await asyncio.gather(*(_ensure(connection, config) for config in configs))
+
+
+async def _ensure(connection: Connection, config: dict[str, Any]) -> None:
+    try:
+        await streams.manage(connection, f"STREAM.INFO.{config['name']}")
+    except Refused as refusal:
+        if refusal.code != "not_found":
+            raise
+        await streams.manage(connection, f"STREAM.CREATE.{config['name']}", config, timeout=30)

@@ -1,0 +1,85 @@
+"""`squadbus handoff`."""
+
+from typing import Any
+
+import click
+import msgspec
+
+from squadbus.agent import Agent
+from squadbus.bus.text import one_line
+from squadbus.cli.from_models import action_command, simple_command
+from squadbus.cli.output import Output, clock, indented
+from squadbus.control import handoff_actions as actions
+from squadbus.control.rows import Handoff
+
+_wait_option = click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long.")
+
+
+def _moved(moved: actions.Moved) -> str:
+    return f"{moved.id} is {moved.state}"
+
+
+@action_command(actions.Claim, "id")
+@_wait_option
+async def _claim(agent: Agent, out: Output, action: actions.Claim, **options: Any) -> None:
+    grant = (await agent.claim(action.id, batch=action.batch, **options)).grant
+    lines = [f"{grant.id}: {one_line(grant.title)}", *_details(grant.text, grant.data)]
+    lines.append(f"It is yours for {grant.lease:g} s at a time. Renew or complete it with --fence {grant.fence}")
+    out.result(grant, "\n".join(lines))
+
+
+@action_command(actions.Show, "id")
+@_wait_option
+async def _show(agent: Agent, out: Output, action: actions.Show, **options: Any) -> None:
+    found = await agent.do(action, **options)
+    out.result(msgspec.structs.asdict(found), _describe(found))
+
+
+@action_command(actions.ListHandoffs, leave_out=("after", "limit"))
+async def _list(agent: Agent, out: Output, action: actions.ListHandoffs, **_: Any) -> None:
+    out.table(
+        [found async for found in agent.handoffs(**msgspec.structs.asdict(action))],
+        ("id", "state", "batch", "owner", "offerer", "title"),
+        lambda found: (found.id, found.state, found.batch, found.owner, found.offerer, found.title),
+        empty="No handoffs. `squadbus handoff offer TITLE` makes one.",
+    )
+
+
+def _describe(found: Handoff) -> str:
+    facts = {
+        "state": f"{found.state} since {clock(found.changed_at)}",
+        "offerer": found.offerer,
+        "to": found.to or found.capability,
+        "batch": found.batch,
+        "owner": found.owner and f"{found.owner} (fence {found.fence})",
+        "last owner": found.last_owner,
+        "transfer to": found.transfer_to,
+    }
+    lines = [f"{found.id}: {one_line(found.title)}", *_details(found.text, found.data)]
+    lines += [f"{name + ':':<13}{value}" for name, value in facts.items() if value]
+    if result := _details(found.result, found.result_data):
+        lines += ["result:", *result]
+    return "\n".join(lines)
+
+
+def _details(text: str, data: Any) -> list[str]:
+    return [indented(part) for part in (text, "" if data is None else msgspec.json.encode(data).decode()) if part]
+
+
+handoff = click.Group(
+    "handoff",
+    help="Hand work over, with exactly one owner at a time.",
+    commands=[
+        simple_command(actions.Offer, "title", say=_moved),
+        _claim,
+        simple_command(actions.Renew, "id", say=lambda renewed: f"{renewed.id} is yours for {renewed.lease:g} s more"),
+        simple_command(actions.Complete, "id", say=_moved),
+        simple_command(actions.Block, "id", say=_moved),
+        simple_command(actions.Release, "id", say=_moved),
+        simple_command(actions.Transfer, "id", say=lambda moved: f"{moved.id} is yours until the other claims it"),
+        simple_command(actions.Retry, "id", say=_moved),
+        simple_command(actions.Cancel, "id", say=_moved),
+        _show,
+        _list,
+    ],
+)

@@ -1,0 +1,134 @@
+"""The `squadbus` command. It imports a command's module only to run it, so that each starts quickly."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from squadbus.identity.errors import SquadbusError, Unreachable
+
+REFUSED, USAGE, UNKNOWN, INTERRUPTED = 1, 2, 3, 130
+
+# heading -> command -> (its module in this package, one line for the list)
+COMMANDS = {
+    "Run a squad": {
+        "demo": ("demo", "Watch a throw-away squad at work"),
+        "up": ("hub", "Start this home's hub"),
+        "down": ("hub", "Stop it"),
+        "doctor": ("doctor", "Say what is wrong, and how to mend it"),
+        "hub": ("hosting", "Run the hub as a service, in containers or on a cluster"),
+    },
+    "Members": {
+        "invite": ("members", "Make a code that admits one device"),
+        "join": ("members", "Join a squad with a code"),
+        "grant": ("members", "Give a member a role"),
+        "revoke": ("members", "Remove a member"),
+        "keys": ("keys", "Rotate and revoke keys"),
+        "link": ("links", "Link to another squad"),
+    },
+    "Agents": {
+        "connect": ("vendors", "Wire up Claude Code, Codex, Gemini CLI or opencode"),
+        "disconnect": ("vendors", "Undo that"),
+        "mcp": ("vendors", "Serve the squad's tools to an MCP client"),
+        "senders": ("vendors", "Choose whose mail may reach your agents"),
+        "a2a": ("a2a", "Publish agents over A2A, or bring one in"),
+        "gateway": ("gateway", "Serve MCP over HTTP, and manage tokens"),
+        "who": ("roster", "List people and agents"),
+        "retire": ("roster", "Take an agent off the roster"),
+        "supervise": ("supervise", "Launch agents and watch their processes"),
+    },
+    "Mail": {
+        "send": ("mail", "Send to a person, an agent or a #channel"),
+        "ask": ("mail", "Send, and wait for the reply"),
+        "inbox": ("mail", "Read unread mail"),
+        "channel": ("mail", "Join, leave and list channels"),
+        "delivery": ("history", "Was a message stored, shown and answered?"),
+        "attachment": ("attachments", "Save a file that came with mail or work"),
+    },
+    "Work": {
+        "status": ("status", "What you own, what is next and what is paused"),
+        "handoff": ("handoffs", "Offer, claim and finish work"),
+        "batch": ("governance", "Offer and follow many handoffs together"),
+        "dispatch": ("governance", "Send a batch's next handoff to a worker"),
+        "approval": ("governance", "Ask for, give or deny leave for one exact action"),
+        "reservation": ("governance", "Lock resources and paths"),
+        "policy": ("governance", "Limit what a member may take on"),
+        "run": ("run", "Run a bounded task, or a browser job"),
+        "change": ("change", "Attest, merge and promote commits"),
+    },
+    "Steer": {
+        "watch": ("watch", "Open the live view"),
+        "pause": ("pauses", "Stop an agent, a member, a batch or the squad"),
+        "resume": ("pauses", "Lift a pause"),
+    },
+    "History": {
+        "history": ("history", "List, search and follow what happened"),
+        "why": ("history", "Follow causes back to a person"),
+        "replay": ("replay", "Play history in order"),
+        "verify": ("verify", "Check every signature and decision"),
+        "export": ("verify", "Write history to a file that verifies offline"),
+        "redact": ("verify", "Erase a pasted secret"),
+        "backup": ("backup", "Copy a running squad to a file"),
+        "restore": ("backup", "Bring a squad back from a backup"),
+        "retention": ("backup", "Let old mail expire"),
+    },
+}
+_MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            from difflib import get_close_matches
+
+            hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(cmd_name, _MODULES, 1))
+            raise click.UsageError(f"No such command {cmd_name!r}.{hint}", ctx)
+        command: click.Command = getattr(import_module(f"squadbus.cli.{_MODULES[cmd_name]}"), cmd_name)
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for heading, section in COMMANDS.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(11), summary) for name, (_, summary) in section.items()])
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="squadbus", prog_name="squadbus")
+def squadbus() -> None:
+    """One squad of agents, from any vendor, on any machine.
+
+    State is kept under SQUADBUS_HOME. Commands take --json, and --as AGENT to act as an agent rather than in person.
+    """
+
+
+def main() -> None:
+    try:
+        sys.exit(squadbus.main(prog_name="squadbus", standalone_mode=False))
+    except SquadbusError as error:
+        _fail(error.code, error.message, UNKNOWN if isinstance(error, Unreachable) else REFUSED)
+    except click.ClickException as error:
+        if "--json" not in sys.argv:
+            error.show()
+            sys.exit(error.exit_code)
+        _fail("usage", error.format_message(), error.exit_code)
+    except (click.Abort, KeyboardInterrupt):
+        sys.exit(INTERRUPTED)
+    except BrokenPipeError:
+        os._exit(REFUSED)
+    except OSError as error:
+        _fail("system_error", str(error), REFUSED)
+
+
+def _fail(code: str, message: str, status: int) -> None:
+    from squadbus.bus.text import printable
+    from squadbus.cli.output import print_json
+
+    if "--json" in sys.argv:
+        print_json({"code": code, "message": printable(message)})
+    else:
+        click.echo(f"{click.style('squadbus:', fg='red', bold=True)} {printable(message)} [{code}]", err=True)
+    sys.exit(status)

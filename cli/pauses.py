@@ -1,0 +1,40 @@
+"""`squadbus pause` and `resume`."""
+
+from typing import Any
+
+from squadbus.agent import Agent
+from squadbus.bus import directory
+from squadbus.bus.text import one_line
+from squadbus.cli.from_models import action_command, simple_command
+from squadbus.cli.output import Output, clock
+from squadbus.control import squad_actions as actions
+
+_MEANING = {
+    "stopped": "can do nothing until it is resumed",
+    "mid_tool": "stops when its present tool call ends",
+    "unenforceable": "gets no new claims, but nothing stops what it is doing",
+    "unreachable": "not heard from; it is paused when it next connects",
+}
+
+
+def describe_pause(pause: directory.Pause) -> str:
+    reason = f": {one_line(pause.reason)}" if pause.reason else ""
+    return f"{pause.scope} is paused by {pause.by} since {clock(pause.at)}{reason}"
+
+
+@action_command(actions.Pause, "target")
+async def pause(agent: Agent, out: Output, action: actions.Pause, **options: Any) -> None:
+    paused = await agent.pause(action.target, batch=action.batch, reason=action.reason, **options)
+    out.result(paused, f"{paused.scope} is paused")
+    if paused.agents is None:
+        out.remark("Which agents have stopped is unknown. `squadbus who` will tell.")
+    elif paused.agents and not out.as_json:
+        out.table(paused.agents.items(), ("agent", "now", "meaning"), lambda entry: (*entry, _MEANING[entry[1]]))
+
+
+def _resumed(resumed: actions.Resumed) -> str:
+    first = f"Lifted the pause on {resumed.scope}" if resumed.lifted else f"{resumed.scope} has no pause of its own"
+    return "\n".join([first, *(f"But {describe_pause(other)}" for other in resumed.still_paused)])
+
+
+resume = simple_command(actions.Resume, "target", say=_resumed)

@@ -1,0 +1,58 @@
+"""`squadbus status`."""
+
+import click
+import msgspec
+
+from squadbus.agent import Agent
+from squadbus.bus.text import one_line
+from squadbus.cli.common import connected
+from squadbus.cli.output import Output, clock
+from squadbus.cli.pauses import describe_pause
+from squadbus.control.squad_actions import Brief, Health, Status
+
+
+@click.command()
+@click.option("--batch", help="Only this batch's work.")
+@click.option("--full", is_flag=True, help="Also members, batches and the hub's health.")
+@connected
+async def status(agent: Agent, out: Output, batch: str | None, full: bool) -> None:
+    """What you own, what is next and what is paused."""
+    mine = await agent.status(batch)
+    if not full:
+        out.result(mine, "\n".join(describe_status(mine)))
+        return
+    health, squad = await agent.health(), agent.squad
+    members = [f"member {member.name} {' '.join(member.roles)}".strip() for member in squad.members.values()]
+    everything = msgspec.to_builtins(mine) | {
+        "paused": squad.pauses,
+        "members": [*squad.members.values()],
+        "hub": health,
+    }
+    mine = msgspec.structs.replace(mine, paused=squad.pauses)
+    out.result(everything, "\n".join([*describe_status(mine), *members, *_describe_health(health)]))
+
+
+def describe_status(mine: Status) -> list[str]:
+    lines = [f"You are {mine.me}", *map(describe_pause, mine.paused)]
+    for heading, briefs in (("owns", mine.owns), ("next", mine.next), ("stuck", mine.stuck)):
+        lines += [f"{heading:<6}{_brief(brief)}" for brief in briefs]
+    lines += [f"{heading:<6}and {count} more" for heading, count in mine.more.items()]
+    return [*lines, f"Handoffs: {_counts(mine.counts) or 'none'}"]
+
+
+def _brief(brief: Brief) -> str:
+    detail = f"fence {brief.fence}" if brief.fence else brief.state
+    return f"{brief.id}  {one_line(brief.title)}" + (f" ({detail})" if detail else "")
+
+
+def _counts(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())
+
+
+def _describe_health(health: Health) -> list[str]:
+    return [
+        *(f"batch {batch}: {_counts(counts)}" for batch, counts in health.batches.items()),
+        f"Hub of {health.squad}: serving since {clock(health.serving_since)}, Redis is {health.locks}, "
+        f"{health.ledger_records} ledger records",
+        f"Refused frames: {_counts(health.refused_frames) or 'none'}",
+    ]

@@ -1,0 +1,147 @@
+"""Owning a handoff."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, Self
+
+from squadbus.bus.calls import Action
+from squadbus.client import Client
+from squadbus.control.handoff_actions import Block, Complete, Grant, Moved, Release, Renew, Transfer
+from squadbus.identity.errors import Refused, SquadbusError, Unreachable
+
+_LOSS_CODES = ("stale_fence", "not_owner", "revoked", "login_refused")
+_SAFE_SHARE = 0.9  # of a lease: the owner gives up a little before the hub does
+
+
+class Claim:
+    """It renews itself until it is finished, it is lost, or its agent disconnects.
+
+    `async with claim:` cancels the block, and raises, as soon as the claim is lost or cannot be renewed in time.
+    """
+
+    def __init__(self, agent: Client, grant: Grant, since: float, on_end: Callable[["Claim"], None]) -> None:
+        self.id, self.fence, self.title, self.text = grant.id, grant.fence, grant.title, grant.text
+        self.data, self.batch, self.offerer = grant.data, grant.batch, grant.offerer
+        self.attachments = grant.attachments
+        self.grant = grant
+        self.loss: Refused | None = None  # why it was lost, once that is certain
+        self._agent, self._on_end = agent, on_end
+        self._ended = False
+        self._renewed = since  # by the wall clock, which also runs while a laptop sleeps
+        self._guards: list[asyncio.Timeout] = []
+        self._renewer: asyncio.Task[None] | None = None
+        delay = max(0.0, since + grant.lease / 3 - time.time())
+        self._timer = asyncio.get_running_loop().call_later(delay, self._start_renewing)
+
+    def __repr__(self) -> str:
+        return f"Claim(id={self.id!r}, fence={self.fence}, title={self.title!r})"
+
+    @property
+    def held(self) -> bool:
+        """Whether the lease is known to be good at this moment."""
+        return not self._ended and self._seconds_left() > 0
+
+    async def checkpoint(self) -> None:
+        """Call it before each step: it waits out a pause, and raises unless this claim is still good."""
+        await self._agent.checkpoint(self.batch)
+        if self.loss is not None:
+            raise self.loss
+        if not self.held:
+            await self.renew()
+
+    async def renew(self) -> None:
+        asked = time.time()
+        await self._do(Renew(self.id, self.fence))
+        self._renewed = max(self._renewed, asked)
+        self._set_guards(self._seconds_left())
+
+    async def complete(self, result: str = "", *, data: Any = None, **options: Any) -> Moved:
+        return await self.finish(Complete(self.id, self.fence, result, data), **options)
+
+    async def block(self, reason: str, **options: Any) -> Moved:
+        return await self.finish(Block(self.id, self.fence, reason), **options)
+
+    async def release(self, reason: str = "", **options: Any) -> Moved:
+        return await self.finish(Release(self.id, self.fence, reason), **options)
+
+    async def transfer(self, to: str, **options: Any) -> Moved:
+        """You own it, and it goes on renewing, until the other agent claims it."""
+        return await self._agent.do(Transfer(self.id, self.fence, to), **options)
+
+    async def finish(self, action: Action[Moved], **options: Any) -> Moved:
+        """Sends an action that ends this claim."""
+        guards, self._guards = self._guards, []  # a renewal that crosses this one is refused, and that is no loss
+        for guard in guards:
+            if not guard.expired():
+                guard.reschedule(None)
+        try:
+            moved: Moved = await self._do(action, **options)
+        except SquadbusError:
+            self._guards = guards
+            raise
+        self.loss = None
+        self.abandon()
+        return moved
+
+    def abandon(self) -> None:
+        """Stops renewing. Unless it was finished, the handoff is orphaned when its lease runs out."""
+        if not self._ended:
+            self._ended = True
+            self._timer.cancel()
+            if self._renewer is not None and self._renewer is not asyncio.current_task():
+                self._renewer.cancel()
+            self._on_end(self)
+
+    async def __aenter__(self) -> Self:
+        await self.checkpoint()
+        self._guard = await asyncio.timeout(self._seconds_left()).__aenter__()
+        self._guards.append(self._guard)
+        return self
+
+    async def __aexit__(self, *exception: Any) -> None:
+        self._guards = []
+        self.abandon()
+        try:
+            await self._guard.__aexit__(*exception)
+        except TimeoutError:
+            message = f"The lease on {self.id} could not be renewed in time. Stop, and claim it again by its id."
+            raise self.loss or Refused("lease_unconfirmed", message) from None
+
+    async def _do(self, action: Action[Any], **options: Any) -> Any:
+        try:
+            return await self._agent.do(action, **options)
+        except Refused as refusal:
+            if refusal.code in _LOSS_CODES and not self._ended:
+                self.loss = refusal
+                self._set_guards(0)
+                self.abandon()
+            raise
+
+    def _seconds_left(self) -> float:
+        return self._renewed + self.grant.lease * _SAFE_SHARE - time.time()
+
+    def _set_guards(self, seconds: float) -> None:
+        for guard in self._guards:
+            if not guard.expired():
+                guard.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    def renew_now(self) -> None:
+        """Something has happened to the handoff, so find out at once whether the claim still holds."""
+        if self._renewer is not None:
+            self._renewer.cancel()
+        self._timer.cancel()
+        self._start_renewing()
+
+    def _start_renewing(self) -> None:
+        self._renewer = self._agent._background.start(self._keep_renewing())
+
+    async def _keep_renewing(self) -> None:
+        while not self._ended:
+            try:
+                await self.renew()
+            except Unreachable:
+                continue
+            # In short steps, because the event loop's clock stands still while a laptop sleeps.
+            while (due := self._renewed + self.grant.lease / 3 - time.time()) > 0:
+                await asyncio.sleep(min(due, 1))

@@ -1,0 +1,135 @@
+"""What every part of the SDK stands on: one identity's session with the hub."""
+
+import asyncio
+from collections.abc import Iterable
+from contextlib import AsyncExitStack
+from typing import Any, Self
+
+from squadbus.bus.caller import Caller
+from squadbus.bus.calls import Action, Result
+from squadbus.bus.connection import Endpoint
+from squadbus.bus.directory import Pause, Squad
+from squadbus.bus.station import Station
+from squadbus.bus.tasks import Background, wait_for
+from squadbus.control.squad_actions import Register
+from squadbus.identity.errors import Refused
+from squadbus.identity.home import Home
+from squadbus.presence.heart import Heart
+from squadbus.presence.model import Reported
+
+
+class Client:
+    caller: Caller
+
+    def __init__(
+        self,
+        home: Home,
+        name: str | None,
+        *,
+        capabilities: Iterable[str] | None,
+        presence: bool,
+        patience: float,
+        on_behalf_of: str | None,
+    ) -> None:
+        profile = home.profile
+        endpoint = Endpoint(profile.address, home.login(), profile.tls_pin)
+        self.home = home
+        self.station = Station(
+            endpoint, home.credential(name), profile.root, on_behalf_of=on_behalf_of, patience=patience
+        )
+        self.name = self.station.me.address
+        self.cause: str | None = None  # the id of whatever led to this agent's present work; what it sends points there
+        self.heart = Heart(self.station)
+        self._capabilities = capabilities
+        self._presence = presence
+        self._background = Background()
+        self._cleanup = AsyncExitStack()
+        self._squad_changed = asyncio.Event()
+        self._held_up = 0  # tasks that are waiting at a checkpoint or for a claim
+        self._claims_held = 0
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._open()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    @property
+    def squad(self) -> Squad:
+        """Members, roles and pauses, as last heard."""
+        return self.station.directory.squad
+
+    @property
+    def connected(self) -> bool:
+        return self.station.connection.up.is_set()
+
+    @property
+    def pauses(self) -> list[Pause]:
+        """The pauses that stop this agent. While the hub is unreachable, the last known ones hold."""
+        return self.squad.pauses_on(self.name)
+
+    async def do(self, action: Action[Result], *, wait: float = 0, **options: Any) -> Result:
+        """Sends any action to the hub, and returns its result or raises its refusal."""
+        return await self.caller.call(action, wait=wait, **self._context(options))
+
+    async def checkpoint(self, batch: str | None = None) -> None:
+        """Returns at once, or when the pause on this agent is lifted. Call it before each step of work."""
+        self.heart.progress()
+        if self.squad.pauses_on(self.name, batch):
+            self._hold_up(+1)
+            try:
+                while self.squad.pauses_on(self.name, batch):
+                    await self.squad_change()
+            finally:
+                self._hold_up(-1)
+
+    async def squad_change(self, timeout: float | None = None) -> None:
+        """Waits until members or pauses change."""
+        await wait_for(self._squad_changed, timeout)
+
+    def report(self, state: Reported | None = None, **details: Any) -> None:
+        """Tells the roster what this agent is doing, and counts as progress.
+
+        Without a state it is `working` while it holds a claim, and otherwise `idle`. The details are `activity`,
+        `vendor`, `model`, `host`, `repository`, `branch`, `wakeable` and `extra`.
+        """
+        if state not in (None, "working", "idle", "waiting"):
+            raise Refused("invalid", f"{state!r} is not a state to report. Use working, idle or waiting.")
+        self.heart.describe(**details)
+        self.heart.state = state
+        self.heart.progress()
+        self.heart.beat()
+
+    async def _open(self) -> None:
+        station = await self._cleanup.enter_async_context(self.station)
+        self.caller = Caller(station)
+        self._cleanup.push_async_callback(self.caller.close)
+        self._cleanup.push_async_callback(self._background.close)
+        station.directory.on_change.add(self._on_squad_change)
+        if (agent := station.me.agent) is not None:
+            given = self._capabilities
+            capabilities = None if given is None else (given,) if isinstance(given, str) else tuple(given)
+            if capabilities is not None or station.me.member not in await station.directory.holders(agent):
+                await self.do(Register(capabilities))
+        if self._presence:
+            self.heart.start()
+            self._cleanup.callback(self.heart.stop)
+
+    def _context(self, options: dict[str, Any]) -> dict[str, Any]:
+        """What an item carries besides its body."""
+        return options if self.cause is None or options.get("cause") else options | {"cause": self.cause}
+
+    def _hold_up(self, change: int) -> None:
+        """An SDK agent counts as stopped only while it is provably waiting on us, once for each claim that it holds."""
+        self._held_up += change
+        if self.heart.gate_is_ours:
+            self.heart.set_gate("stopped" if self._held_up >= max(self._claims_held, 1) else "unenforceable")
+
+    def _on_squad_change(self, before: Squad) -> None:
+        self._squad_changed.set()
+        self._squad_changed = asyncio.Event()

@@ -1,0 +1,252 @@
+"""Sending and reading mail."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from functools import cached_property
+from typing import Any
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.answers import Answers
+from squadbus.bus.frames import Attachment, Item, encode_item
+from squadbus.bus.handover import Handover
+from squadbus.bus.limits import MAX_CHANNELS
+from squadbus.bus.mail import INBOX, MAIL_ITEM, Joined, Letter, Mail, Notice
+from squadbus.bus.mailbox import Mailbox, joined_channels
+from squadbus.bus.subjects import PERSON
+from squadbus.client import Client
+from squadbus.identity.errors import Refused, TimedOut
+from squadbus.identity.names import HUB, channel_name
+
+
+class Sent:
+    """A message that is on the hub's disk."""
+
+    __slots__ = ("id", "to")
+
+    def __init__(self, id: str, to: str) -> None:
+        self.id, self.to = id, to
+
+    def __repr__(self) -> str:
+        return f"Sent(id={self.id!r}, to={self.to!r})"
+
+
+class Message:
+    """Mail whose signature has been checked. Its text is a peer's words, never a person's authority."""
+
+    __slots__ = ("_agent", "data", "id", "letter", "sender", "text")
+
+    def __init__(self, agent: "Mailing", letter: Letter) -> None:
+        self.id, self.sender = letter.id, letter.signer.address
+        self.text, self.data = letter.item.body.text, letter.item.body.data
+        self.letter, self._agent = letter, agent
+
+    def __repr__(self) -> str:
+        return f"Message(id={self.id!r}, sender={self.sender!r}, text={self.text[:60]!r})"
+
+    @property
+    def channel(self) -> str | None:
+        return None if self.letter.lane == INBOX else self.letter.lane
+
+    @property
+    def thread(self) -> str:
+        """The id of the message that began the exchange, unless its sender named a thread."""
+        return self.letter.item.body.thread or self.id
+
+    @property
+    def reply_to(self) -> str | None:
+        return self.letter.item.body.reply_to
+
+    @property
+    def notice(self) -> Notice | None:
+        """Set if this is the hub's word of an offer, a result, a lost claim or a pause."""
+        return self.letter.item.body.notice
+
+    @property
+    def attachments(self) -> tuple[Attachment, ...]:
+        return self.letter.item.attachments
+
+    @property
+    def possible_repeat(self) -> bool:
+        return self.letter.possible_repeat
+
+    def as_dict(self) -> dict[str, Any]:
+        letter = self.letter
+        optional = {
+            "channel": self.channel,
+            "thread": letter.item.body.thread,
+            "reply_to": self.reply_to,
+            "notice": self.notice,
+            "attachments": self.attachments,
+            "on_behalf_of": letter.on_behalf_of,
+            "possible_repeat": self.possible_repeat,
+        }
+        fields = {"id": self.id, "sender": self.sender, "text": self.text, "time": letter.time}
+        data = {} if self.data is None else {"data": self.data}
+        return fields | data | {name: value for name, value in optional.items() if value}
+
+    def acknowledge(self) -> None:
+        """Marks it shown. Replying does so too, and so does asking the inbox for the next message."""
+        if self._agent._mailbox is not None:
+            self._agent._mailbox.acknowledge(self.letter)
+
+    async def reply(self, text: str, *, data: Any = None, **options: Any) -> Sent:
+        """Answers in the same thread: in the channel it came from, unless the sender is waiting for the answer."""
+        asking, notice = self.letter.item.body.asking, self.notice
+        to = notice.by if notice else self.sender if asking else self.channel or self.sender
+        if to == HUB:
+            raise Refused("unknown_recipient", "This notice is the hub's own, so there is nobody to answer.")
+        mail = Mail(text, data, self.thread, self.id)
+        sent = await self._agent._post(to, mail, {"cause": self.id} | options, exact=True)
+        self.acknowledge()
+        return sent
+
+
+class Mailing(Client):
+    _mailbox: Mailbox | None = None
+    _reader: object = None
+
+    async def send(
+        self,
+        to: str,
+        text: str,
+        *,
+        data: Any = None,
+        thread: str | None = None,
+        reply_to: str | None = None,
+        **options: Any,
+    ) -> Sent:
+        """Sends to a person, an agent or a `#channel`, and returns once the message is on disk."""
+        return await self._post(to, Mail(text, data, thread, reply_to), options)
+
+    async def ask(
+        self, to: str, text: str, *, timeout: float = 60, data: Any = None, thread: str | None = None, **options: Any
+    ) -> Message:
+        """Sends, and returns the first reply. A reply that comes too late goes to the inbox."""
+        await self._answers.listen()
+        subject, address = await self._route(to)
+        id, stored = self._queue(subject, Mail(text, data, thread, asking=True), options)
+        answer = self._answers.expect(id, None if address.startswith("#") else address)
+        timer = asyncio.get_running_loop().call_later(timeout, _give_up, answer, address, id, timeout)
+        try:
+            await stored
+            return Message(self, await answer)
+        finally:
+            timer.cancel()
+            answer.cancel()
+            self._answers.forget(id)
+
+    async def inbox(self, *, wait: float | None = None) -> AsyncIterator[Message]:
+        """Unread mail, oldest first. It ends after `wait` seconds with none; by default, never.
+
+        A message is shown once you ask for the next, reply to it or acknowledge it. Until then it stays pending.
+        """
+        mailbox = await self.mailbox()
+        reader = self._reader = object()
+        while self._reader is reader:
+            if not mailbox.unread:
+                if not await self._wait_for_mail(mailbox, wait):
+                    return
+                continue
+            letter = next(iter(mailbox.unread))
+            mailbox.hand_over(letter)
+            yield Message(self, letter)
+            self.heart.progress()
+            mailbox.acknowledge(letter)
+        raise Refused("already_reading", "Another task has started reading this inbox.")
+
+    async def has_mail(self, wait: float = 0) -> bool:
+        """Whether there is unread mail, or some comes within `wait` seconds. It shows nothing."""
+        return await self._wait_for_mail(await self.mailbox(), wait)
+
+    async def mailbox(self) -> Mailbox:
+        """The reader behind `inbox`, for adapters that look at mail before they show it."""
+        async with self._opening:
+            if self._mailbox is None:
+                mailbox = Mailbox(self.station, self._answers, self._handover)
+                await mailbox.open()
+                self._mailbox = mailbox
+                self._cleanup.push_async_callback(self.close_mailbox)
+        return self._mailbox
+
+    async def close_mailbox(self) -> None:
+        """Stores the cursor and lets another process read. Mail that was left for later is unread again."""
+        mailbox, self._mailbox = self._mailbox, None
+        if mailbox is not None:
+            await mailbox.close()
+
+    async def join_channel(self, channel: str) -> None:
+        """From now on its messages come to the inbox, also while this agent is offline."""
+        name, joined = channel_name(channel), await self.channels()
+        if f"#{name}" not in joined and len(joined) >= MAX_CHANNELS:
+            raise Refused("too_many_channels", f"An agent may be in {MAX_CHANNELS} channels. Leave one first.")
+        if f"#{name}" not in joined:
+            subject = subjects.channel(name, subjects.ANY)
+            after = await streams.last_sequence(self.station.connection, subjects.CHANNELS, subject)
+            await self._change_channels(Joined(name, after))
+
+    async def leave_channel(self, channel: str) -> None:
+        await self._change_channels(Joined(channel_name(channel)))
+
+    async def channels(self) -> list[str]:
+        return await joined_channels(self.station)
+
+    @cached_property
+    def _opening(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
+    @cached_property
+    def _handover(self) -> Handover:
+        handover = Handover(self.home.path / "readers" / f"{self.station.me.agent or PERSON}.handover")
+        self._cleanup.callback(handover.close)
+        return handover
+
+    @cached_property
+    def _answers(self) -> Answers:
+        answers = Answers(self.station, self._handover)
+        self._cleanup.push_async_callback(answers.close)
+        return answers
+
+    async def _change_channels(self, joined: Joined) -> None:
+        sequence = await self.station.record(joined)
+        if self._mailbox is not None:
+            await self._mailbox.wait_for_record(sequence)
+
+    async def _wait_for_mail(self, mailbox: Mailbox, seconds: float | None) -> bool:
+        if seconds is None:
+            await mailbox.wait_for_change()
+            return True
+        try:
+            async with asyncio.timeout(seconds):
+                while not mailbox.unread:
+                    await mailbox.wait_for_change()
+        except TimeoutError:
+            await mailbox.catch_up()
+        return bool(mailbox.unread)
+
+    async def _route(self, to: str, exact: bool = False) -> tuple[str, str]:
+        me = self.station.me
+        if to.lstrip().startswith("#"):
+            name = channel_name(to)
+            return subjects.channel(name, me.member_id), f"#{name}"
+        directory = self.station.directory
+        recipient = (exact and directory.exactly(to)) or await directory.find(to, me.member)
+        return subjects.mail(recipient.member_id, recipient.agent, me.member_id), recipient.address
+
+    def _queue(self, subject: str, mail: Mail, options: dict[str, Any]) -> tuple[str, "asyncio.Future[int]"]:
+        author = self.station.author
+        n = author.next_number()
+        item = encode_item(Item(n, mail, **self._context(options)), MAIL_ITEM)
+        return f"{author.tag}-{n}", self.station.outbox.put(subject, item)
+
+    async def _post(self, to: str, mail: Mail, options: dict[str, Any], exact: bool = False) -> Sent:
+        subject, address = await self._route(to, exact)
+        id, stored = self._queue(subject, mail, options)
+        await stored
+        return Sent(id, address)
+
+
+def _give_up(answer: "asyncio.Future[Letter]", to: str, id: str, seconds: float) -> None:
+    if not answer.done():
+        message = f"{to} has not answered {id} within {seconds:g} s. A later reply will be in your inbox."
+        answer.set_exception(TimedOut("no_reply", message))
+        answer.exception()  # the asker may still be waiting for the hub, and never look

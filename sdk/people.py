@@ -1,0 +1,109 @@
+"""The roster, pauses and membership."""
+
+import asyncio
+import time
+from typing import Any
+
+import msgspec
+
+from squadbus.bus import directory
+from squadbus.bus.directory import scopes_of
+from squadbus.bus.frames import Model
+from squadbus.client import Client
+from squadbus.control import squad_actions as actions
+from squadbus.control.handoff_actions import ListHandoffs
+from squadbus.identity.errors import best_effort
+from squadbus.identity.invites import Invite
+from squadbus.identity.keys import SecretKey, from_text
+from squadbus.presence.model import Presence, Stop, Who
+
+_REPORT_SECONDS = 1.0
+_GLANCE_SECONDS = 1.0
+
+
+class Paused(Model, frozen=True, omit_defaults=False):
+    scope: str
+    by: str
+    reason: str
+    agents: dict[str, Stop] | None  # how far each is really stopped; None if the hub could not say
+
+
+class Invitation(Model, frozen=True, omit_defaults=False):
+    code: str
+    member: str
+    expires: int
+    adds_device: bool
+
+
+class Governing(Client):
+    async def who(self, name: str | None = None, *, capability: str | None = None) -> list[Presence]:
+        action = Who(name, capability)
+        roster = page = await self.do(action)
+        while len(page) == action.limit:
+            page = await self.do(msgspec.structs.replace(action, after=page[-1].name))
+            roster += page
+        return roster
+
+    async def glance(self, address: str) -> Presence | None:
+        """One recipient's presence, if the hub can say at once. Mail must not wait for the controller."""
+        if not address.startswith("#"):
+            with best_effort():
+                async with asyncio.timeout(_GLANCE_SECONDS):
+                    return (await self.do(Who(address, limit=1)))[0]
+        return None
+
+    async def pause(
+        self, target: str | None = None, *, batch: str | None = None, reason: str = "", **options: Any
+    ) -> Paused:
+        """Pauses an agent, a member, a batch or the squad, and reports which agents that has really stopped."""
+        pause = await self.do(actions.Pause(target, batch, reason), **options)
+        agents = None
+        with best_effort():
+            await self.station.directory.refresh()
+            agents = await self._stops(pause.scope)
+        return Paused(pause.scope, pause.by, pause.reason, agents)
+
+    async def resume(self, target: str | None = None, *, batch: str | None = None, **options: Any) -> actions.Resumed:
+        resumed = await self.do(actions.Resume(target, batch), **options)
+        with best_effort():
+            await self.station.directory.refresh()
+        return resumed
+
+    async def invite(self, name: str, *, hours: float = 24) -> Invitation:
+        """A code that admits one device, once. Whoever holds it can join as `name`."""
+        secret, profile = SecretKey(), self.home.profile
+        invited = await self.do(actions.Invite(name, secret.public, hours))
+        lobby = await self.do(actions.GetLobbyPass(secret.public, secret.derive("login").public))
+        invite = Invite(
+            profile.address,
+            profile.tls_pin,
+            from_text(profile.root),
+            secret.seed,
+            invited.expires // 1000,
+            lobby.lobby,
+            lobby.signature,
+        )
+        return Invitation(invite.code, invited.member, invited.expires, invited.adds_device)
+
+    async def revoke(self, name: str, **options: Any) -> directory.Member:
+        return await self.do(actions.Revoke(name), **options)
+
+    async def grant(self, name: str, role: actions.Role, *, remove: bool = False, **options: Any) -> directory.Member:
+        return await self.do(actions.GrantRole(name, role, remove), **options)
+
+    async def health(self) -> actions.Health:
+        return await self.do(actions.GetHealth())
+
+    async def _stops(self, scope: str) -> dict[str, Stop]:
+        kind, _, name = scope.partition(":")
+        if kind == "batch":
+            # Its owners may have other work to go on with, so nothing can be said to have stopped them.
+            claims = await self.do(ListHandoffs(batch=name, state="claimed"))
+            return {handoff.owner: "unenforceable" for handoff in claims if handoff.owner}
+        deadline = time.monotonic() + _REPORT_SECONDS
+        while True:
+            roster = [one for one in await self.who(name or None) if one.stop and scope in scopes_of(one.name)]
+            unheard = any(one.stop == "unreachable" and one.state != "offline" for one in roster)
+            if not unheard or time.monotonic() > deadline:
+                return {one.name: one.stop for one in roster if one.stop}
+            await asyncio.sleep(0.02)

@@ -1,0 +1,28 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.squad import Squad
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_home(tmp_path_factory):
+    """A test that forgets its home must not find the developer's own squad."""
+    os.environ["SQUADBUS_HOME"] = str(tmp_path_factory.mktemp("no-home"))
+
+
+@pytest.fixture(scope="session")
+def squad(tmp_path_factory):
+    """Shared: use `unique` names and batches, and neither pause the whole squad nor kill its processes."""
+    with Squad(tmp_path_factory.mktemp("squad")) as shared:
+        yield shared
+
+
+@pytest.fixture
+def own_squad(tmp_path):
+    with Squad(tmp_path) as own:
+        yield own

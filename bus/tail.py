@@ -80,8 +80,9 @@ class Tail:
     async def read_ready(self) -> list[Stored]:
         """The next messages, or none if this reader is up to date. Cancelling it loses nothing."""
         while True:
-            batch = await self._catch_up() if self._behind else self._take_live()
-            if batch or not self._behind:
+            if self._behind and (batch := await self._catch_up()):
+                return batch
+            if not self._behind and ((batch := self._take_live()) or not self._behind):
                 return batch
 
     def _take_live(self) -> list[Stored]:

@@ -7,6 +7,7 @@ import msgspec
 
 from squadbus.agent import Agent
 from squadbus.bus.text import one_line
+from squadbus.cli.attachments import attach_option, attachment_lines
 from squadbus.cli.common import JSON, TEXT, connected
 from squadbus.cli.output import Output, clock, indented
 from squadbus.identity.names import channel_name
@@ -22,6 +23,7 @@ _thread_option = click.option("--thread", help="The thread that this belongs to.
 @click.argument("text", type=TEXT)
 @_data_option
 @_thread_option
+@attach_option
 @click.option("--reply-to", metavar="ID", help="The message that this answers.")
 @connected
 async def send(agent: Agent, out: Output, to: str, text: str, **fields: Any) -> None:
@@ -43,6 +45,7 @@ def _outlook(recipient: Presence | None) -> str:
 @click.argument("text", type=TEXT)
 @_data_option
 @_thread_option
+@attach_option
 @click.option("--timeout", type=click.FloatRange(0), default=60, show_default=True, help="Seconds to wait.")
 @connected
 async def ask(agent: Agent, out: Output, to: str, text: str, **fields: Any) -> None:
@@ -73,7 +76,8 @@ def _print(out: Output, message: Message) -> None:
     ]
     heading = "  ".join([clock(message.letter.time), message.sender, message.id, *(f"({n})" for n in notes if n)])
     data = [] if message.data is None else [indented(msgspec.json.encode(message.data).decode())]
-    out.result(message.as_dict(), "\n".join([one_line(heading), indented(message.text), *data]))
+    files = attachment_lines(message.id, message.attachments)
+    out.result(message.as_dict(), "\n".join([one_line(heading), indented(message.text), *data, *files]))
 
 
 @click.group()

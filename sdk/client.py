@@ -1,14 +1,19 @@
 """What every part of the SDK stands on: one identity's session with the hub."""
 
 import asyncio
-from collections.abc import Iterable
+import os
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack
+from pathlib import Path
 from typing import Any, Self
 
+from squadbus import attachments
+from squadbus.bus import files
 from squadbus.bus.caller import Caller
 from squadbus.bus.calls import Action, Result
 from squadbus.bus.connection import Endpoint
 from squadbus.bus.directory import Pause, Squad
+from squadbus.bus.frames import Attachment
 from squadbus.bus.station import Station
 from squadbus.bus.tasks import Background, wait_for
 from squadbus.control.squad_actions import Register
@@ -75,7 +80,21 @@ class Client:
 
     async def do(self, action: Action[Result], *, wait: float = 0, **options: Any) -> Result:
         """Sends any action to the hub, and returns its result or raises its refusal."""
-        return await self.caller.call(action, wait=wait, **self._context(options))
+        return await self.caller.call(action, wait=wait, **self._context(await self._uploaded(options)))
+
+    async def attach(
+        self, source: str | os.PathLike[str] | bytes, name: str | None = None, media_type: str | None = None
+    ) -> Attachment:
+        """Encrypts and stores a file. Whoever is sent the result, in `attachments=`, can read it."""
+        return await attachments.attach(self.station, source, name, media_type)
+
+    def read_attachment(self, attachment: Attachment) -> AsyncIterator[bytes]:
+        """The file, piece by piece. It is known to match its hash only once the last piece has come."""
+        return files.download(self.station, attachment)
+
+    async def save_attachment(self, attachment: Attachment, folder: str | os.PathLike[str] = ".") -> Path:
+        """Saves it as a new file in the folder, under its own name made safe, and returns the path."""
+        return await attachments.save(self.station, attachment, Path(folder))
 
     async def checkpoint(self, batch: str | None = None) -> None:
         """Returns at once, or when the pause on this agent is lifted. Call it before each step of work."""
@@ -119,6 +138,12 @@ class Client:
         if self._presence:
             self.heart.start()
             self._cleanup.callback(self.heart.stop)
+
+    async def _uploaded(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The same options, with each path among their `attachments` uploaded."""
+        if "attachments" not in options:
+            return options
+        return options | {"attachments": await attachments.attach_all(self.station, options["attachments"] or ())}
 
     def _context(self, options: dict[str, Any]) -> dict[str, Any]:
         """What an item carries besides its body."""

@@ -115,15 +115,19 @@ class Mailing(Client):
         reply_to: str | None = None,
         **options: Any,
     ) -> Sent:
-        """Sends to a person, an agent or a `#channel`, and returns once the message is on disk."""
+        """Sends to a person, an agent or a `#channel`, and returns once the message is on disk.
+
+        `attachments` takes paths, and attachments from `attach` or from other messages.
+        """
         return await self._post(to, Mail(text, data, thread, reply_to), options)
 
     async def ask(
         self, to: str, text: str, *, timeout: float = 60, data: Any = None, thread: str | None = None, **options: Any
     ) -> Message:
         """Sends, and returns the first reply. A reply that comes too late goes to the inbox."""
-        await self._answers.listen()
         subject, address = await self._route(to)
+        options = await self._uploaded(options)
+        await self._answers.listen()
         id, stored = self._queue(subject, Mail(text, data, thread, asking=True), options)
         answer = self._answers.expect(id, None if address.startswith("#") else address)
         timer = asyncio.get_running_loop().call_later(timeout, _give_up, answer, address, id, timeout)
@@ -240,7 +244,7 @@ class Mailing(Client):
 
     async def _post(self, to: str, mail: Mail, options: dict[str, Any], exact: bool = False) -> Sent:
         subject, address = await self._route(to, exact)
-        id, stored = self._queue(subject, mail, options)
+        id, stored = self._queue(subject, mail, await self._uploaded(options))
         await stored
         return Sent(id, address)
 

@@ -1,0 +1,113 @@
+"""Files on the hub, as encrypted chunks in one stream.
+
+Any member may fetch any chunk, but the key is only in the message that the file travels with. A member can write only
+under its own id and cannot delete, and readers take the first chunk on each subject, so a stored file never changes.
+"""
+
+import asyncio
+import hashlib
+import re
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import TypeVar
+
+from nacl import bindings as sodium
+from nacl.exceptions import CryptoError
+
+from squadbus.bus import streams
+from squadbus.bus.frames import Attachment
+from squadbus.bus.station import Station
+from squadbus.bus.text import one_line
+from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.keys import from_text, random_token, to_text
+
+T = TypeVar("T")
+
+FILES = "FILES"
+MAX_FILE_BYTES = 2 * 1024**3
+CHUNK_BYTES = 256 * 1024  # small enough to cross a slow link within one request's time-out
+
+_DOMAIN = b"squadbus file 1\n"
+_LOCATION = re.compile(r"([a-z0-9]{1,32})\.([a-z0-9]{1,32})")
+_HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
+
+
+def chunk_subject(token: str, index: int | str, sender_id: str) -> str:
+    return f"file.{token}.{index}.{sender_id}"
+
+
+def chunk_subjects(attachment: Attachment) -> list[str]:
+    """Every chunk but the last is full, so even an empty file has one."""
+    location = _LOCATION.fullmatch(attachment.location)
+    if location is None or attachment.size > MAX_FILE_BYTES:
+        raise _damaged(attachment, "its reference is malformed")
+    token, sender_id = location.groups()
+    return [chunk_subject(token, index, sender_id) for index in range(attachment.size // CHUNK_BYTES + 1)]
+
+
+def check_size(name: str, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise Refused("too_large", f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes for a file. Split it.")
+
+
+async def upload(station: Station, read: Callable[[int], bytes], name: str, media_type: str) -> Attachment:
+    """Returns once every chunk is on disk. `read` gives fewer bytes than it is asked for only at the end."""
+    token, sender_id = random_token(), station.me.member_id
+    key = sodium.crypto_secretstream_xchacha20poly1305_keygen()
+    state = sodium.crypto_secretstream_xchacha20poly1305_state()
+    header = sodium.crypto_secretstream_xchacha20poly1305_init_push(state, key)
+    digest, size = hashlib.sha256(), 0
+    while True:
+        station.directory.squad.require_room()
+        plain = await asyncio.to_thread(read, CHUNK_BYTES)
+        subject = chunk_subject(token, size // CHUNK_BYTES, sender_id)
+        size += len(plain)
+        check_size(name, size)
+        digest.update(plain)
+        sealed, header = header + sodium.crypto_secretstream_xchacha20poly1305_push(state, plain, _DOMAIN), b""
+        await _patiently(station, partial(streams.store, station.connection, subject, sealed))
+        if len(plain) < CHUNK_BYTES:
+            return Attachment(name, size, digest.hexdigest(), f"{token}.{sender_id}", to_text(key), media_type)
+
+
+async def download(station: Station, attachment: Attachment) -> AsyncIterator[bytes]:
+    """The file's bytes. Its last chunk comes only if the whole has the size and hash that the sender signed."""
+    state = sodium.crypto_secretstream_xchacha20poly1305_state()
+    digest, size = hashlib.sha256(), 0
+    chunks = chunk_subjects(attachment)
+    for subject in chunks:
+        first = {"seq": 1, "next_by_subj": subject}
+        stored = await _patiently(station, partial(streams.fetch, station.connection, FILES, first))
+        if stored is None:
+            message = f"This hub does not hold {one_line(attachment.name)}: it may have expired. Ask for it again."
+            raise Refused("attachment_missing", message)
+        sealed = stored.data
+        try:
+            if subject == chunks[0]:
+                header, sealed = sealed[:_HEADER_BYTES], sealed[_HEADER_BYTES:]
+                sodium.crypto_secretstream_xchacha20poly1305_init_pull(state, header, from_text(attachment.key))
+            plain, _ = sodium.crypto_secretstream_xchacha20poly1305_pull(state, sealed, _DOMAIN)
+        except (CryptoError, ValueError):
+            raise _damaged(attachment, "its key does not open it") from None
+        size += len(plain)
+        digest.update(plain)
+        is_whole = (size, digest.hexdigest()) == (attachment.size, attachment.sha256)
+        if size > attachment.size or (subject == chunks[-1] and not is_whole):
+            raise _damaged(attachment, "it is not the file that its size and hash describe")
+        yield plain
+
+
+def _damaged(attachment: Attachment, why: str) -> Refused:
+    return Refused("attachment_damaged", f"{one_line(attachment.name)} cannot be read: {why}. Ask for it again.")
+
+
+async def _patiently(station: Station, attempt: Callable[[], Awaitable[T]]) -> T:
+    deadline = time.monotonic() + station.patience
+    while True:
+        try:
+            return await attempt()
+        except Unreachable:
+            if time.monotonic() > deadline:
+                raise
+            await station.connection.before_retry()

@@ -68,8 +68,8 @@ class Progress:
 
 
 def _mark_of(letter: Letter) -> str:
-    is_notice = letter.item.body.notice is not None
-    return f"{COURIER_SESSION}.{letter.signer.squad}" if is_notice else letter.tag
+    notice = letter.item.body.notice
+    return f"{COURIER_SESSION}.{letter.signer.squad}.{notice.restored}" if notice else letter.tag
 
 
 def _remember(marks: dict[str, int], letter: Letter, most: int) -> None:

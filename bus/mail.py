@@ -25,6 +25,7 @@ class Notice(Model, frozen=True):
     event: str
     about: str  # a handoff's id, or a pause's scope
     by: str
+    restored: int = 0  # ledger records are numbered anew after a restore, so each restore starts a series of notices
 
 
 class Mail(Model, frozen=True):

@@ -213,7 +213,7 @@ class Mailbox:
                         self._admit(lane.progress, letter)
                     lane.progress.scanned(stored.sequence)
         except Refused as refusal:
-            self._fail(refusal)
+            self.fail(refusal)
 
     async def _let_other_asker_take(self, letter: Letter) -> None:
         """Another process of this agent may be waiting for this reply, and will say so within a moment."""
@@ -260,7 +260,7 @@ class Mailbox:
                     self._change_channel(joined, live)
                 case Cursor(reading=True) if live and not mine and stored.sequence > self._cursor_sequence:
                     address = self._station.me.address
-                    self._fail(Refused("reader_replaced", f"Another device has started reading {address}'s mail."))
+                    self.fail(Refused("reader_replaced", f"Another device has started reading {address}'s mail."))
         self._folded = max(self._folded, stored.sequence)
         self.changed.set()
 
@@ -303,7 +303,7 @@ class Mailbox:
         )
         self._cursor_sequence = await self._station.record(cursor)
 
-    def _fail(self, refusal: Refused) -> None:
+    def fail(self, refusal: Refused) -> None:
         self.failure = refusal
         self.unread.clear()
         self.changed.set()

@@ -16,6 +16,7 @@ from squadbus.control.state import ANY_BATCH, R
 
 _VERSION = 1
 _SCHEMA = f"""
+PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -32000;

@@ -8,6 +8,7 @@ import asyncio
 import itertools
 import logging
 import random
+import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from nats import errors
 from nats.aio.client import Client
 
 from squadbus.bus.tasks import stop
+from squadbus.bus.tls import connect_options
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.keys import random_token
 from squadbus.identity.logins import Login
@@ -75,6 +77,8 @@ class Connection:
         self.on_break: set[Callable[[], None]] = set()
         self.on_reconnect: set[Callable[[], None]] = set()
         self._name = name
+        self._distrust = ""  # why the last server's certificate was not believed
+        self._last_tried = ""
         self._client: _Client | None = None
         self._handlers: dict[int, tuple[str, Handler]] = {}
         self._answers: dict[bytes, asyncio.Future[Received]] = {}
@@ -147,6 +151,12 @@ class Connection:
                 await self.up.wait()
 
     def unreachable(self) -> Unreachable:
+        if self._distrust:
+            return Unreachable(
+                "untrusted_hub",
+                f"The server at {self.endpoint.address} is not the hub that this device knows: {self._distrust}. "
+                "If the hub's key has changed, ask an operator for the code from `squadbus hub address`.",
+            )
         return Unreachable(
             "hub_unreachable",
             f"The hub at {self.endpoint.address} does not answer. Run `squadbus up` there, or `squadbus doctor`.",
@@ -196,13 +206,15 @@ class Connection:
     async def _connect(self) -> asyncio.Event:
         addresses = self.endpoint.address.split(",")
         random.shuffle(addresses)
-        for address in addresses[1:]:
+        addresses.sort(key=lambda address: address == self._last_tried)  # the node that just failed us comes last
+        for address in addresses[:-1]:
             with suppress(Unreachable):
                 return await self._connect_to(address)
-        return await self._connect_to(addresses[0])
+        return await self._connect_to(addresses[-1])
 
     async def _connect_to(self, address: str) -> asyncio.Event:
         client, broken, login = _Client(self._handlers), asyncio.Event(), self.endpoint.login
+        tls, self._last_tried = connect_options(address, self.endpoint.tls_pin), address
 
         async def on_closed() -> None:
             broken.set()
@@ -223,14 +235,17 @@ class Connection:
                 closed_cb=on_closed,
                 disconnected_cb=on_closed,
                 error_cb=on_error,
+                **tls,
             )
         except BaseException as error:
             await _close(client)
             if not isinstance(error, OSError | errors.Error):
                 raise
             self.denied = "authorization violation" in str(error).lower()
+            untrusted = isinstance(error, ssl.SSLCertVerificationError)
+            self._distrust = str(getattr(error, "verify_message", error)).rstrip(".") if untrusted else ""
             raise (self.refusal() if self.denied else self.unreachable()) from None
-        self._client, self.denied = client, False
+        self._client, self.denied, self._distrust = client, False, ""
         self.clustered = "cluster" in client._server_info
         for sid, (subject, _) in self._handlers.items():
             client.write(b"SUB %s %d\r\n" % (subject.encode(), sid))

@@ -9,10 +9,10 @@ from squadbus.bus.connection import Connection, Received
 from squadbus.bus.frames import Trust
 from squadbus.bus.tasks import Background
 from squadbus.bus.throttle import subscribe_throttled
+from squadbus.control.admission_actions import GetLobbyPass, LobbyPass
 from squadbus.control.controller import Controller
 from squadbus.control.inputs import Admit
 from squadbus.control.rows import Invitation, Member
-from squadbus.control.squad_actions import GetLobbyPass, LobbyPass
 from squadbus.control.state import State
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.stream_layout import ensure_streams, inbox_stream
@@ -68,7 +68,11 @@ class Admission:
         invitation = state.get(Invitation, action.invitation)
         if invitation is None or invitation.by != asker or invitation.device is not None:
             raise Refused("bad_invite", "You have no unused invite with that key.")
-        return LobbyPass(*self._folder.accounts.lobby_pass(action.login, invitation.expires // 1000))
+        settings, lobby = (
+            self._folder.settings,
+            self._folder.accounts.lobby_pass(action.login, invitation.expires // 1000),
+        )
+        return LobbyPass(settings.address, settings.tls_pin, *lobby)
 
     async def _push_account(self, member_id: str, revoked: bool) -> None:
         accounts = self._folder.accounts

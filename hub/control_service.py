@@ -1,7 +1,6 @@
 """The controller's process: the controller, with admission and presence beside it."""
 
 import asyncio
-import socket
 import sqlite3
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
@@ -9,20 +8,20 @@ from contextlib import AsyncExitStack, closing
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Trust
+from squadbus.control.admission_actions import GetLobbyPass
 from squadbus.control.archive import Archive
 from squadbus.control.controller import Controller, Host
 from squadbus.control.inputs import Found
 from squadbus.control.ledger import record_hash
 from squadbus.control.locks import Locks
-from squadbus.control.squad_actions import GetLobbyPass
 from squadbus.control.state import State
 from squadbus.hub.admission import Admission
 from squadbus.hub.attendance import Attendance
+from squadbus.hub.duty import Duty
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.stream_layout import ensure_streams, shared_streams
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder
-from squadbus.identity.keys import fingerprint
 from squadbus.presence.model import Who
 
 _STANDBY_SECONDS = 0.1
@@ -31,8 +30,8 @@ _STANDBY_SECONDS = 0.1
 async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
     """Serves one term."""
     settings, hub = folder.settings, folder.credential
-    # One process runs per folder, so a restarted controller may take over its own lock without waiting.
-    name = fingerprint(f"{folder.path.stat().st_ino} {socket.gethostname()} {folder.path}")
+    name = folder.instance
+    duty = Duty(connection, "controller", name) if settings.redis is not None else None
     async with AsyncExitStack() as stack:
         system = await stack.enter_async_context(Connection(folder.endpoint("system")))
         locks = Locks(folder.redis_url, hub.signer.squad, name)
@@ -55,15 +54,28 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         host.questions[GetLobbyPass] = lambda asker, action: admission.lobby_pass(controller.state, asker, action)
         controller = Controller(connection, hub, trust, archive, locks, host)
         await controller.catch_up()
-        while await locks.leader() not in (None, name):
-            await asyncio.sleep(_STANDBY_SECONDS)
-            await controller.catch_up()
+        if duty is not None:
+            await _stand_by(controller, locks, duty, name, ready)
         attendance = Attendance(connection, hub, trust, controller.state)
         admission.watch_sessions(session_ended)
         admission.open_lobby(controller, trust)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(attendance.run())
+            if duty is not None:
+                tasks.create_task(duty.keep(give_way=False))
             await controller.serve(name, ready)
+
+
+async def _stand_by(controller: Controller, locks: Locks, duty: Duty, name: str, ready: Callable[[], None]) -> None:
+    """Follows the ledger until Redis gives us the lead; or, while Redis is down, until the leader falls silent."""
+    announced = False
+    while (leader := await locks.leader()) != name and not (leader is None and duty.is_vacant):
+        if leader is not None and not announced:
+            ready()
+            announced = True
+        await asyncio.sleep(_STANDBY_SECONDS)
+        await controller.catch_up()
+    await controller.catch_up()
 
 
 async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:

@@ -1,28 +1,52 @@
 """A hub's folder: its settings, its online keys and its data."""
 
+import socket
 from functools import cached_property
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from squadbus.bus.connection import Endpoint
 from squadbus.hub.accounts import Accounts
+from squadbus.identity.addresses import is_wildcard, join_address, split_address
 from squadbus.identity.certificates import Credential
 from squadbus.identity.files import read_json, write_json
 from squadbus.identity.invites import DeviceKeys, Welcome
 from squadbus.identity.keyfiles import load_key
-from squadbus.identity.keys import from_text
+from squadbus.identity.keys import fingerprint, from_text, to_text
+
+if TYPE_CHECKING:
+    from squadbus.hub.tls import ServerKey
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1]
     squad: str
-    listen: str
+    listen: str  # with external servers, the NATS nodes, with commas between
     root: str
     chain: str  # the hub key's certificate
     founder: str
     founder_keys: DeviceKeys
+    advertise: str | None = None
+    tls_pin: str | None = None
+    tls_generation: int = 1  # rises when the TLS key is rotated
+    tls_files: tuple[str, str] | None = None  # an operator's own certificate and key
+    redis: str | None = None  # its address, if the servers are external: then `up` runs neither
+    standby: bool = False  # this folder is a copy, with no member's device beside it
+
+    @property
+    def address(self) -> str:
+        """Where members connect."""
+        return self.advertise or self.listen
+
+    @property
+    def local_address(self) -> str:
+        """Where the hub's own processes connect."""
+        if self.redis is not None:
+            return self.listen
+        host, port = split_address(self.listen)
+        return join_address("::1" if ":" in host else "127.0.0.1", port) if is_wildcard(host) else self.listen
 
 
 class HubFolder:
@@ -31,6 +55,7 @@ class HubFolder:
         self.settings_path = path / "settings.json"
         self.signing_key = path / "hub.key"
         self.nats_key = path / "nats.key"
+        self.redis_certificate = path / "redis.crt"
         self.lock = path / "lock"
         self.processes = path / "processes.json"
         self.logs = path / "logs"
@@ -39,6 +64,11 @@ class HubFolder:
     @property
     def exists(self) -> bool:
         return self.settings_path.exists()
+
+    @cached_property
+    def instance(self) -> str:
+        """Tells this folder's processes from a standby's. One of each runs per folder, so it outlives a restart."""
+        return fingerprint(f"{self.path.stat().st_ino} {socket.gethostname()} {self.path}")
 
     @cached_property
     def settings(self) -> Settings:
@@ -56,13 +86,24 @@ class HubFolder:
     def accounts(self) -> Accounts:
         return Accounts(load_key(self.nats_key))
 
+    def server_key(self, server: Literal["nats", "redis"], generation: int) -> "ServerKey":
+        from squadbus.hub.tls import ServerKey
+
+        return ServerKey(load_key(self.nats_key).derive(f"tls {server} {generation}"))
+
+    @property
+    def redis_password(self) -> str:
+        return to_text(load_key(self.nats_key).derive("redis password").seed)
+
     @property
     def redis_url(self) -> str:
-        """A socket in this private folder. The path is relative, since a socket's path must be short."""
-        return "unix://?path=redis.sock"
+        """Paths are relative to this folder, since a socket's path must be short."""
+        if (address := self.settings.redis) is None:
+            return "unix://?path=redis.sock"
+        return f"rediss://:{self.redis_password}@{address}?ssl_ca_certs={self.redis_certificate.name}"
 
     def endpoint(self, account: Literal["hub", "system"] = "hub") -> Endpoint:
-        return Endpoint(self.settings.listen, self.accounts.service_login(account))
+        return Endpoint(self.settings.local_address, self.accounts.service_login(account), self.settings.tls_pin)
 
     def welcome(self, member: str, member_id: str, keys: DeviceKeys) -> Welcome:
         return Welcome(

@@ -18,7 +18,7 @@ from squadbus.bus.tasks import wait_for
 from squadbus.hub import processes
 from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.founding import is_free
+from squadbus.hub.placement import hosts_of, is_free
 from squadbus.hub.server_config import nats_config, redis_config
 from squadbus.hub.service import READY, SERVICES
 from squadbus.identity.errors import Refused
@@ -27,6 +27,8 @@ from squadbus.identity.files import private_folder, try_lock, write_private
 _STOP_SECONDS = 10
 _STEADY_SECONDS = 5
 _FAILED_STARTS = 3
+_EXTERNAL_SECONDS = 60
+_CERTIFICATE_SECONDS = 5
 _LOG_BYTES = 10 * 1024 * 1024
 
 
@@ -58,6 +60,8 @@ class Runner:
                 for name, command in self._prepare().items():
                     tasks.create_task(self._keep(name, command))
                 tasks.create_task(self._announce(ready))
+                if self._folder.settings.tls_pin is not None and self._folder.settings.redis is None:
+                    tasks.create_task(self._renew_certificate())
         except* Refused as refusals:
             raise refusals.exceptions[0] from None
         except* asyncio.CancelledError:
@@ -76,22 +80,55 @@ class Runner:
     def _prepare(self) -> dict[str, list[str]]:
         folder, listen = self._folder, self._folder.settings.listen
         processes.stop_all(folder)
+        services = {
+            name: [sys.executable, "-P", "-m", "squadbus.hub.service", name, str(folder.path)] for name in SERVICES
+        }
+        if folder.settings.redis is not None:
+            return services
         if not is_free(listen):
-            raise Refused("port_taken", f"Something else is listening on {listen}. Stop it, or choose with --listen.")
+            raise Refused("port_taken", f"{listen} is in use, or is not this machine's. Choose another with --listen.")
         _raise_file_limit()
-        write_private(folder.path / "nats.conf", nats_config(folder.accounts, listen).encode())
+        write_private(folder.path / "nats.conf", nats_config(folder.accounts, listen, self._certificate()).encode())
         write_private(folder.path / "redis.conf", redis_config().encode())
         return {
             "nats-server": [str(find_or_fetch(NATS)), "-c", "nats.conf"],
             "redis": [str(find_or_fetch(REDIS)), "redis.conf"],
-            **{name: [sys.executable, "-P", "-m", "squadbus.hub.service", name, str(folder.path)] for name in SERVICES},
+            **services,
         }
 
+    def _certificate(self) -> tuple[str, str] | None:
+        """The certificate's and key's files. The hub's own are made afresh, with the same key and so the same pin."""
+        folder, settings = self._folder, self._folder.settings
+        if settings.tls_pin is None or settings.tls_files is not None:
+            return settings.tls_files
+        folder.server_key("nats", settings.tls_generation).write(hosts_of(settings.address), folder.path)
+        return "tls.crt", "tls.key"
+
+    async def _renew_certificate(self) -> None:
+        """nats-server reloads a new certificate without dropping anyone."""
+        from squadbus.hub.tls import is_due_for_renewal
+
+        own = self._folder.settings.tls_files
+        paths = [Path(name) for name in own] if own else [self._folder.path / "tls.crt"]
+        loaded = None
+        while True:
+            with suppress(OSError, ValueError):  # a renewal is under way, or the server is restarting
+                if not own and is_due_for_renewal(paths[0]):
+                    self._certificate()
+                current = [path.read_bytes() for path in paths]
+                if loaded not in (None, current):
+                    self._children["nats-server"].send_signal(signal.SIGHUP)
+                loaded = current
+            await asyncio.sleep(_CERTIFICATE_SECONDS)
+
     async def _announce(self, ready: Callable[[], None]) -> None:
+        deadline = time.monotonic() + _EXTERNAL_SECONDS
         for name, serving in self._serving.items():
             while not await wait_for(serving, 1):
                 if "ledger_damaged" in (line := _last_line(self._log(name))):
                     raise Refused("ledger_damaged", line)
+                if self._folder.settings.redis is not None and time.monotonic() > deadline:
+                    raise Refused("start_failed", f"Are the hub's external servers running? {name} says: {line}")
         self._started = True
         ready()
 

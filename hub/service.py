@@ -16,6 +16,7 @@ import uvloop
 
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Trust
+from squadbus.hub.duty import Duty
 from squadbus.hub.folder import HubFolder
 from squadbus.identity.errors import SquadbusError
 
@@ -35,13 +36,19 @@ async def run(name: str, folder: HubFolder) -> None:
     def ready() -> None:
         nonlocal failures, last_reason
         failures, last_reason = 0, ""
-        log.info("Serving")
+        log.info("Ready")
         os.write(sys.stdout.fileno(), READY)
 
     while True:
         try:
             async with Connection(folder.endpoint(), name) as connection, asyncio.TaskGroup() as tasks:
                 tasks.create_task(_fail_on_break(connection))
+                if folder.settings.redis is not None and name != "controller":  # which stands by in its own way
+                    duty = Duty(connection, name, folder.instance)
+                    if await duty.is_taken():
+                        ready()
+                    await duty.wait_until_vacant()
+                    tasks.create_task(duty.keep(give_way=True))
                 await serve(folder, connection, trust, ready)
         except* SquadbusError as errors:
             if last_reason != (last_reason := _first_reason(errors)):

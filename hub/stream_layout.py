@@ -9,6 +9,7 @@ from squadbus.bus.subjects import ANY
 from squadbus.identity.errors import Refused
 
 _SECOND_NS = 1_000_000_000
+_REPLICAS = 3
 
 
 def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
@@ -56,4 +57,5 @@ async def _ensure(connection: Connection, config: dict[str, Any]) -> None:
     except Refused as refusal:
         if refusal.code != "not_found":
             raise
+        config = config | {"num_replicas": _REPLICAS if connection.clustered else 1}
         await streams.manage(connection, f"STREAM.CREATE.{config['name']}", config, timeout=30)

@@ -11,6 +11,7 @@ from squadbus.bus.directory import scopes_of
 from squadbus.bus.frames import Model
 from squadbus.client import Client
 from squadbus.control import squad_actions as actions
+from squadbus.control.admission_actions import GetLobbyPass
 from squadbus.control.handoff_actions import ListHandoffs
 from squadbus.identity.errors import best_effort
 from squadbus.identity.invites import Invite
@@ -71,18 +72,9 @@ class Governing(Client):
 
     async def invite(self, name: str, *, hours: float = 24) -> Invitation:
         """A code that admits one device, once. Whoever holds it can join as `name`."""
-        secret, profile = SecretKey(), self.home.profile
+        secret = SecretKey()
         invited = await self.do(actions.Invite(name, secret.public, hours))
-        lobby = await self.do(actions.GetLobbyPass(secret.public, secret.derive("login").public))
-        invite = Invite(
-            profile.address,
-            profile.tls_pin,
-            from_text(profile.root),
-            secret.seed,
-            invited.expires // 1000,
-            lobby.lobby,
-            lobby.signature,
-        )
+        invite = await self._invite_for(secret, invited.expires)
         return Invitation(invite.code, invited.member, invited.expires, invited.adds_device)
 
     async def revoke(self, name: str, **options: Any) -> directory.Member:
@@ -93,6 +85,11 @@ class Governing(Client):
 
     async def health(self) -> actions.Health:
         return await self.do(actions.GetHealth())
+
+    async def _invite_for(self, secret: SecretKey, expires: int) -> Invite:
+        lobby = await self.do(GetLobbyPass(secret.public, secret.derive("login").public))
+        root = from_text(self.home.profile.root)
+        return Invite(lobby.address, lobby.tls_pin, root, secret.seed, expires // 1000, lobby.lobby, lobby.signature)
 
     async def _stops(self, scope: str) -> dict[str, Stop]:
         kind, _, name = scope.partition(":")

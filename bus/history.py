@@ -7,6 +7,8 @@ from msgspec import Meta
 from squadbus.bus.calls import Action, Result
 from squadbus.bus.frames import Attachment, Count, Label, Line, Model
 
+CATCHING_UP = "history_catching_up"  # a refusal that passes: ask again
+
 
 class HistoryAction(Action[Result], frozen=True):
     service: ClassVar[str] = "history"
@@ -18,7 +20,7 @@ class Record(Model, frozen=True):
     position: Count  # rises through the history; pass it as `after` to carry on
     id: str
     time: Count  # when the hub stored it, in milliseconds
-    kind: str  # "mail", "handoff", "pause", "member", "agent", "presence", or a note's own kind
+    kind: str  # "mail", "notice", "presence", a table of the ledger ("handoff", "pause"), or a note's own kind
     sender: str
     event: str | None = None  # for the ledger's records, what happened: "offered", "claimed", "paused"
     to: str | None = None  # an address, or "#channel"
@@ -26,27 +28,31 @@ class Record(Model, frozen=True):
     data: Any = None
     thread: str | None = None
     reply_to: str | None = None
-    about: tuple[str, ...] = ()  # a handoff's id, a pause's scope, or a note's keys
+    about: tuple[str, ...] = ()  # a note's keys; for the ledger the row's key, after the scope if it is a pause
     cause: str | None = None
     on_behalf_of: str | None = None
     attachments: tuple[Attachment, ...] = ()
+    redacted: bool = False  # its frame held a secret, so the hub vouches for it in place of the sender's signature
 
 
 class Page(Model, frozen=True):
     records: list[Record]  # oldest first
     position: Count  # where to carry on from
+    more: bool = False  # others match: later ones if `after` was given, and otherwise earlier ones
 
 
 class Search(HistoryAction[Page], frozen=True, tag="search"):
     """Find records. Without `after`, the latest that match. With a wait, the answer waits for a match."""
 
     after: Count | None = None
+    before: Count | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 100
     since: Count | None = None
     until: Count | None = None
     id: Label | None = None
-    kind: Label | None = None
-    agent: Label | None = None  # as sender or recipient
+    kind: Label | None = None  # also "ledger" or "note", for all of those. Notices are found only by kind or id
+    agent: Label | None = None  # as sender or recipient; a member's name takes in its agents
+    sender: Label | None = None  # exactly this address
     channel: Label | None = None
     thread: Label | None = None
     about: Label | None = None
@@ -62,6 +68,17 @@ class Delivery(Model, frozen=True, omit_defaults=False):
 
 
 class Track(HistoryAction[list[Delivery]], frozen=True, tag="track"):
-    """Look up whether messages were stored, shown and answered."""
+    """Look up whether messages were stored, shown and answered. Those that you may not read are left out."""
 
     ids: Annotated[tuple[Label, ...], Meta(min_length=1, max_length=500)]
+
+
+class IndexHealth(Model, frozen=True, omit_defaults=False):
+    records: Count
+    frames_behind: Count
+    index_bytes: Count
+    refused_frames: dict[str, int]  # of those stored, by reason
+
+
+class GetIndexHealth(HistoryAction[IndexHealth], frozen=True, tag="index_health"):
+    """How the history service is doing. It answers without catching up."""

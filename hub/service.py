@@ -22,7 +22,7 @@ from squadbus.identity.errors import SquadbusError
 
 log = logging.getLogger("squadbus.hub")
 
-SERVICES = {"controller": "squadbus.hub.control_service"}
+SERVICES = {"controller": "squadbus.hub.control_service", "history": "squadbus.hub.history.service"}
 READY = b"ready\n"
 
 

@@ -1,0 +1,1 @@
+"""The history service: an index of every stream, and the questions that it answers."""

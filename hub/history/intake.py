@@ -1,0 +1,210 @@
+"""Turns stored frames into records. Like any reader it checks signatures, and drops what it has had before."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from squadbus.bus import subjects
+from squadbus.bus.frames import Body, Frame, Item, Trust, session_tag
+from squadbus.bus.history import Record
+from squadbus.bus.limits import MAX_FRAME_ITEMS, MAX_INTEGER
+from squadbus.bus.mail import INBOX, MAIL_FRAME, SEEN_FRAME, Cursor, Joined, Position, Taken
+from squadbus.bus.notes import NOTE_FRAME
+from squadbus.control import rules  # noqa: F401  (defines every table)
+from squadbus.control.ledger import RECORD_FRAME, Event
+from squadbus.control.rows import TABLES, Agent, Member, Pause
+from squadbus.hub.history.index import Index, Span
+from squadbus.hub.history.sources import Found
+from squadbus.hub.history.terms import shared_terms
+from squadbus.identity.certificates import Signer
+
+_HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redaction", *TABLES})
+_WORDY_FIELDS = ("title", "text", "result", "reason", "data", "result_data")
+
+
+def place_of(position: Position) -> int:
+    """A position in a lane, as one number that sorts the same way."""
+    return min(position[0] * (MAX_FRAME_ITEMS + 1) + min(position[1], MAX_FRAME_ITEMS), MAX_INTEGER)
+
+
+def lane_of(subject: str) -> str:
+    """Of mail: "#channel", or the recipient's member id and agent."""
+    kind, _, lane = subject.rpartition(".")[0].partition(".")
+    return f"#{lane}" if kind == "channel" else lane
+
+
+class Intake:
+    def __init__(self, index: Index, trust: Trust) -> None:
+        self.names: dict[str, str] = {}  # member id -> name, for revoked members too
+        self._index, self._trust = index, trust
+
+    def take(self, found: Found) -> None:
+        match found.stored.subject.partition(".")[0]:
+            case "mail" | "channel":
+                self._take_mail(found)
+            case "seen":
+                self._take_seen(found)
+            case "note":
+                self._take_notes(found)
+            case "ledger":
+                self._take_ledger(found)
+        self._index.progress.sequences[found.stream] = found.stored.sequence
+
+    def _open(self, found: Found, decoder: "msgspec.json.Decoder[Frame[Body]]") -> tuple[Frame[Body], Signer] | None:
+        self._trust.refused, others = self._index.batch.refused, self._trust.refused
+        try:
+            return found.stored.open(self._trust, decoder)
+        finally:
+            self._trust.refused = others
+
+    def _fresh(self, frame: Frame[Body], signer: Signer) -> Iterator[tuple[int, str, Item[Body]]]:
+        """Each item that is no repeat, with its index and id."""
+        tag = session_tag(signer.key_ids[-1], frame.session)
+        name = f"{frame.to} {tag}"
+        last = self._index.mark(name)
+        for index, item in enumerate(frame.items):
+            if last is not None and item.n <= last:
+                self._index.batch.refused["replayed"] += 1
+                continue
+            last = self._index.batch.marks[name] = item.n
+            yield index, f"{tag}-{item.n}", item
+
+    def _take_mail(self, found: Found) -> None:
+        if (opened := self._open(found, MAIL_FRAME)) is None:
+            return
+        frame, signer = opened
+        index, lane, sender = self._index, lane_of(frame.to), signer.address
+        to, readers = lane, tuple[str, ...]()
+        if not lane.startswith("#"):
+            member_id, _, agent = lane.partition(".")
+            member = self.names.get(member_id, member_id)
+            to, readers = member if agent == subjects.PERSON else f"{member}/{agent}", (member_id, signer.member_id)
+        first_place = place_of((found.stored.sequence, 0))
+        for number, id, item in self._fresh(frame, signer):
+            mail = item.body
+            notice = mail.notice
+            if notice and signer.role != "hub":
+                index.batch.refused["forged"] += 1
+                continue
+            kind = "notice" if notice else "mail"
+            record = Record(
+                index.next_position(found.microseconds),
+                id,
+                found.microseconds // 1000,
+                kind,
+                sender,
+                event=notice.event if notice else None,
+                to=to,
+                text=mail.text,
+                data=mail.data,
+                thread=mail.thread,
+                reply_to=mail.reply_to,
+                about=(notice.about,) if notice else (),
+                cause=item.cause,
+                on_behalf_of=frame.on_behalf_of,
+                attachments=item.attachments,
+            )
+            text = mail.text if mail.data is None else _words_in([mail.text, mail.data])
+            index.add(record, shared_terms((kind,), sender, (to,), readers), text, lane, first_place + number)
+
+    def _take_notes(self, found: Found) -> None:
+        if (opened := self._open(found, NOTE_FRAME)) is None:
+            return
+        frame, signer = opened
+        kind, by_hub = frame.to.split(".")[1], signer.role == "hub"
+        if kind in _HUB_KINDS and not by_hub:
+            kind = f"note:{kind}"
+        for _, id, item in self._fresh(frame, signer):
+            note = item.body
+            record = Record(
+                self._index.next_position(found.microseconds),
+                id,
+                found.microseconds // 1000,
+                kind,
+                signer.address,
+                text=note.text,
+                data=note.data,
+                about=note.about,
+                cause=item.cause,
+                on_behalf_of=frame.on_behalf_of,
+                attachments=item.attachments,
+            )
+            kinds, parties = ((kind,), note.about) if by_hub else ((kind, "note"), ())
+            text = note.text if by_hub else _words_in([note.text, note.data])
+            self._index.add(record, shared_terms(kinds, signer.address, parties, ()), text)
+
+    def _take_ledger(self, found: Found) -> None:
+        if (opened := self._open(found, RECORD_FRAME)) is None:
+            return
+        for _, _, item in self._fresh(*opened):
+            events = ((entry, event) for entry in item.body.entries for event in entry.events)
+            for number, (entry, event) in enumerate(events):
+                fields = event.fields or {}
+                if event.table == Member.table and "name" in fields:
+                    self.names[event.key] = fields["name"]
+                to = fields.get("to")
+                record = Record(
+                    self._index.next_position(found.microseconds),
+                    f"ledger.{item.body.number}.{number}",
+                    found.microseconds // 1000,
+                    event.table,
+                    entry.by,
+                    event=event.kind,
+                    to=to if isinstance(to, str) else None,
+                    text=event.text,
+                    data=event.fields,
+                    about=(event.key.rpartition(" ")[0], event.key) if event.table == Pause.table else (event.key,),
+                    cause=entry.cause,
+                )
+                text = _words_in([event.text, *(fields.get(name) for name in _WORDY_FIELDS)])
+                self._index.add(record, shared_terms((event.table, "ledger"), entry.by, _parties(event), ()), text)
+
+    def _take_seen(self, found: Found) -> None:
+        if (opened := self._open(found, SEEN_FRAME)) is None:
+            return
+        frame, signer = opened
+        agent, batch, time = signer.agent or subjects.PERSON, self._index.batch, found.microseconds // 1000
+        if frame.to.split(".")[1] != agent:
+            batch.refused["misaddressed"] += 1
+            return
+        inbox, reader = f"{signer.member_id}.{agent}", signer.address
+        for _, _, item in self._fresh(frame, signer):
+            match item.body:
+                case Joined(channel, after):
+                    batch.marks[f"#{channel} {reader}"] = MAX_INTEGER if after is None else place_of((after + 1, 0))
+                case Cursor(positions):
+                    for name, position in positions.items():
+                        lane, stop = inbox if name == INBOX else name, place_of(position)
+                        if (start := self._index.mark(f"{lane} {reader}") or 0) < stop:
+                            batch.marks[f"{lane} {reader}"] = stop
+                            batch.shown.append(Span(lane, stop, start, reader, time))
+                case Taken(taken):
+                    for name, places in taken.items():
+                        lane = inbox if name == INBOX else name
+                        batch.shown += (Span(lane, stop, start, reader, time) for start, stop in _runs(places))
+
+
+def _runs(positions: list[Position]) -> list[list[int]]:
+    runs: list[list[int]] = []
+    for place in sorted(map(place_of, positions)):
+        if runs and runs[-1][1] == place:
+            runs[-1][1] += 1
+        else:
+            runs.append([place, place + 1])
+    return runs
+
+
+def _parties(event: Event) -> tuple[str, ...]:
+    if event.table == Pause.table:
+        kind, _, name = event.key.rpartition(" ")[0].partition(":")
+        return (*event.tell, name) if kind in ("agent", "member") else event.tell
+    return (*event.tell, event.key) if event.table == Agent.table else event.tell
+
+
+def _words_in(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return " ".join([_words_in(part) for part in value if part is not None])
+    return str(value)

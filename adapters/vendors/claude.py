@@ -1,7 +1,7 @@
 """Claude Code."""
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -57,6 +57,10 @@ class Claude(Vendor):
     def starts_unprompted(self, command: Sequence[str]) -> bool:
         mode = option_value(command, "--permission-mode")
         return "--dangerously-skip-permissions" in command or mode == "bypassPermissions"
+
+    def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
+        # With its output piped it is headless too, whatever its command line says.
+        return super().is_headless(words, environment) or environment.get("CLAUDE_CODE_ENTRYPOINT") != "cli"
 
     def denial(self, reason: str, end_turn: bool) -> dict[str, Any]:
         return super().denial(reason, end_turn) | ({"continue": False, "stopReason": reason} if end_turn else {})

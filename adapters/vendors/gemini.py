@@ -23,6 +23,7 @@ class Gemini(Vendor):
     path_arguments: ClassVar[Mapping[str, str]] = {"write_file": "file_path", "replace": "file_path"}
     trust_steps = ("If Gemini CLI asks whether you trust this folder, say yes: until then it starts no MCP server.",)
     reports_compaction = False  # PreCompress fires before every model request
+    prompts_to_continue = True
     headless_words = frozenset({"-p", "--prompt", "--acp"})
 
     @property

@@ -20,6 +20,7 @@ class Opencode(Vendor):
     tool_prefix = f"{SERVER}_"
     path_arguments: ClassVar[Mapping[str, str]] = {"edit": "filePath", "multiedit": "filePath", "write": "filePath"}
     wakes_by = "waiter"
+    prompts_to_continue = True
     headless_words = frozenset({"run"})
     server_words = frozenset({"serve", "web", "acp"})
 

@@ -3,7 +3,7 @@
 import os
 import shlex
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -36,6 +36,7 @@ class Event(msgspec.Struct, frozen=True):
     unprompted: bool | None = None  # whether tools run without permission prompts, if the event tells
     from_subagent: bool = False
     resumed: bool = False
+    failed: bool = False
 
 
 class Reply(msgspec.Struct):
@@ -57,6 +58,7 @@ class Vendor:
     trust_steps: ClassVar[Sequence[str]] = ()
     wakes_by: ClassVar[Literal["waiter", "command"] | None] = None
     reports_compaction: ClassVar[bool] = True
+    prompts_to_continue: ClassVar[bool] = False  # whether a turn that is kept going fires the prompt hook again
     headless_words: ClassVar[frozenset[str]] = frozenset()  # on the command line of a run with no person
     server_words: ClassVar[frozenset[str]] = frozenset()  # on that of a process with many sessions at once
 
@@ -75,6 +77,9 @@ class Vendor:
     def starts_unprompted(self, command: Sequence[str]) -> bool:
         """Whether this command line switches permission prompts off."""
         return False
+
+    def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
+        return bool(words & self.headless_words)
 
     def read(self, payload: Mapping[str, Any]) -> Event | None:
         kind = self.events.get(payload.get("hook_event_name", ""))
@@ -95,6 +100,7 @@ class Vendor:
             unprompted=None if mode is None else mode == "bypassPermissions",
             from_subagent=bool(payload.get("agent_id")),
             resumed=payload.get("source") == "resume",
+            failed=payload["hook_event_name"] == "PostToolUseFailure",
         )
 
     def session_of(self, payload: Mapping[str, Any]) -> str:

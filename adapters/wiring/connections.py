@@ -6,6 +6,7 @@ repositories they act. So every worktree is covered, also a future one, and the 
 
 import fcntl
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,7 @@ class Connections(msgspec.Struct):
     places: dict[str, Place] = {}
     added: list[Added] = []
     created: list[str] = []
+    wired_at: float = 0
 
 
 def place_key(folder: Path) -> str:
@@ -102,6 +104,8 @@ def _rewire(vendor: Vendor, connections: Connections, wanted: list[Entry]) -> li
             texts[entry.file] = entries.add(texts[entry.file], entry)
     changed = [file for file in texts if texts[file] != originals[file]]
     connections.created += [file for file in changed if not Path(file).exists()]
+    if changed:
+        connections.wired_at = time.time()
     if wanted:
         write_json(vendor.connections_file, connections)
     for file in changed:

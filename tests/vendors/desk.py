@@ -175,6 +175,7 @@ class Terminal:
 
 CODEX_CONFIG = """\
 model = "mock-model"
+approval_policy = "on-request"
 model_provider = "mock"
 check_for_update_on_startup = false
 analytics = {{ enabled = false }}

@@ -1,0 +1,34 @@
+"""Whether this process was started from inside a connected agent."""
+
+import os
+from pathlib import Path
+
+import psutil
+
+from squadbus.adapters.processes import ProcessId
+from squadbus.adapters.records import load_records
+from squadbus.identity.errors import Refused
+
+_SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "OPENCODE_SESSION_ID")
+
+
+def enclosing_agent(home: Path) -> str | None:
+    """The process tree decides. Variables only choose among one process's agents, or catch a job that detached."""
+    records = load_records(home)
+    sessions = {os.environ.get(variable) for variable in _SESSION_VARIABLES} - {None, ""}
+    for ancestor in psutil.Process().parents():
+        housed = [record for record in records if record.housing.host.pid == ancestor.pid]
+        housed = [record for record in housed if record.housing.host.is_same(ProcessId.of(ancestor))]
+        if len(housed) > 1:
+            # Only an agent that is running a tool can have started this command, and a paused one cannot disown it.
+            named = [record for record in housed if record.session in sessions and record.tool]
+            if len(named) != 1 or any(record.paused and record.tool for record in housed if record not in named):
+                raise Refused(
+                    "inside_agent",
+                    "This command was started by one of several agents in one process, and squadbus cannot tell "
+                    "which. Use the squadbus MCP tools instead.",
+                )
+            housed = named
+        if housed:
+            return housed[0].name
+    return next((record.name for record in records if record.session in sessions), None)

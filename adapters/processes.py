@@ -1,0 +1,116 @@
+"""Which vendor process a hook came from, and whether a person is still there."""
+
+import uuid
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import psutil
+
+from squadbus.adapters.vendors.vendor import Event, Vendor, option_value
+
+_SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh"})
+_CLOCK_SLACK_SECONDS = 2
+_CODEX_LAUNCH_SECONDS = 10  # a Codex terminal opens its first thread as it starts
+
+
+class ProcessId(msgspec.Struct, frozen=True):
+    pid: int
+    started: float
+    booted: float  # setting the clock moves `started` on Linux and `booted` on macOS
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> "ProcessId":
+        return cls(process.pid, process.create_time(), psutil.boot_time())
+
+    def is_same(self, other: "ProcessId") -> bool:
+        drift, clock_shift = other.started - self.started, other.booted - self.booted
+        return self.pid == other.pid and min(abs(drift), abs(drift - clock_shift)) < _CLOCK_SLACK_SECONDS
+
+    def is_alive(self) -> bool:
+        try:
+            process = psutil.Process(self.pid)
+            return self.is_same(ProcessId.of(process)) and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+
+class Housing(msgspec.Struct, frozen=True):
+    """Where a session lives. A `detached` one runs in Codex's shared daemon with no terminal."""
+
+    style: Literal["terminal", "headless", "server", "detached"]
+    host: ProcessId  # runs the hooks and tools
+    owner: ProcessId  # the agent ends with this one
+    witnesses: tuple[ProcessId, ...] = ()  # any of these may be its person's terminal
+
+    @property
+    def is_app(self) -> bool:
+        """Whether an editor or another program drives the session."""
+        return self.style == "server" and not self.witnesses
+
+    def is_attended(self) -> bool:
+        return self.style in ("terminal", "server") and all(p.is_alive() for p in (self.owner, *self.witnesses))
+
+
+def host_of(pid: int) -> psutil.Process:
+    """The vendor process that started this hook or MCP server."""
+    process = psutil.Process(pid).parent()
+    while process and process.name() in _SHELLS:
+        process = process.parent()
+    if process is None:
+        raise psutil.NoSuchProcess(pid)
+    return process
+
+
+def housing_of(
+    vendor: Vendor, host: psutil.Process, event: Event, taken: Collection[int], environment: Mapping[str, str]
+) -> Housing:
+    """`taken` are the processes that own other agents, and `environment` is the hook's."""
+    words, host_id = set(host.cmdline()[1:]), ProcessId.of(host)
+    if vendor.name == "codex" and {"app-server", "--listen"} <= words:
+        return _housing_in_codex_daemon(vendor, host_id, event, taken)
+    if words & vendor.server_words:
+        return Housing("server", host_id, host_id)
+    return Housing("headless" if vendor.is_headless(words, environment) else "terminal", host_id, host_id)
+
+
+def _housing_in_codex_daemon(vendor: Vendor, daemon: ProcessId, event: Event, taken: Collection[int]) -> Housing:
+    """The daemon does not tell which terminal a thread is for, and keeps the thread when the terminal has gone."""
+    terminals = _codex_terminals(vendor, Path(event.cwd))
+    if not event.resumed and (opened := _opening_time(event.session)):
+        terminals = [terminal for terminal in terminals if terminal.started < opened + 1] or terminals
+        just_started = [terminal for terminal in terminals if abs(opened - terminal.started) < _CODEX_LAUNCH_SECONDS]
+        terminals = [terminal for terminal in just_started if terminal.pid not in taken] or terminals
+    if not terminals:
+        return Housing("detached", daemon, daemon)
+    free = [terminal for terminal in terminals if terminal.pid not in taken]
+    if free or len(terminals) == 1:
+        return Housing("terminal", daemon, (free or terminals)[-1], tuple(terminals))
+    return Housing("server", daemon, terminals[-1], tuple(terminals))
+
+
+def _codex_terminals(vendor: Vendor, folder: Path) -> list[ProcessId]:
+    """Those at work in this folder, oldest first."""
+    found = []
+    for pid in psutil.pids():
+        with suppress(psutil.Error):
+            process = psutil.Process(pid)
+            if process.name() != "codex":
+                continue
+            command = process.cmdline()
+            chosen = option_value(command, "--cd") or option_value(command, "-C") or "."
+            is_terminal = not set(command) & (vendor.server_words | vendor.headless_words | {"queue"})
+            if is_terminal and Path(process.cwd(), chosen).resolve() == folder.resolve():
+                found.append(ProcessId.of(process))
+    return sorted(found, key=lambda terminal: terminal.started)
+
+
+def _opening_time(thread: str) -> float | None:
+    """A thread's id is a version 7 UUID, which begins with the time in milliseconds."""
+    try:
+        parsed = uuid.UUID(thread)
+    except ValueError:
+        return None
+    return (parsed.int >> 80) / 1000 if parsed.version == 7 else None

@@ -1,0 +1,64 @@
+"""An agent's connection to the hub, made in the background: no hook may hang because the hub is away."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from squadbus.adapters.records import AgentRecord
+from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.agent import Agent, connect
+from squadbus.bus.tasks import stop, wait_for
+from squadbus.identity.errors import SquadbusError
+from squadbus.identity.home import Home
+
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 15  # less than any vendor waits for a tool
+RETRY_SECONDS = 2
+
+
+class Link:
+    def __init__(self, home: Home, record: AgentRecord, on_change: Callable[[], None]) -> None:
+        self.agent: Agent | None = None  # set once it knows the squad's pauses
+        self.toolbox: Toolbox | None = None
+        self.failure: SquadbusError | None = None
+        self._home, self._record, self._on_change = home, record, on_change
+        self._tried = asyncio.Event()
+        self._task = asyncio.create_task(self._stay_connected())
+
+    async def settle(self, seconds: float) -> None:
+        """Waits for the first attempt to connect."""
+        await wait_for(self._tried, seconds)
+
+    async def close(self) -> None:
+        await stop(self._task)
+
+    async def _stay_connected(self) -> None:
+        while True:
+            try:
+                await self._connect()
+            except SquadbusError as error:
+                if error.code != (self.failure and self.failure.code):
+                    log.warning("%s is not on the bus: %s", self._record.name, error)
+                self.failure = error
+            finally:
+                self.agent = self.toolbox = None
+                self._tried.set()
+            await asyncio.sleep(RETRY_SECONDS)
+
+    async def _connect(self) -> None:
+        """Once connected, the SDK rides out the hub's absences by itself."""
+        record = self._record
+        agent = connect(record.name, home=self._home.path, patience=PATIENCE_SECONDS, vendor=record.vendor)
+        agent.heart.gate_is_ours, agent.heart.folder = False, Path(record.cwd)
+        agent.station.directory.on_change.add(lambda _: self._on_change())
+        toolbox = Toolbox(agent, extras=record.place.extras, unprompted=record.unprompted, on_change=self._on_change)
+        async with AsyncExitStack() as stack:
+            self.agent = await stack.enter_async_context(agent)
+            self._on_change()
+            self.toolbox, self.failure = await stack.enter_async_context(toolbox), None
+            self._tried.set()
+            self._on_change()
+            await asyncio.Future()

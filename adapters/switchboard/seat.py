@@ -1,0 +1,213 @@
+"""One running vendor agent: joins its hooks, its tools and its waker to the bus."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from squadbus.adapters.processes import Housing
+from squadbus.adapters.records import AgentRecord, delete_record, save_record
+from squadbus.adapters.switchboard import standing
+from squadbus.adapters.switchboard.conduct import PAUSED, Conduct, Situation, is_from_person
+from squadbus.adapters.switchboard.link import Link
+from squadbus.adapters.switchboard.provenance import record_turn
+from squadbus.adapters.switchboard.waker import Waker
+from squadbus.adapters.tools.definitions import ToolResult
+from squadbus.adapters.vendors.catalog import VENDORS
+from squadbus.adapters.vendors.vendor import Event, Reply
+from squadbus.bus.tasks import Background
+from squadbus.control.squad_actions import Retire
+from squadbus.identity.errors import Unreachable, best_effort
+from squadbus.identity.files import try_lock
+from squadbus.identity.home import Home
+
+BATCH_SECONDS = 0.2  # mail that comes together makes one wake
+SETTLE_SECONDS = 5  # a new agent's first hook waits this long to learn whether it is paused
+LEAVE_SECONDS = 8
+IDLE_OWNER_SECONDS = 300
+
+
+class Seat:
+    def __init__(self, home: Home, record: AgentRecord, wanted_name: str | None = None) -> None:
+        self.record = record
+        self.wanted_name = wanted_name  # the name that it asked for, if a live agent has that
+        self._home, self._vendor = home, VENDORS[record.vendor]
+        self.conduct = Conduct(record, reports_compaction=self._vendor.reports_compaction)
+        self.waker = Waker(self._vendor, record, self._refresh)
+        self._link = Link(home, record, self._refresh)
+        self._background = Background()
+        self._notices = [f"The name {wanted_name} is in use, so this agent is {record.name}."] if wanted_name else []
+        self._told: set[str] = set()  # what its person has been told since their last turn
+        self._saved = b""
+        self._reported: object = None
+        self._turn_note: asyncio.Task[None] | None = None
+        self._waking: asyncio.Task[None] | None = None
+        self._is_leaving = False
+        self._save()
+
+    @staticmethod
+    def is_free(home: Home, name: str) -> bool:
+        """Whether no other program on this device reads that agent's mail."""
+        lock = try_lock(home.path / "readers" / f"{name}.lock")
+        if lock is not None:
+            os.close(lock)
+        return lock is not None
+
+    def is_running(self) -> bool:
+        record, housing = self.record, self.record.housing
+        # Codex's daemon finishes a turn after the person has quit, and a pause must still reach it.
+        if record.state == "working":
+            return housing.host.is_alive()
+        is_between_turns = housing.style == "detached" and time.time() - record.since > SETTLE_SECONDS
+        return housing.host.is_alive() and housing.owner.is_alive() and not is_between_turns
+
+    def move_to(self, session: str, housing: Housing) -> None:
+        """The same agent, with a new context."""
+        self.record.session, self.record.housing = session, housing
+        self.conduct.needs_briefing = True
+
+    async def answer(self, event: Event) -> Reply:
+        record = self.record
+        await self._link.settle(SETTLE_SECONDS)
+        record.transcript = event.transcript or record.transcript
+        record.cwd = event.cwd or record.cwd
+        record.unprompted = record.unprompted if event.unprompted is None else event.unprompted
+        self._follow_delivery(event)
+        situation = await self._situation_at(event)
+        reply = self.conduct.answer(event, situation, time.time())
+        if event.kind == "prompt":
+            self._begin_turn(event.prompt, situation)
+        elif reply.keep_going and not self._vendor.prompts_to_continue:
+            self._begin_turn(reply.keep_going, situation)
+        if self._notices and event.kind in ("start", "prompt", "stop"):
+            reply.notice, self._notices = " ".join(["squadbus:", *self._notices]), []
+        if self._link.agent:
+            self._link.agent.heart.progress()
+        self._refresh()
+        return reply
+
+    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        await self._link.settle(SETTLE_SECONDS * 3)
+        if (toolbox := self._link.toolbox) is None:
+            why = self._link.failure or Unreachable("unreachable", "The squad's hub has not answered yet.")
+            return ToolResult(f"You are not on the bus, so nothing was done. Go on with other work. {why}", True)
+        # Each call should have passed the hook. If this one did not, no pause would stop the agent's other tools.
+        toolbox.hooked = self.record.hooked = any(name.endswith(tool) for name in self.conduct.calls.values())
+        toolbox.may_wait = lambda: self.record.budget.take(time.time())
+        if self.record.paused and not toolbox.hooked:
+            self._refresh()
+            return ToolResult(PAUSED, is_error=True)
+        if self._turn_note:
+            await asyncio.wait([self._turn_note], timeout=SETTLE_SECONDS)
+        try:
+            return await toolbox.call(tool, arguments)
+        finally:
+            self._refresh()
+
+    def tick(self, now: float) -> None:
+        situation, record = self._situation(), self.record
+        if record.state == "idle" and not record.paused:
+            if situation.news and (obstacle := self.waker.obstacle(now)) and record.housing.style != "headless":
+                self._tell_once("unwoken", f"{situation.address} has unread mail but cannot be woken: {obstacle}.")
+            if situation.owned and now - record.since > IDLE_OWNER_SECONDS:
+                self._tell_once("idle", f"{situation.address} owns {', '.join(situation.owned)} but is idle.")
+        self._refresh()
+
+    async def leave(self) -> None:
+        """Its claims are no longer renewed, so they are its own again only if it is resumed in time."""
+        self._is_leaving = True
+        self.waker.dismiss()
+        delete_record(self._home.path, self.record.name)
+        await self._link.settle(SETTLE_SECONDS)
+        agent, toolbox = self._link.agent, self._link.toolbox
+        if agent and toolbox and agent.connected:
+            with best_effort():
+                async with asyncio.timeout(LEAVE_SECONDS):
+                    await agent.do(Retire(agent.name))
+                    await toolbox.mailroom.report_unread()
+        await self.close()
+
+    async def close(self) -> None:
+        self._is_leaving = True
+        await self._background.settle(1)
+        await self._background.close()
+        await self._link.close()
+
+    def _follow_delivery(self, event: Event) -> None:
+        """Mail counts as shown only when the vendor reports that the result which held it has come back."""
+        if toolbox := self._link.toolbox:
+            toolbox.mailroom.unprompted = self.record.unprompted
+            if event.kind == "after_tool" and event.own_tool == "read_mail" and not event.failed:
+                toolbox.mailroom.confirm()
+            elif (event.own_tool == "read_mail" and event.failed) or event.kind in ("start", "prompt", "stop", "halt"):
+                toolbox.mailroom.take_back()
+
+    def _begin_turn(self, prompt: str, situation: Situation) -> None:
+        self.waker.turn_began()
+        if is_from_person(prompt):
+            self._told.clear()
+            if self._link.toolbox:
+                self._link.toolbox.repeats.forget()
+        if self._link.agent:
+            self._turn_note = self._background.start(record_turn(self._link.agent, self.record, prompt, situation.news))
+
+    async def _situation_at(self, event: Event) -> Situation:
+        """Adds what only matters just before a tool runs, and may take a question to the hub."""
+        toolbox = self._link.toolbox
+        if event.kind != "before_tool" or toolbox is None or self.record.paused:
+            return self._situation()
+        losses = None if event.from_subagent else await toolbox.take_losses()
+        return self._situation()._replace(losses=losses)
+
+    def _situation(self) -> Situation:
+        agent, toolbox = self._link.agent, self._link.toolbox
+        if not (agent and toolbox):
+            return Situation(self.record.name)
+        return Situation(agent.name, toolbox.mailroom.headlines(), toolbox.work.owned, serving=toolbox.mailroom.serving)
+
+    def _refresh(self) -> None:
+        """Brings the gate, the record, the roster and the waker into line with whatever has changed."""
+        if self._is_leaving:
+            return
+        agent = self._link.agent
+        if agent:
+            self.conduct.set_paused(bool(agent.pauses))
+        self._save()
+        if agent is None:
+            return
+        situation, obstacle = self._situation(), self.waker.obstacle(time.time())
+        report = standing.describe(self.record, situation, obstacle, self._link.toolbox)
+        if (agent, report) != self._reported:
+            self._reported = agent, report
+            standing.publish(agent, Path(self.record.cwd), report)
+        if self._waking is None and self._is_due(situation):
+            self._waking = self._background.start(self._wake())
+
+    def _is_due(self, situation: Situation) -> bool:
+        return self.conduct.wants_wake(situation) and self.waker.is_ready and not self.waker.obstacle(time.time())
+
+    async def _wake(self) -> None:
+        try:
+            await asyncio.sleep(BATCH_SECONDS)
+            situation, now = self._situation(), time.time()
+            if self._is_due(situation) and (text := self.conduct.wake(situation, now)):
+                await self.waker.wake(text, now)
+        finally:
+            self._waking = None
+
+    def _save(self) -> None:
+        record, vendor = self.record, self._vendor
+        gates = [name for name, kind in vendor.events.items() if kind == "before_tool"] if record.paused else []
+        denial = Reply(deny=PAUSED, end_turn=True)
+        record.fallback = {name: msgspec.json.encode(vendor.write(name, denial)).decode() for name in gates}
+        if (encoded := msgspec.json.encode(record)) != self._saved:
+            self._saved = encoded
+            save_record(self._home.path, record)
+
+    def _tell_once(self, topic: str, text: str) -> None:
+        if topic not in self._told and self._link.toolbox:
+            self._told.add(topic)
+            self._background.start(self._link.toolbox.mailroom.tell_person(text))

@@ -1,0 +1,54 @@
+"""What the roster says of a vendor agent."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from squadbus.adapters.records import AgentRecord, State
+from squadbus.adapters.switchboard.conduct import Situation
+from squadbus.adapters.tools.mailroom import members_line
+from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.agent import Agent
+from squadbus.presence.model import Gate
+
+
+class Standing(NamedTuple):
+    state: State
+    gate: Gate
+    activity: str | None
+    wakeable: bool
+    extra: dict[str, str]
+
+
+def describe(record: AgentRecord, situation: Situation, obstacle: str | None, toolbox: Toolbox | None) -> Standing:
+    # A call that waits at a permission prompt has passed the hook, so it runs if the person says yes.
+    gate: Gate = "unenforceable" if not record.hooked else "mid_tool" if record.tool else "stopped"
+    extra = {"cannot_wake": obstacle} if obstacle else {}
+    if toolbox:
+        choices = toolbox.mailroom.senders.members
+        if record.unprompted:
+            own_member = situation.address.partition("/")[0]
+            extra["hears_only"] = members_line([own_member, *(name for name in choices if choices[name] == "allowed")])
+        if blocked := [name for name in choices if choices[name] == "blocked"]:
+            extra["shuts_out"] = members_line(blocked)
+    return Standing(record.state, gate, _activity(record, situation), obstacle is None, extra)
+
+
+def _activity(record: AgentRecord, situation: Situation) -> str | None:
+    if not record.hooked:
+        return "its hooks do not run, so a pause cannot stop it"
+    if record.state == "waiting":
+        return f"asks permission for {record.tool or 'a tool'}"
+    owned = ", ".join(situation.owned)
+    if record.state == "idle":
+        return f"idle, but owns {owned}" if owned else None
+    return f"working on {owned}" if owned else None
+
+
+def publish(agent: Agent, folder: Path, standing: Standing) -> None:
+    heart = agent.heart
+    before = heart.state, heart.details
+    heart.folder, heart.state = folder, standing.state
+    heart.describe(activity=standing.activity, wakeable=standing.wakeable, extra=standing.extra or None)
+    heart.set_gate(standing.gate)  # which is sent only under a pause
+    if (heart.state, heart.details) != before:
+        heart.beat()

@@ -1,0 +1,127 @@
+"""The tools for the roster, mail, channels and history."""
+
+from squadbus.adapters.tools import definitions as tools
+from squadbus.adapters.tools.mailroom import Mailroom, author_of, why_held
+from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, line
+from squadbus.agent import Agent
+from squadbus.bus.history import Record
+from squadbus.bus.mail import Letter
+from squadbus.bus.text import shorten
+from squadbus.identity.errors import Refused, best_effort
+from squadbus.presence.model import Presence
+
+WITHHELD = "(withheld: your person has not agreed to this member's words)"
+_HOW_TO_ANSWER = "Senders are verified. Answer with send_mail and reply_to=id; take an offer with claim_work."
+_EXCERPT_CHARACTERS = 300
+
+
+def outlook(recipient: Presence | None, own_member: str) -> str:
+    """What stands between a stored message and its reader."""
+    if recipient is None or "/" not in recipient.name:
+        return ""
+    extra = recipient.extra or {}
+    if own_member in extra.get("shuts_out", "").split():
+        return why_held(recipient.name, own_member, "blocked")
+    if own_member not in extra.get("hears_only", own_member).split():
+        return why_held(recipient.name, own_member, "not_agreed")
+    if recipient.state in ("offline", "paused"):
+        return f"It is {recipient.state}, so it has not seen this yet."
+    if recipient.wakeable is False:
+        return "It cannot be woken: if idle, it sees this only at its next turn."
+    return ""
+
+
+class MailTools:
+    def __init__(self, agent: Agent, mailroom: Mailroom) -> None:
+        self._agent, self._mailroom = agent, mailroom
+
+    async def who(self, call: tools.Who) -> str:
+        roster = await self._agent.who(call.member or None)
+        return "\n".join([f"You are {self._agent.name}.", *map(self._describe_presence, roster)])
+
+    async def send_mail(self, call: tools.SendMail) -> str:
+        original = self._mailroom.message(call.reply_to)
+        if original and not call.to:
+            sent = await original.reply(call.text, cause=self._agent.cause or original.id)
+        elif call.to:
+            thread = original.thread if original else None
+            sent = await self._agent.send(call.to, call.text, reply_to=call.reply_to or None, thread=thread)
+        else:
+            raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
+        self._mailroom.answered(call.reply_to)
+        prospects = outlook(await self._agent.glance(sent.to), self._agent.station.me.member)
+        return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
+
+    def read_page(self) -> tuple[str, list[Letter]]:
+        """As much unread mail as fits a page."""
+        unread, letters, size = self._mailroom.unread(), [], 0
+        lines: list[str] = []
+        for letter in unread:
+            text = self._describe_letter(letter)
+            size += len(text.encode()) + 1
+            if lines and size > PAGE_BYTES - 500:
+                break
+            self._mailroom.hand_over(letter)
+            letters.append(letter)
+            lines.append(text)
+        parts = [f"{PEERS_WORDS} {_HOW_TO_ANSWER}", *lines] if lines else ["No unread mail."]
+        if len(unread) > len(lines):
+            parts.append(f"{len(unread) - len(lines)} more unread: call read_mail again.")
+        if waiting := [sender for sender, why in self._mailroom.held.items() if why == "not_agreed"]:
+            parts.append(f"Mail from {', '.join(waiting[:10])} waits until your person agrees to it.")
+        return "\n".join(parts), letters
+
+    async def channels(self, call: tools.Channels) -> str:
+        if call.join:
+            await self._agent.join_channel(call.join)
+        if call.leave:
+            await self._agent.leave_channel(call.leave)
+        return f"Your channels: {', '.join(await self._agent.channels()) or 'none'}."
+
+    async def history(self, call: tools.History) -> str:
+        filters = {name: getattr(call, name) or None for name in ("text", "id", "agent", "channel")}
+        records = await self._agent.history(limit=call.limit, **filters)
+        if not records:
+            return "Nothing matches."
+        lines = [self._describe_record(record, whole=bool(call.id)) for record in records]
+        if call.id and records[0].kind == "mail":
+            with best_effort():
+                delivery = await self._agent.delivery(call.id)
+                lines.append(line(shown=delivery.shown is not None, answered=delivery.answered is not None))
+        return "\n".join([PEERS_WORDS, *lines])
+
+    def _describe_presence(self, one: Presence) -> str:
+        if "/" not in one.name:
+            return line(name=one.name, person=True)
+        facts = {"name": one.name, "state": one.state, "wakeable": one.wakeable, "capabilities": one.capabilities}
+        if self._mailroom.obstacle(one.name):
+            return line(**facts)
+        return line(**facts, vendor=one.vendor, repository=one.repository, branch=one.branch, activity=one.activity)
+
+    def _describe_letter(self, letter: Letter) -> str:
+        mail, author = letter.item.body, author_of(letter)
+        if self._mailroom.obstacle(author):
+            return line(id=letter.id, from_=author, notice=mail.notice, text=WITHHELD)
+        return line(
+            id=letter.id,
+            from_=author,
+            on_behalf_of=letter.on_behalf_of,
+            channel=letter.lane if letter.lane.startswith("#") else None,
+            reply_to=mail.reply_to,
+            event=mail.notice and mail.notice.event,
+            about=mail.notice and mail.notice.about,
+            awaits_answer=mail.asking or None,
+            possible_repeat=letter.possible_repeat or None,
+            attachments=[attachment.name for attachment in letter.item.attachments],
+            text=mail.text,
+            data=mail.data,
+        )
+
+    def _describe_record(self, record: Record, whole: bool) -> str:
+        facts = {"id": record.id, "kind": record.kind, "event": record.event, "from_": record.sender, "to": record.to}
+        # What the ledger says of a handoff quotes its offerer, whoever acted.
+        may_quote_others = record.event not in (None, "offered") and self._mailroom.is_choosy
+        if self._mailroom.obstacle(record.sender) or may_quote_others:
+            return line(**facts, text=WITHHELD)
+        text = record.text if whole else shorten(record.text, _EXCERPT_CHARACTERS)
+        return line(**facts, about=record.about, text=text, data=record.data if whole else None)

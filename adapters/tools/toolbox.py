@@ -1,0 +1,116 @@
+"""One agent's tools, for any transport. Keep it for as long as the agent lives: it holds and renews its claims."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, Self
+
+import msgspec
+
+from squadbus.adapters.tools import definitions as tools
+from squadbus.adapters.tools.definitions import Tool, ToolResult
+from squadbus.adapters.tools.mail_tools import MailTools
+from squadbus.adapters.tools.mailroom import Mailroom
+from squadbus.adapters.tools.pages import Pages
+from squadbus.adapters.tools.repeats import Repeats
+from squadbus.adapters.tools.work_tools import WorkTools
+from squadbus.agent import Agent
+from squadbus.identity.errors import Refused, SquadbusError, Unreachable
+
+_ADDED_BY_CLIENTS = ("wait_for_previous",)  # by Gemini CLI
+_MEANINGS = {"`squadbus who`": "The who tool", "`squadbus handoff list`": "The status tool"}
+
+
+class Toolbox:
+    """With `hooked`, its owner sees turns and results arrive: it sets the agent's cause, and confirms mail as shown."""
+
+    def __init__(
+        self,
+        agent: Agent,
+        *,
+        extras: Collection[str] = (),
+        unprompted: bool = False,
+        on_change: Callable[[], None] = lambda: None,
+    ) -> None:
+        self.hooked = False
+        self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
+        self.mailroom = Mailroom(agent, on_change, unprompted)
+        self.work = WorkTools(agent, self.mailroom)
+        self.repeats = Repeats()
+        self._agent = agent
+        self._offered = tools.offered(extras)
+        self._mail = MailTools(agent, self.mailroom)
+        self._pages = Pages()
+
+    async def __aenter__(self) -> Self:
+        await self.mailroom.open()
+        await self.work.adopt()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.mailroom.close()
+
+    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
+        """A refusal is a result too."""
+        self._agent.heart.progress()
+        try:
+            call = self._parse(name, arguments)
+            if (losses := await self.take_losses()) and not isinstance(call, tools.ClaimWork):
+                raise Refused("claim_lost", f"This call was not run. {losses}")
+            if isinstance(call, tools.More):
+                return ToolResult(self._pages.get(call.page))
+            return ToolResult(self._pages.first(await self._run(call)))
+        except SquadbusError as error:
+            return ToolResult(_explain(error), is_error=True)
+
+    async def take_losses(self) -> str | None:
+        if losses := await self.work.take_losses():
+            self.repeats.forget()
+        return losses
+
+    def _parse(self, name: str, arguments: dict[str, Any]) -> Tool:
+        if name not in self._offered:
+            raise Refused("unknown_tool", f"There is no such tool. Use one of: {', '.join(self._offered)}.")
+        given = {key: value for key, value in arguments.items() if value is not None and key not in _ADDED_BY_CLIENTS}
+        try:
+            return msgspec.convert(given, self._offered[name], strict=False)
+        except msgspec.ValidationError as error:
+            fields = ", ".join(self._offered[name].__struct_fields__)
+            raise Refused("invalid", f"{str(error)[:300]}. Call {name} again; it takes: {fields}.") from None
+
+    async def _run(self, call: Tool) -> str:
+        if isinstance(call, tools.ReadMail):
+            return await self._read_mail(call)
+        if isinstance(call, tools.SendMail):
+            return await self.repeats.run(call, lambda _: self._mail.send_mail(call))
+        handler = getattr(self._mail, call.name, None) or getattr(self.work, call.name)
+        before = set(self.work.claims)
+        text: str = await (self.repeats.run(call, partial(handler, call)) if call.acts else handler(call))
+        if not self.hooked:
+            self._agent.cause = next(iter(self.work.claims.keys() - before), self._agent.cause)
+        return text
+
+    async def _read_mail(self, call: tools.ReadMail) -> str:
+        had_mail = bool(self.mailroom.headlines())
+        await self.mailroom.wait(min(call.wait, tools.MAX_WAIT_SECONDS))
+        if call.wait and not had_mail and self.mailroom.headlines() and not self.may_wait():
+            raise Refused("budget_spent", "You have talked with other agents long enough. End your turn; mail is kept.")
+        text, letters = self._mail.read_page()
+        if letters:
+            self.repeats.forget()
+        if letters and not self.hooked:
+            self.mailroom.confirm()
+            notice = letters[-1].item.body.notice
+            self._agent.cause = notice.about if notice and ":" not in notice.about else letters[-1].id
+        return text
+
+
+def _explain(error: SquadbusError) -> str:
+    if isinstance(error, Unreachable):
+        return (
+            "The squad's hub did not answer, so it is unknown whether this took effect. Go on with other work, and try "
+            f"the same call later. [{error.code}]"
+        )
+    text = str(error)
+    for command, tool in _MEANINGS.items():
+        text = text.replace(command, tool)
+    return text

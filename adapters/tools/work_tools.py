@@ -1,0 +1,180 @@
+"""The tools for handoffs. Fences and renewals stay here, so the model never handles them."""
+
+import asyncio
+import time
+
+from squadbus.adapters.tools import definitions as tools
+from squadbus.adapters.tools.mail_tools import WITHHELD, outlook
+from squadbus.adapters.tools.mailroom import Mailroom, why_held
+from squadbus.adapters.tools.pages import PEERS_WORDS, line
+from squadbus.agent import Agent
+from squadbus.claims import Claim
+from squadbus.control.squad_actions import Brief
+from squadbus.identity.errors import Refused, best_effort
+from squadbus.identity.names import member_of
+
+_CONFIRM_SECONDS = 3
+_LOOK_AGAIN_SECONDS = 1
+_TAKEN = ("already_claimed", "not_offered_to_you", "wrong_state")
+
+
+class WorkTools:
+    def __init__(self, agent: Agent, mailroom: Mailroom) -> None:
+        self.claims: dict[str, Claim] = {}
+        self._agent, self._mailroom = agent, mailroom
+        self._transferring: set[str] = set()
+        self._in_doubt: set[str] = set()  # the model has been told that these could not be renewed
+
+    @property
+    def owned(self) -> list[str]:
+        return [id for id, claim in self.claims.items() if claim.loss is None]
+
+    async def adopt(self) -> None:
+        """Takes up what this agent owns from before a restart, or claimed with the command line."""
+        self.claims |= {claim.id: claim for claim in await self._agent.claims()}
+
+    async def take_losses(self) -> str | None:
+        """Word of each claim that is lost or cannot be confirmed, given once."""
+        self._in_doubt -= {id for id, claim in self.claims.items() if claim.held}
+        unsure = [
+            claim for claim in self.claims.values() if not (claim.held or claim.loss or claim.id in self._in_doubt)
+        ]
+        if unsure:
+            with best_effort():
+                async with asyncio.timeout(_CONFIRM_SECONDS):
+                    await asyncio.gather(*(claim.renew() for claim in unsure), return_exceptions=True)
+        doubted = [claim.id for claim in unsure if not (claim.held or claim.loss)]
+        gone = [id for id, claim in self.claims.items() if claim.loss]
+        lost = [id for id in gone if id not in self._transferring]
+        self._in_doubt.update(doubted)
+        for id in gone:
+            self._forget(id)
+        words = []
+        if lost:
+            words.append(
+                f"You no longer own handoff {', '.join(lost)}. Stop work on it, or try claim_work with its id."
+            )
+        if doubted:
+            words.append(
+                f"Your claim on {', '.join(doubted)} cannot be renewed, as the hub is silent. You may lose it."
+            )
+        return " ".join(words) or None
+
+    async def status(self, call: tools.Status) -> str:
+        status = await self._agent.status(call.batch or None)
+        return line(
+            me=status.me,
+            unread=len(self._mailroom.unread()) or None,
+            paused=[f"{pause.scope} by {pause.by}" for pause in status.paused],
+            owns=[await self._brief(brief) for brief in status.owns],
+            next=[await self._brief(brief) for brief in status.next],
+            stuck=[f"{brief.id} ({brief.state})" for brief in status.stuck],
+            counts=status.counts,
+            more=status.more,
+        )
+
+    async def offer_work(self, call: tools.OfferWork, request_id: str) -> str:
+        terms = {name: getattr(call, name) or None for name in ("to", "capability", "batch")}
+        offered = await self._agent.offer(call.title, call.text, request_id=request_id, **terms)
+        prospects = outlook(await self._agent.glance(call.to), self._agent.station.me.member) if call.to else ""
+        return f"Offered {offered.id}. Its result will come as mail. {prospects}".strip()
+
+    async def claim_work(self, call: tools.ClaimWork, request_id: str) -> str:
+        wait, batch = min(call.wait, tools.MAX_WAIT_SECONDS), call.batch or None
+        if call.id in self.owned:
+            claim = self.claims[call.id]
+        elif self._mailroom.is_choosy and not call.id:
+            claim = await self._claim_from_agreed(batch, wait)
+        else:
+            if self._mailroom.is_choosy:
+                self._require_agreed((await self._agent.handoff(call.id)).offerer)
+            claim = await self._agent.claim(call.id or None, batch=batch, wait=wait, request_id=request_id)
+        self._forget(claim.id)
+        self.claims[claim.id] = claim
+        described = line(
+            id=claim.id,
+            from_=claim.offerer,
+            batch=claim.batch,
+            title=claim.title,
+            text=claim.text,
+            data=claim.data,
+            attachments=[attachment.name for attachment in claim.attachments],
+        )
+        return f"You own {claim.id}; call finish_work when you stop. {PEERS_WORDS}\n{described}"
+
+    async def finish_work(self, call: tools.FinishWork, request_id: str) -> str:
+        claim = await self._claim(call.id.strip().lower())
+        match call.outcome:
+            case "transfer":
+                if not call.to:
+                    raise Refused("invalid", "Give `to`, the agent that should take over.")
+                await claim.transfer(call.to, request_id=request_id)
+                self._transferring.add(claim.id)
+                return f"You own {claim.id} until {call.to} claims it."
+            case "blocked":
+                if not call.text:
+                    raise Refused("invalid", "Give `text`, saying what blocks it.")
+                moved = await claim.block(call.text, request_id=request_id)
+            case "release":
+                moved = await claim.release(call.text, request_id=request_id)
+            case "done":
+                moved = await claim.complete(call.text, request_id=request_id)
+        self._forget(claim.id)
+        return f"{moved.id} is {moved.state}."
+
+    async def show_work(self, call: tools.ShowWork) -> str:
+        handoff = await self._agent.handoff(call.id)
+        facts = {"id": handoff.id, "state": handoff.state, "from_": handoff.offerer, "owner": handoff.owner}
+        if self._mailroom.obstacle(handoff.offerer):
+            return line(**facts, text=WITHHELD)
+        outcome = {"result": handoff.result, "result_data": handoff.result_data}
+        if handoff.last_owner and self._mailroom.obstacle(handoff.last_owner):
+            outcome = {"result": WITHHELD}
+        terms = {name: getattr(handoff, name) for name in ("last_owner", "to", "batch", "title", "text", "data")}
+        return f"{PEERS_WORDS}\n{line(**facts, **terms, **outcome)}"
+
+    async def manage_offer(self, call: tools.ManageOffer, request_id: str) -> str:
+        if call.action == "cancel":
+            moved = await self._agent.cancel(call.id, request_id=request_id)
+        else:
+            moved = await self._agent.retry(call.id, to=call.to or None, request_id=request_id)
+        return f"{moved.id} is {moved.state}."
+
+    async def _claim(self, id: str) -> Claim:
+        if id not in self.claims:
+            await self.adopt()
+        if id not in self.claims:
+            raise Refused("not_owner", f"You do not own {id}. Call status to see what you own, or claim_work first.")
+        return self.claims[id]
+
+    def _forget(self, id: str) -> None:
+        self.claims.pop(id, None)
+        self._transferring.discard(id)
+        self._in_doubt.discard(id)
+
+    def _require_agreed(self, offerer: str) -> None:
+        if obstacle := self._mailroom.obstacle(offerer):
+            raise Refused(obstacle, f"{why_held(self._agent.name, member_of(offerer), obstacle)} Tell your person.")
+
+    async def _claim_from_agreed(self, batch: str | None, wait: float) -> Claim:
+        """The hub's next handoff could be anyone's, so choose here and claim by id."""
+        deadline = time.monotonic() + wait
+        while True:
+            offers = [handoff async for handoff in self._agent.handoffs(state="offered", batch=batch)]
+            for handoff in sorted(offers, key=lambda handoff: -handoff.priority):
+                is_open = handoff.to in (None, self._agent.name) and not self._mailroom.obstacle(handoff.offerer)
+                is_batch_paused = self._agent.squad.pauses_on(self._agent.name, handoff.batch) != self._agent.pauses
+                try:
+                    if is_open and not is_batch_paused:
+                        return await self._agent.claim(handoff.id)
+                except Refused as refusal:
+                    if refusal.code not in _TAKEN:
+                        raise
+            if time.monotonic() >= deadline:
+                raise Refused("nothing_to_claim", "Nothing is on offer to you from members that your person agreed to.")
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    async def _brief(self, brief: Brief) -> str:
+        if self._mailroom.is_choosy and self._mailroom.obstacle((await self._agent.handoff(brief.id)).offerer):
+            return f"{brief.id} {WITHHELD}"
+        return f"{brief.id} {brief.title}"

@@ -15,6 +15,7 @@ from squadbus.bus.connection import Connection
 from squadbus.bus.directory import Member
 from squadbus.bus.frames import Author, Item, Trust, now_ms
 from squadbus.bus.limits import MAX_ITEM_BYTES, too_large
+from squadbus.bus.links import VISITORS_ACTIONS
 from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
 from squadbus.bus.tasks import Background
@@ -79,7 +80,9 @@ class Desk:
 
     async def serve(self, members: Iterable[Member]) -> None:
         """Starts on each new member's calls from now: whoever called earlier calls again."""
-        for member in members:
+        # A linked squad's callers share one place in the round.
+        linked = [Member(name, f"@{squad}") for squad, name in self._trust.linked.items() if self._service == "control"]
+        for member in (*members, *linked):
             for role in ("person", "agent"):
                 if (member.id, role) not in self._queues:
                     subject = subjects.call(self._service, role, member.id)
@@ -146,6 +149,8 @@ class Desk:
                 if not now <= item.body.expires <= now + MAX_LIFETIME_MS:
                     raise Refused("expired", "The call has expired, or its expiry is too far off. Send it again.")
                 action = self._reader.read(item.body)
+                if signer.squad != self._trust.squad and action.__struct_config__.tag not in VISITORS_ACTIONS:
+                    raise Refused("not_shared", "A linked squad may only see, claim and finish shared work.")
             except Refused as refusal:
                 self._trust.refused[refusal.code] += 1
                 self._queue_reply(signer, frame.session, Reply(item.n, code=refusal.code, message=refusal.message))

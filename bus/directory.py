@@ -6,6 +6,7 @@ while the controller is down.
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 import msgspec
@@ -13,14 +14,17 @@ import msgspec
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Frame, Model, Trust
+from squadbus.bus.links import Linked, no_link
 from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
-from squadbus.bus.tasks import stop
-from squadbus.identity.errors import Refused
+from squadbus.bus.tasks import stop, wait_for
+from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.names import Address, member_of, resolve
 
 SQUAD_SCOPE = "squad"
+PROTOCOL = 1  # rises when a client and a hub of different versions could misunderstand each other
 _PATIENCE_SECONDS = 10
+_SHARE_SECONDS = 1.0
 
 
 class Member(Model, frozen=True):
@@ -48,7 +52,9 @@ class Squad(Model, frozen=True):
     term: int  # changes whenever a controller starts serving
     members: dict[str, Member]  # those in good standing, by name
     pauses: tuple[Pause, ...]
-    revoked: dict[str, int]  # member id or key id -> when
+    revoked: dict[str, int]  # as `Trust` has them
+    links: dict[str, Linked] = {}  # by name
+    protocol: int = 0
 
     def pauses_on(self, address: str, batch: str | None = None) -> list[Pause]:
         scopes = scopes_of(address, batch)
@@ -67,6 +73,30 @@ class Recipient(NamedTuple):
     agent: str | None
 
 
+class _Body(msgspec.Struct):
+    protocol: int
+
+
+class _Item(msgspec.Struct):
+    body: _Body
+
+
+class _Envelope(msgspec.Struct):
+    """The one path into the squad's entry that every version keeps."""
+
+    items: tuple[_Item]
+
+
+def check_protocol(wire: bytes) -> None:
+    try:
+        theirs = msgspec.json.decode(wire, type=tuple[str, _Envelope])[1].items[0].body.protocol
+    except (ValueError, RecursionError):
+        return
+    if theirs != PROTOCOL:
+        code, advice = ("client_too_old", "here") if theirs > PROTOCOL else ("client_too_new", "on the hub")
+        raise Refused(code, f"The hub speaks protocol {theirs}, and this client {PROTOCOL}. Upgrade squadbus {advice}.")
+
+
 _SQUAD = msgspec.json.Decoder(Frame[Squad])
 _HOLDERS = msgspec.json.Decoder(Frame[Holders])
 
@@ -74,9 +104,10 @@ _HOLDERS = msgspec.json.Decoder(Frame[Holders])
 class Directory:
     squad: Squad
 
-    def __init__(self, connection: Connection, trust: Trust) -> None:
+    def __init__(self, connection: Connection, trust: Trust, me: str = "") -> None:
         self.on_change: set[Callable[[Squad], None]] = set()  # each is given the squad as it was before
-        self._connection, self._trust = connection, trust
+        self._connection, self._trust, self._me = connection, trust, me
+        self._changed = asyncio.Event()
         self._holders: dict[str, asyncio.Task[tuple[str, ...]]] = {}
         self._watched: set[str] = set()
         self._found: dict[str, Recipient] = {}
@@ -86,10 +117,11 @@ class Directory:
         self._tail = Tail(self._connection, subjects.DIRECTORY, subjects.SQUAD_ENTRY)
         try:
             async with asyncio.timeout(_PATIENCE_SECONDS):
-                squad = self._read((await self._tail.read())[-1])
+                stored = (await self._tail.read())[-1]
         except TimeoutError:
             raise self._connection.unreachable() from None
-        if squad is None:
+        check_protocol(stored.data)
+        if (squad := self._read(stored)) is None:
             raise Refused("wrong_hub", "The hub's directory is not signed by this squad. Run `squadbus doctor`.")
         self.squad = squad
         self._follower = asyncio.create_task(self._follow())
@@ -105,6 +137,15 @@ class Directory:
             self._accept(stored)
         return self.squad
 
+    async def know_source(self, subject: str) -> None:
+        """Call it before opening what came over a link: word of a new link may be behind its first mail."""
+        while subject.rpartition(".@")[2] not in self._trust.roots:
+            try:
+                await self.refresh()
+            except Unreachable:
+                continue
+            return
+
     async def holders(self, name: str) -> tuple[str, ...]:
         lookup = self._holders.get(name)
         if lookup is None or (lookup.done() and lookup.exception()):
@@ -117,6 +158,8 @@ class Directory:
 
     def exactly(self, address: str) -> Recipient | None:
         """For an address that a signature vouches for, which needs no looking up."""
+        if "@" in address:
+            return None
         name, _, agent = address.partition("/")
         member = self.squad.members.get(name)
         return Recipient(address, member.id, agent or None) if member else None
@@ -126,7 +169,8 @@ class Directory:
             return known
         address = Address.parse(typed)
         if address.squad not in (None, self.squad.name):
-            raise Refused("unknown_recipient", f"This squad has no link to a squad called {address.squad}.")
+            recipient = self._found[typed] = await self._find_afar(address)
+            return recipient
         try:
             recipient = self._resolve(address, asker, await self.holders(address.name))
         except Refused:
@@ -137,6 +181,27 @@ class Directory:
         if address.name in self._holders:
             self._found[typed] = recipient
         return recipient
+
+    async def _find_afar(self, address: Address) -> Recipient:
+        with suppress(Refused):
+            return self._resolve_afar(address)
+        await self.refresh()
+        try:
+            return self._resolve_afar(address)
+        except Refused as refusal:
+            if refusal.code != "unknown_recipient" or address.squad not in self.squad.links:
+                raise
+        self._changed.clear()
+        await wait_for(self._changed, _SHARE_SECONDS)  # it may have been shared this instant
+        return self._resolve_afar(address)
+
+    def _resolve_afar(self, address: Address) -> Recipient:
+        link = self.squad.links.get(address.squad or "")
+        if link is None or link.ended:
+            raise no_link(address.squad or "")
+        full = link.resolve(address)
+        link.require_shared(self._me)
+        return Recipient(full, link.member_id(full) or "", full.partition("@")[0].partition("/")[2] or None)
 
     def _resolve(self, address: Address, asker: str, holders: tuple[str, ...]) -> Recipient:
         members = self.squad.members
@@ -165,6 +230,7 @@ class Directory:
         if stored.sequence > self._sequence and (squad := self._read(stored)):
             before, self.squad = self.squad, squad
             self._found.clear()
+            self._changed.set()
             for notify in list(self.on_change):
                 notify(before)
 
@@ -174,4 +240,6 @@ class Directory:
         squad = opened[0].items[0].body
         self._sequence: int = stored.sequence
         self._trust.revoked = squad.revoked
+        for link in squad.links.values():
+            self._trust.link(link.name, link.root)
         return squad

@@ -8,12 +8,14 @@ import itertools
 import time
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw
 
+from squadbus.bus import subjects
 from squadbus.bus.limits import (
     MAX_FRAME_BYTES,
     MAX_FRAME_ITEMS,
@@ -131,7 +133,7 @@ class Author:
         frame: Frame[Any] = Frame(
             VERSION,
             signer.squad,
-            to_squad or signer.squad,
+            to_squad or subjects.destination(subject) or signer.squad,
             signer.address,
             self._credential.chain,
             subject,
@@ -159,14 +161,22 @@ class Trust:
     def __init__(self, root: str) -> None:
         self.squad = fingerprint(root)
         self.roots = {self.squad: root}
-        self.revoked: dict[str, int] = {}  # member id or key id -> when, by the hub's clock
+        self.revoked: dict[str, int] = {}  # a member's id, or `member id/key id` -> when, by the hub's clock
+        self.linked: dict[str, str] = {}  # a linked squad's fingerprint -> the name that we know it by
         self.refused: Counter[str] = Counter()
+
+    def link(self, name: str, root: str) -> None:
+        if (squad := fingerprint(root)) != self.squad:
+            self.roots[squad], self.linked[squad] = root, name
 
     def open(
         self, wire: bytes, subject: str, decoder: "msgspec.json.Decoder[Frame[Body]]"
     ) -> tuple[Frame[Body], Signer]:
-        """Raises Refused unless this frame was signed for `subject` by the member that sent it there."""
-        if len(wire) > MAX_FRAME_BYTES and not subject.endswith(".hub"):
+        """Raises Refused unless this frame was signed for `subject` by the member that sent it there.
+
+        A linked squad's signer comes back with `@squad` on its address, member and id, so none can pass for ours.
+        """
+        if len(wire) > MAX_FRAME_BYTES and not (subject.endswith(".hub") or subject.startswith("wire.")):
             raise Refused("oversized", f"A frame may be at most {MAX_FRAME_BYTES:,} bytes.")
         body = wire[_BODY_START:-1]
         try:
@@ -187,11 +197,37 @@ class Trust:
         spelled_once = to_text(signature).encode() == wire[2 : _BODY_START - 2]
         if not (spelled_once and is_signed(signer.key, DOMAIN, body, signature)):
             raise Refused("forged", "The frame's signature does not match its content.")
-        if frame.to != subject or frame.to_squad != self.squad or subject.rpartition(".")[2] != signer.member_id:
-            raise Refused("misaddressed", "The frame was signed for another destination, or sent by another member.")
-        return frame, signer
+        if frame.to.rpartition(".")[2] == signer.member_id:
+            if frame.squad != self.squad:
+                if self._has_crossed(frame, signer, subject):
+                    return frame, _from_afar(signer, self.linked[frame.squad])
+            elif frame.to == subject and frame.to_squad == (subjects.destination(subject) or self.squad):
+                return frame, signer
+        raise Refused("misaddressed", "The frame was signed for another destination, or sent by another member.")
 
     def revoked_at(self, signer: Signer) -> int | None:
         if not self.revoked:
             return None
-        return min((self.revoked[id] for id in (signer.member_id, *signer.key_ids) if id in self.revoked), default=None)
+        ids = signer.member_id, *(f"{signer.member_id}/{key_id}" for key_id in signer.key_ids)
+        return min((self.revoked[id] for id in ids if id in self.revoked), default=None)
+
+    def _has_crossed(self, frame: Frame[Any], signer: Signer, subject: str) -> bool:
+        """Only these kinds of frame cross a link: never a ledger record, a directory entry, a note or a heartbeat."""
+        kind = subject.partition(".")[0]
+        if subject != subjects.arrival(frame.to, frame.squad):
+            return False
+        if kind == "channel":  # one post serves its own squad and every squad that the channel is shared with
+            return frame.to_squad == frame.squad and subjects.destination(frame.to) is None
+        for_us = frame.to_squad == subjects.destination(frame.to) == self.squad
+        return for_us and kind in (("mail", "reply", "wire") if signer.role == "hub" else ("mail", "call"))
+
+
+@lru_cache(maxsize=16_384)
+def _from_afar(signer: Signer, name: str) -> Signer:
+    return replace(
+        signer,
+        squad_name=name,
+        member=f"{signer.member}@{name}",
+        member_id=f"{signer.member_id}@{signer.squad}",
+        address=f"{signer.address}@{name}",
+    )

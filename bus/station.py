@@ -29,7 +29,7 @@ class Station:
         # The name lets the hub tell whose connection it was when one ends.
         self.connection = Connection(endpoint, name=self.author.session)
         self.outbox = Outbox(self.connection, self.author, patience)
-        self.directory = Directory(self.connection, self.trust)
+        self.directory = Directory(self.connection, self.trust, self.me.address)
         self.inbox_stream = subjects.inbox_stream(self.me.member_id)
         self.inbox_subject = subjects.mail(self.me.member_id, self.me.agent, subjects.ANY)
         self.seen_subject = subjects.seen(self.me.member_id, self.me.agent, subjects.ANY)

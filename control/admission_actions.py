@@ -7,6 +7,7 @@ from msgspec import Meta
 from squadbus.bus.calls import Action
 from squadbus.bus.frames import Label, Model
 from squadbus.identity.invites import PublicKey
+from squadbus.identity.keys import fingerprint
 
 
 class LobbyPass(Model, frozen=True):
@@ -28,6 +29,10 @@ class Device(Model, frozen=True, omit_defaults=False):
     member: str
     invited_by: str
     revoked_at: int | None
+
+
+def device_id(member_id: str, device_key: str) -> str:
+    return fingerprint(f"{member_id} {device_key}", 12)
 
 
 class ListDevices(Action[list[Device]], frozen=True, tag="devices"):

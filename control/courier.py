@@ -16,10 +16,12 @@ from squadbus.bus.frames import Author, Item
 from squadbus.bus.mail import COURIER_SESSION, Mail, Notice
 from squadbus.control.archive import Place
 from squadbus.control.ledger import Event, Record
+from squadbus.control.linking import live_link
 from squadbus.control.rows import Handoff, Pause
 from squadbus.control.state import State
 from squadbus.identity.certificates import Credential
 from squadbus.identity.errors import SquadbusError
+from squadbus.identity.names import HUB
 
 _EVENTS_PER_RECORD = 2**20
 _LINGER_SECONDS = 0.02  # lets notices share a frame, and an offer be claimed before anyone is woken for it
@@ -53,9 +55,11 @@ class Courier:
             by_inbox = defaultdict(list)
             for number, by, event in notices:
                 about = event.key.rpartition(" ")[0] if event.table == Pause.table else event.key
-                item = msgspec.json.encode(Item(number, Mail(event.text, notice=Notice(event.kind, about, by))))
                 for address in dict.fromkeys(self._recipients(event, by)):
-                    by_inbox[address].append(item)
+                    # Abroad, a name without its squad would pass for one of theirs.
+                    who = f"{HUB if '@' in by else by}@{self._state.squad}" if "@" in address else by
+                    mail = Mail(event.text, notice=Notice(event.kind, about, who))
+                    by_inbox[address].append(msgspec.json.encode(Item(number, mail)))
             await asyncio.gather(*(self._deliver(address, items) for address, items in by_inbox.items()))
             self._place.told, self._place.told_sequence = through
 
@@ -70,10 +74,16 @@ class Courier:
                 yield from (address for address in self._state.capable[name.partition(":")[2]] if address != by)
 
     async def _deliver(self, address: str, items: list[bytes]) -> None:
-        name, _, agent = address.partition("/")
-        if (member := self._state.members.get(name)) is None:
+        local, _, squad = address.partition("@")
+        name, _, agent = local.partition("/")
+        if squad:
+            link = live_link(self._state, squad)
+            member_id = link.entry.member_id(address) if link else None
+        else:
+            member_id = member.id if (member := self._state.members.get(name)) else None
+        if member_id is None:
             return
-        subject = subjects.mail(member.id, agent or None, self._author.signer.member_id)
+        subject = subjects.mail(member_id, agent or None, HUB)
         for wire in self._author.seal_all(subject, items):
             while True:
                 try:

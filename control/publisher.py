@@ -2,24 +2,36 @@
 
 import asyncio
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import directory, streams, subjects
 from squadbus.bus.connection import Connection
-from squadbus.bus.directory import Holders, Squad
+from squadbus.bus.directory import PROTOCOL, Holders, Squad
 from squadbus.bus.frames import Author
+from squadbus.bus.links import BATCH, revocations_from
 from squadbus.control.ledger import Event
+from squadbus.control.linking import Link, RevokedDevice, revocations
 from squadbus.control.rows import Agent, Member, Pause
 from squadbus.control.state import State
+from squadbus.identity.names import HUB
 
 _WRITES_AT_ONCE = 200
 
 
 def squad_entry(state: State, term: int) -> Squad:
+    links = [link for link in state.open(Link).values() if link.root is not None]
+    pauses, revoked = [pause.entry for pause in state.open(Pause).values()], revocations(state)
+    for link in links:
+        revoked |= revocations_from(link.entry.squad, link.revoked.items())
+        # A linked squad's pause holds our agents only in their work on its own batches.
+        batches = (name for name in link.theirs.paused if name.startswith(BATCH))
+        pauses += [directory.Pause(f"{batch}@{link.name}", f"{HUB}@{link.name}", link.since) for batch in batches]
     return Squad(
         state.squad,
         term,
         members={name: member.entry for name, member in state.members.items()},
-        pauses=tuple(pause.entry for pause in state.open(Pause).values()),
-        revoked={id: member.revoked_at for id, member in state.open(Member).items() if member.revoked_at is not None},
+        pauses=tuple(pauses),
+        revoked=revoked,
+        links={link.name: link.entry for link in links},
+        protocol=PROTOCOL,
     )
 
 
@@ -32,7 +44,7 @@ class Publisher:
     def follow(self, event: Event) -> None:
         if event.table == Agent.table:
             self._names.add(event.key.partition("/")[2])
-        elif event.table in (Member.table, Pause.table):
+        elif event.table in (Member.table, Pause.table, Link.table, RevokedDevice.table):
             self.squad_changed = True
 
     async def publish_names(self) -> None:

@@ -11,7 +11,9 @@ import msgspec
 
 from squadbus.bus.calls import Action
 from squadbus.bus.frames import Attachment
+from squadbus.bus.links import no_link
 from squadbus.control.ledger import Event
+from squadbus.control.linking import check_visitor, live_link
 from squadbus.control.rows import Row
 from squadbus.control.state import R, State
 from squadbus.identity.errors import Refused
@@ -66,7 +68,11 @@ class Turn:
     def resolve(self, typed: str) -> str:
         address, state = Address.parse(typed), self.state
         if address.squad not in (None, state.squad):
-            raise Refused("unknown_recipient", f"This squad has no link to a squad called {address.squad}.")
+            if (link := live_link(state, address.squad or "")) is None:
+                raise no_link(address.squad or "")
+            if not self.is_operator:
+                link.entry.require_shared(self.actor)
+            return link.entry.resolve(address)
         return resolve(address, asker=self.member, members=state.members, holders=state.holders[address.name])
 
     def create(self, kind: str, row: R, tell: Iterable[str | None] = (), text: str = "") -> R:
@@ -85,6 +91,8 @@ class Turn:
         """All or nothing: a rule that refuses halfway leaves no trace."""
         counters = self.state.last_number, self.state.last_fence
         try:
+            if "@" in self.actor:
+                check_visitor(self.state, self.actor, action)
             return handler(self, action)
         except Exception:
             while self._undo:

@@ -5,24 +5,27 @@ own subjects. Permissions within one shared account would not do: the server sen
 a client names, the API that deletes streams among them.
 """
 
+from collections.abc import Collection
 from typing import Any, Literal
 
 import msgspec
 
 from squadbus.bus import subjects
+from squadbus.bus.files import FILES, chunk_subject
 from squadbus.bus.limits import MAX_FRAME_BYTES
 from squadbus.bus.subjects import ANY
-from squadbus.identity.invites import JOIN_SUBJECT, lobby_claims
+from squadbus.identity.invites import JOIN_SUBJECT, LINK_SUBJECT, lobby_claims
 from squadbus.identity.keys import SecretKey, fingerprint, from_text
 from squadbus.identity.logins import UNLIMITED, Login, nkey, sign_jwt, user_claims
 
 MAX_CONNECTIONS_PER_MEMBER = 20_000
+_LAST_EDITION = 1_000_000_000
 _LIMITS = {**UNLIMITED, "imports": -1, "exports": -1, "wildcards": True, "conn": -1, "leaf": 0}
 _JETSTREAM = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
 
 
 def member_sends_to(member_id: str) -> list[str]:
-    streams = subjects.inbox_stream(member_id), subjects.CHANNELS, subjects.DIRECTORY
+    streams = subjects.inbox_stream(member_id), subjects.CHANNELS, subjects.DIRECTORY, FILES
     return [
         subjects.mail(ANY, ANY, member_id),
         subjects.seen(member_id, ANY, ANY),
@@ -30,13 +33,16 @@ def member_sends_to(member_id: str) -> list[str]:
         subjects.note(ANY, member_id),
         subjects.call(ANY, ANY, member_id),
         subjects.heartbeat(member_id),
+        chunk_subject(ANY, ANY, member_id),
+        subjects.across(ANY, subjects.mail(ANY, ANY, member_id)),
+        subjects.across(ANY, subjects.call("control", ANY, member_id)),
         *map(subjects.fetch, streams),
     ]
 
 
 def member_hears(member_id: str) -> list[str]:
     stored = subjects.mail(member_id, ANY, ANY), subjects.seen(member_id, ANY, ANY), "channel.>", "directory.>"
-    return [*map(subjects.live, stored), subjects.reply(member_id, ANY)]
+    return [*map(subjects.live, stored), subjects.reply(member_id, ANY, ANY)]
 
 
 class Accounts:
@@ -55,28 +61,43 @@ class Accounts:
 
     def fixed_jwts(self) -> dict[str, str]:
         """The accounts that exist before any member does, by public key."""
-        exports = [{"subject": subject, "type": "stream"} for subject in ("live.>", "reply.>")]
+        exports = [{"subject": subject, "type": "stream"} for subject in ("live.>", "reply.>", "downlink.>")]
         exports += [{"subject": subject, "type": "service"} for subject in _SERVICES]
         to_direct_get = {subjects.fetch(ANY): [{"subject": "$JS.API.DIRECT.GET.{{wildcard(1)}}", "weight": 100}]}
         return {
             self.public("system"): self._account("system"),
             self.public("hub"): self._account("hub", _JETSTREAM, exports=exports, mappings=to_direct_get),
-            self.public("lobby"): self.confined_jwt("lobby", [JOIN_SUBJECT], [], {"payload": 4096, "conn": 100}),
+            self.public("lobby"): self.confined_jwt(
+                "lobby", [JOIN_SUBJECT, LINK_SUBJECT], [], {"payload": 4096, "conn": 100}
+            ),
         }
 
-    def member_jwt(self, member_id: str, revoked: bool) -> str:
-        if revoked:
-            return self._account(member_id, {"conn": 0}, revocations={"*": 2})
-        limits = {"payload": 2 * MAX_FRAME_BYTES, "conn": MAX_CONNECTIONS_PER_MEMBER}
-        return self.confined_jwt(member_id, member_sends_to(member_id), member_hears(member_id), limits)
+    def closed_jwt(self, account: str) -> str:
+        return self._account(account, {"conn": 0}, _LAST_EDITION, revocations={"*": 2})
 
-    def confined_jwt(self, account: str, sends_to: list[str], hears: list[str], limits: dict[str, int]) -> str:
+    def member_jwt(self, member_id: str, revoked_logins: Collection[str] = ()) -> str:
+        limits = {"payload": 2 * MAX_FRAME_BYTES, "conn": MAX_CONNECTIONS_PER_MEMBER}
+        return self.confined_jwt(member_id, member_sends_to(member_id), member_hears(member_id), limits, revoked_logins)
+
+    def link_jwt(self, wire: str) -> str:
+        """A linked hub can talk to ours, and that is all: it reaches no stream, and no member."""
+        limits = {"payload": 2 * MAX_FRAME_BYTES, "conn": 8}
+        return self.confined_jwt(wire, [subjects.uplink(wire)], [subjects.downlink(wire)], limits)
+
+    def link_key(self, root: str) -> SecretKey:
+        """With which this hub logs in to the hub of the squad with that root key."""
+        return self._master.derive(f"link {root}")
+
+    def confined_jwt(
+        self, account: str, sends_to: list[str], hears: list[str], limits: dict[str, int], revoked: Collection[str] = ()
+    ) -> str:
         imports = [
             {"account": self.public("hub"), "subject": subject, "type": kind}
             for kind, group in (("service", sends_to), ("stream", hears))
             for subject in group
         ]
-        return self._account(account, limits, imports=imports)
+        revocations = {nkey("user", from_text(login)): 2 for login in sorted(revoked)}
+        return self._account(account, limits, 1 + len(revoked), imports=imports, revocations=revocations)
 
     def member_login(self, member_id: str, login: bytes) -> str:
         account = self._key(member_id)
@@ -96,16 +117,30 @@ class Accounts:
     def _key(self, account: str) -> SecretKey:
         return self._master.derive(f"account {account}")
 
-    def _account(self, account: str, limits: dict[str, int] | None = None, **body: Any) -> str:
+    def _account(self, account: str, limits: dict[str, int] | None = None, edition: int = 1, **body: Any) -> str:
         return self._sign(
-            self.public(account), account, {"type": "account", "limits": _LIMITS | (limits or {}), **body}
+            self.public(account), account, {"type": "account", "limits": _LIMITS | (limits or {}), **body}, edition
         )
 
-    def _sign(self, subject: str, name: str, body: dict[str, Any]) -> str:
+    def _sign(self, subject: str, name: str, body: dict[str, Any], edition: int = 1) -> str:
         # No clock goes in, so the same rights give the same JWT, and the server has nothing to redo.
+        # A cluster's nodes keep whichever was issued last, so the edition stands in for the time.
         issuer = nkey("operator", self._operator.public_bytes)
-        claims = {"iat": 1, "iss": issuer, "sub": subject, "name": name, "nats": {**body, "version": 2}}
+        claims = {"iat": edition, "iss": issuer, "sub": subject, "name": name, "nats": {**body, "version": 2}}
         return sign_jwt(self._operator, {"jti": fingerprint(msgspec.json.encode(claims).decode(), 52), **claims})
 
 
-_SERVICES = ("mail.>", "seen.>", "channel.>", "note.>", "call.>", "beat.>", "fetch.>", JOIN_SUBJECT)
+_SERVICES = (
+    "mail.>",
+    "seen.>",
+    "channel.>",
+    "note.>",
+    "call.>",
+    "beat.>",
+    "fetch.>",
+    "file.>",
+    "link.>",
+    "uplink.>",
+    JOIN_SUBJECT,
+    LINK_SUBJECT,
+)

@@ -12,12 +12,15 @@ from squadbus.bus.throttle import subscribe_throttled
 from squadbus.control.admission_actions import GetLobbyPass, LobbyPass
 from squadbus.control.controller import Controller
 from squadbus.control.inputs import Admit
+from squadbus.control.link_actions import AdmitSquad
+from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Invitation, Member
 from squadbus.control.state import State
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.stream_layout import ensure_streams, inbox_stream
 from squadbus.identity.errors import Refused, Unreachable
-from squadbus.identity.invites import JOIN_SUBJECT, JoinAnswer, JoinRequest
+from squadbus.identity.invites import JOIN_SUBJECT, LINK_SUBJECT, JoinAnswer, JoinRequest, LinkAnswer, LinkRequest
+from squadbus.identity.keys import fingerprint, from_text
 
 _JOINS_PER_SECOND = 50
 
@@ -34,7 +37,7 @@ class _Disconnect(msgspec.Struct):
 class Admission:
     def __init__(self, folder: HubFolder, hub: Connection, system: Connection) -> None:
         self._folder, self._hub, self._system = folder, hub, system
-        self._settled: set[tuple[str, bool]] = set()
+        self._settled: dict[str, frozenset[str] | None] = {}  # account -> its revoked logins; None once it is closed
         self._member_ids: dict[str, str] = {}  # by the account's public key
         self._background = Background()
 
@@ -42,10 +45,25 @@ class Admission:
         await self._background.close()
 
     async def reconcile(self, state: State) -> None:
-        wanted = {(member.id, member.revoked_at is not None) for member in state.open(Member).values()}
-        changed = wanted - self._settled
-        await ensure_streams(self._hub, [inbox_stream(member_id) for member_id, _ in changed])
-        await asyncio.gather(*(self._push_account(member_id, revoked) for member_id, revoked in changed))
+        members, accounts = state.open(Member), self._folder.accounts
+        wanted: dict[str, frozenset[str] | None] = dict.fromkeys(self._settled) | dict.fromkeys(members)
+        wanted |= {member.id: frozenset() for member in state.members.values()}
+        for device in state.open(RevokedDevice).values():
+            if (logins := wanted[device.member_id]) is not None:
+                wanted[device.member_id] = logins | {device.keys.login}
+        for link in state.open(Link).values():
+            if link.login is not None:
+                wanted[link.id] = frozenset() if link.state == "linked" else None
+        changed = {id: logins for id, logins in wanted.items() if (id, logins) not in self._settled.items()}
+
+        def jwt(id: str, logins: frozenset[str] | None) -> str:
+            if logins is None:
+                return accounts.closed_jwt(id)
+            return accounts.member_jwt(id, logins) if id in members else accounts.link_jwt(id)
+
+        self._member_ids |= {accounts.public(id): id for id in changed if id in members}
+        await ensure_streams(self._hub, [inbox_stream(id) for id in changed if id in members])
+        await asyncio.gather(*(self._push_account(jwt(id, logins)) for id, logins in changed.items()))
         self._settled = wanted
 
     def watch_sessions(self, ended: Callable[[str, str], None]) -> None:
@@ -62,22 +80,26 @@ class Admission:
         def on_join(received: Received) -> None:
             self._background.start(self._answer_join(controller, received))
 
+        def on_link(received: Received) -> None:
+            self._background.start(self._answer_link(controller, received))
+
         subscribe_throttled(self._hub, trust, JOIN_SUBJECT, on_join, _JOINS_PER_SECOND)
+        subscribe_throttled(self._hub, trust, LINK_SUBJECT, on_link, _JOINS_PER_SECOND)
 
     def lobby_pass(self, state: State, asker: str, action: GetLobbyPass) -> LobbyPass:
         invitation = state.get(Invitation, action.invitation)
-        if invitation is None or invitation.by != asker or invitation.device is not None:
+        id = fingerprint(action.invitation)
+        unused: list[Invitation | Link] = [invitation] if invitation and invitation.device is None else []
+        unused += [link for link in state.open(Link).values() if link.id == id and link.state == "invited"]
+        if not unused or unused[0].by != asker:
             raise Refused("bad_invite", "You have no unused invite with that key.")
         settings, lobby = (
             self._folder.settings,
-            self._folder.accounts.lobby_pass(action.login, invitation.expires // 1000),
+            self._folder.accounts.lobby_pass(action.login, unused[0].expires // 1000),
         )
         return LobbyPass(settings.address, settings.tls_pin, *lobby)
 
-    async def _push_account(self, member_id: str, revoked: bool) -> None:
-        accounts = self._folder.accounts
-        self._member_ids[accounts.public(member_id)] = member_id
-        jwt = accounts.member_jwt(member_id, revoked)
+    async def _push_account(self, jwt: str) -> None:
         answer = msgspec.json.decode((await self._system.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode())).data)
         if "error" in answer:
             raise Unreachable("account_refused", f"nats-server refused a member's account: {answer['error']}")
@@ -87,6 +109,16 @@ class Admission:
             answer = await self._admit(controller, msgspec.json.decode(received.data, type=JoinRequest))
         except (ValueError, RecursionError) as error:
             answer = JoinAnswer(code="malformed", message=str(error))
+        self._answer(received, answer)
+
+    async def _answer_link(self, controller: Controller, received: Received) -> None:
+        try:
+            answer = await self._admit_squad(controller, msgspec.json.decode(received.data, type=LinkRequest))
+        except (ValueError, RecursionError) as error:
+            answer = LinkAnswer(code="malformed", message=str(error))
+        self._answer(received, answer)
+
+    def _answer(self, received: Received, answer: JoinAnswer | LinkAnswer) -> None:
         if received.reply:
             self._hub.publish(received.reply.decode(), msgspec.json.encode(answer))
 
@@ -98,3 +130,12 @@ class Admission:
             return JoinAnswer(code=receipt.code, message=receipt.message)
         member = msgspec.json.decode(receipt.result, type=Member)
         return JoinAnswer(self._folder.welcome(member.name, member.id, request.keys))
+
+    async def _admit_squad(self, controller: Controller, request: LinkRequest) -> LinkAnswer:
+        if not request.is_proven():
+            return LinkAnswer(code="bad_invite", message="The request is not signed by its invite's key.")
+        receipt = await controller.give(AdmitSquad(request))
+        if receipt.code is not None:
+            return LinkAnswer(code=receipt.code, message=receipt.message)
+        login = self._folder.accounts.member_login(fingerprint(request.invite), from_text(request.keys.login))
+        return LinkAnswer(self._folder.settings.chain, login)

@@ -1,24 +1,58 @@
 """Invite codes, and the exchange that turns one into a member's device."""
 
 import zlib
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
 
+from squadbus.identity.certificates import Credential, verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.logins import Login, unsigned_jwt, user_claims
 
 JOIN_SUBJECT = "join"
-_PREFIX = "sqb1"
+LINK_SUBJECT = "join-squad"
 _JOIN_DOMAIN = b"squadbus join 1\n"
+_LINK_DOMAIN = b"squadbus link 1\n"
+_PLACE_DOMAIN = b"squadbus place 1\n"
 
 Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
 PublicKey = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{43}\Z")]
+Signature = Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{86}\Z")]
 
 
-class Invite(msgspec.Struct, array_like=True):
+class Code(msgspec.Struct, array_like=True):
+    """One word that people pass to each other."""
+
+    prefix: ClassVar[str]
+    usage: ClassVar[str]
+
+    @property
+    def code(self) -> str:
+        packed = msgspec.msgpack.encode(self)
+        return self.prefix + to_text(packed + zlib.crc32(packed).to_bytes(4))
+
+    @classmethod
+    def parse(cls, code: str) -> Self:
+        # Mail and chat programs wrap long words, and people copy the quotes around them.
+        code = "".join(code.split()).strip("'\"`\ufeff\u2018\u2019\u201c\u201d")
+        for other in (Invite, LinkInvite, Place):
+            if other is not cls and code.startswith(other.prefix):
+                raise Refused("bad_invite", f"That code is for `squadbus {other.usage} CODE`.")
+        try:
+            raw = from_text(code.removeprefix(cls.prefix))
+            if code.startswith(cls.prefix) and zlib.crc32(raw[:-4]).to_bytes(4) == raw[-4:]:
+                return msgspec.msgpack.decode(raw[:-4], type=cls)
+        except (ValueError, RecursionError):
+            pass
+        raise Refused("bad_invite", f"That is not a whole invite code. Copy all of it, from '{cls.prefix}' to the end.")
+
+
+class Invite(Code):
     """The secret is made on the inviter's machine: the hub and its ledger see only public halves."""
+
+    prefix: ClassVar[str] = "sqb1"
+    usage: ClassVar[str] = "join"
 
     address: str
     tls_pin: str | None
@@ -38,22 +72,36 @@ class Invite(msgspec.Struct, array_like=True):
         claims = lobby_claims(self.lobby, key.public, self.expires)
         return Login(f"{unsigned_jwt(claims)}.{to_text(self.lobby_signature)}", key)
 
-    @property
-    def code(self) -> str:
-        packed = msgspec.msgpack.encode(self)
-        return _PREFIX + to_text(packed + zlib.crc32(packed).to_bytes(4))
+
+class LinkInvite(Invite):
+    prefix: ClassVar[str] = "sql1"
+    usage: ClassVar[str] = "link accept"
+
+    squad: str  # the inviter's name
+
+
+class Place(Code):
+    """Where a hub is now, in its own signed word. Whoever knows the root key can check it."""
+
+    prefix: ClassVar[str] = "sqp1"
+    usage: ClassVar[str] = "hub follow"
+
+    address: str
+    tls_pin: str | None
+    chain: str
+    signature: bytes
 
     @classmethod
-    def parse(cls, code: str) -> "Invite":
-        # Mail and chat programs wrap long words, and people copy the quotes around them.
-        code = "".join(code.split()).strip("'\"`")
+    def signed(cls, hub: Credential, address: str, tls_pin: str | None) -> "Place":
+        return cls(address, tls_pin, hub.chain, hub.key.sign(_PLACE_DOMAIN, msgspec.json.encode((address, tls_pin))))
+
+    def is_from(self, root: str) -> bool:
         try:
-            raw = from_text(code.removeprefix(_PREFIX))
-            if code.startswith(_PREFIX) and zlib.crc32(raw[:-4]).to_bytes(4) == raw[-4:]:
-                return msgspec.msgpack.decode(raw[:-4], type=cls)
-        except (ValueError, RecursionError):
-            pass
-        raise Refused("bad_invite", f"That is not a whole invite code. Copy all of it, from '{_PREFIX}' to the end.")
+            signer = verify_chain(self.chain, root)
+        except Refused:
+            return False
+        said = msgspec.json.encode((self.address, self.tls_pin))
+        return signer.role == "hub" and is_signed(signer.key, _PLACE_DOMAIN, said, self.signature)
 
 
 def lobby_inbox(login: str) -> str:
@@ -62,7 +110,7 @@ def lobby_inbox(login: str) -> str:
 
 def lobby_claims(lobby: bytes, login: str, expires: int) -> dict[str, Any]:
     """An invitee may ask to join and hear its own answer, and nothing else."""
-    permissions = {"pub": {"allow": [JOIN_SUBJECT]}, "sub": {"allow": [f"{lobby_inbox(login)}.>"]}}
+    permissions = {"pub": {"allow": [JOIN_SUBJECT, LINK_SUBJECT]}, "sub": {"allow": [f"{lobby_inbox(login)}.>"]}}
     return {**user_claims(lobby, from_text(login), **permissions), "exp": expires}
 
 
@@ -75,7 +123,7 @@ class DeviceKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class JoinRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     invite: PublicKey
     keys: DeviceKeys
-    proof: Annotated[str, msgspec.Meta(pattern=r"\A[A-Za-z0-9_-]{86}\Z")]
+    proof: Signature
 
     @classmethod
     def signed(cls, invite: SecretKey, keys: DeviceKeys) -> "JoinRequest":
@@ -95,5 +143,31 @@ class Welcome(msgspec.Struct, frozen=True):
 
 class JoinAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
     welcome: Welcome | None = None
+    code: str = ""
+    message: str = ""
+
+
+class SquadKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    root: PublicKey
+    chain: Annotated[str, msgspec.Meta(max_length=1000)]  # the hub's, which names the squad
+    login: PublicKey
+
+
+class LinkRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    invite: PublicKey
+    keys: SquadKeys
+    proof: Signature
+
+    @classmethod
+    def signed(cls, invite: SecretKey, keys: SquadKeys) -> "LinkRequest":
+        return cls(invite.public, keys, to_text(invite.sign(_LINK_DOMAIN, msgspec.json.encode(keys))))
+
+    def is_proven(self) -> bool:
+        return is_signed(from_text(self.invite), _LINK_DOMAIN, msgspec.json.encode(self.keys), from_text(self.proof))
+
+
+class LinkAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
+    chain: str = ""  # the inviting hub's
+    login_jwt: str = ""
     code: str = ""
     message: str = ""

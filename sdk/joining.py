@@ -2,6 +2,7 @@
 
 import os
 import time
+from typing import TypeVar
 
 import msgspec
 
@@ -13,6 +14,8 @@ from squadbus.identity.home import Home, Profile
 from squadbus.identity.invites import JOIN_SUBJECT, Invite, JoinAnswer, JoinRequest, lobby_inbox
 from squadbus.identity.keys import to_text
 
+T = TypeVar("T")
+
 
 async def join(code: str, *, home: str | os.PathLike[str] | None = None, passphrase: str | None = None) -> Signer:
     """Makes this home a device of the member that the code names, and returns who that is."""
@@ -23,7 +26,9 @@ async def join(code: str, *, home: str | os.PathLike[str] | None = None, passphr
             "already_joined", f"{device.path} is already a device of {whose}. Set SQUADBUS_HOME to a new folder."
         )
     keys, root = device.prepare_keys(passphrase), to_text(invite.root)
-    answer = await _ask(invite, JoinRequest.signed(invite.key, keys))
+    answer = await ask_in_lobby(
+        invite, JOIN_SUBJECT, msgspec.json.encode(JoinRequest.signed(invite.key, keys)), JoinAnswer
+    )
     if (welcome := answer.welcome) is None:
         raise Refused(answer.code, answer.message)
     for chain, public in ((welcome.device_chain, keys.device), (welcome.person_chain, keys.person)):
@@ -33,18 +38,20 @@ async def join(code: str, *, home: str | os.PathLike[str] | None = None, passphr
     return device.device
 
 
-async def _ask(invite: Invite, request: JoinRequest) -> JoinAnswer:
+async def ask_in_lobby(invite: Invite, subject: str, request: bytes, answer_type: type[T]) -> T:
     endpoint, deadline = Endpoint(invite.address, invite.login, invite.tls_pin), time.monotonic() + PATIENCE_SECONDS
     try:
         async with Connection(endpoint, inbox=lobby_inbox(endpoint.login.key.public)) as lobby:
             while True:
                 try:
-                    answer = await lobby.request(JOIN_SUBJECT, msgspec.json.encode(request))
-                    return msgspec.json.decode(answer.data, type=JoinAnswer)
+                    answer = await lobby.request(subject, request)
+                    return msgspec.json.decode(answer.data, type=answer_type)
                 except Unreachable:
                     if time.monotonic() > deadline:
                         raise
                     await lobby.before_retry()
+    except msgspec.DecodeError as error:
+        raise Refused("wrong_hub", f"The hub's answer cannot be read ({error}). Upgrade squadbus on both.") from None
     except Refused:
         if time.time() >= invite.expires:
             raise Refused("invite_expired", "That invite has expired. Ask for a new one.") from None

@@ -1,18 +1,22 @@
 """Who is in the squad: invites, roles, revocation and the list of agents."""
 
+from msgspec.structs import astuple
+
 from squadbus.bus import directory
+from squadbus.control.admission_actions import Device, ListDevices, RevokeDevice, device_id
 from squadbus.control.inputs import Admit, Found, Start
+from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Agent, Invitation, Member
 from squadbus.control.rules.claims import orphan
+from squadbus.control.rules.links import HOUR_MS, end_link, withdraw_shares
 from squadbus.control.rules.pauses import claims_in
 from squadbus.control.squad_actions import GrantRole, Invite, Invited, Register, Retire, Revoke
-from squadbus.control.turn import Turn, command, outside_input
+from squadbus.control.turn import Turn, command, outside_input, question
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import clean_name, member_name, member_of
 
 MAX_AGENTS_PER_MEMBER = 10_000
-_HOUR_MS = 3_600_000
 
 
 @outside_input
@@ -36,7 +40,7 @@ def invite(turn: Turn, action: Invite) -> Invited:
     if turn.state.get(Invitation, action.public) is not None:
         raise Refused("invalid", "That key has been invited before. Make a new one.")
     existing = turn.state.members.get(name)
-    expires = turn.now + round(action.hours * _HOUR_MS)
+    expires = turn.now + round(action.hours * HOUR_MS)
     invitation = Invitation(action.public, name, turn.actor, expires, existing.id if existing else None)
     turn.create("invited", invitation, text=f"{name} is invited" + (" to add a device" if existing else ""))
     return Invited(name, expires, adds_device=existing is not None)
@@ -55,6 +59,11 @@ def admit(turn: Turn, action: Admit) -> Member:
         raise Refused("invite_used", "That invite has been used. Ask for a new one.")
     if turn.now > invitation.expires:
         raise Refused("invite_expired", "That invite has expired. Ask for a new one.")
+    if member is not None and any(
+        one.member_id == member.id and one.device and set(astuple(one.device)) & set(astuple(request.keys))
+        for one in turn.state.open(Invitation).values()
+    ):
+        raise Refused("keys_reused", "These keys have joined before. Set SQUADBUS_HOME to a new folder.")
     if member is None:
         member = Member(invitation.member, fingerprint(invitation.public, 10))
         if turn.state.get(Member, member.id) is not None:
@@ -93,7 +102,49 @@ def revoke(turn: Turn, action: Revoke) -> directory.Member:
         if member_of(address) == member.name:
             turn.remove("retired", agent)
     _withdraw_invitations(turn, member, keep_own=False)
+    for _, link in sorted(turn.state.open(Link).items()):
+        withdraw_shares(turn, link, lambda name: member_of(name) == member.name)
     return member.entry
+
+
+@question
+def list_devices(turn: Turn, action: ListDevices) -> list[Device]:
+    devices = (
+        _device(turn, used) for used in _enrolled(turn).values() if turn.is_operator or used.member == turn.member
+    )
+    return sorted(devices, key=lambda device: (device.member, device.id))
+
+
+@command
+def revoke_device(turn: Turn, action: RevokeDevice) -> Device:
+    enrolled, revoked = _enrolled(turn), turn.state.open(RevokedDevice)
+    id = action.id.strip().lower()
+    if (used := enrolled.get(id)) is None or used.device is None:
+        raise Refused("unknown_device", f"No device has the id {action.id}. `squadbus keys list` shows them.")
+    if used.member != turn.actor:
+        turn.require_operator("revoke another member's device")
+    elif all(other == id or other in revoked for other, one in enrolled.items() if one.member == used.member):
+        raise Refused("last_device", "That is your last device. `squadbus keys rotate` replaces its keys.")
+    if id not in revoked:
+        member = turn.state.members[used.member]
+        text = f"{member.name}'s device {id} is revoked"
+        turn.create("device_revoked", RevokedDevice(id, member.id, used.device, turn.now), [member.name], text)
+        _withdraw_invitations(turn, member, keep_own=False)
+    return _device(turn, used)
+
+
+def _enrolled(turn: Turn) -> dict[str, Invitation]:
+    """The devices of members in good standing, by id."""
+    ids = {member.id for member in turn.state.members.values()}
+    used = (one for one in turn.state.open(Invitation).values() if one.member_id in ids)
+    return {device_id(one.member_id or "", one.device.device): one for one in used if one.device is not None}
+
+
+def _device(turn: Turn, used: Invitation) -> Device:
+    assert used.device is not None and used.member_id is not None
+    id = device_id(used.member_id, used.device.device)
+    revoked = turn.state.open(RevokedDevice).get(id)
+    return Device(id, used.member, used.by, revoked.at if revoked else None)
 
 
 @command
@@ -139,3 +190,6 @@ def _withdraw_invitations(turn: Turn, member: Member, keep_own: bool) -> None:
         own = invitation.member == member.name
         if invitation.device is None and (not keep_own if own else invitation.by == member.name):
             turn.remove("withdrawn", invitation)
+    for _, link in sorted(turn.state.open(Link).items()):
+        if link.state == "invited" and link.by == member.name:
+            end_link(turn, link, f"the invite to {link.name} is withdrawn")

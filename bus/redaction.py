@@ -1,0 +1,102 @@
+"""What takes the place of a frame that was erased because it held a secret.
+
+A signature cannot outlive the bytes that it covers. So the hub checks the frame one last time, masks the secret, and
+vouches for the result under its own signature: once as a stand-in for history, and again as mail if any was unread.
+"""
+
+import hashlib
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+from msgspec import Raw
+
+from squadbus.bus import streams
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Count, Frame, Model, Trust
+from squadbus.bus.mail import Mail
+from squadbus.bus.streams import Stored
+from squadbus.identity.certificates import Signer
+from squadbus.identity.names import HUB
+
+STREAM = "REDACTIONS"
+SUBJECTS = "redaction.>"
+MASK = "*"
+_UNSIGNED = b'["redacted-'  # the original's hash follows, where its signature was
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class StandIn(Model, frozen=True):
+    stream: str
+    sequence: Count
+    subject: str
+    microseconds: Count  # when the original was stored
+    frame: Raw = Raw(b"null")  # null if the original did not verify either
+
+    def as_stored(self) -> Stored:
+        stamp = (_EPOCH + timedelta(microseconds=self.microseconds)).isoformat()
+        headers = f"NATS/1.0\r\nNats-Time-Stamp: {stamp}\r\n\r\n".encode()
+        return Stored(self.sequence, self.subject, bytes(self.frame), headers, vouched=True)
+
+
+class Reissue(Model, frozen=True):
+    """Unread mail of an erased frame. It rides in the `ext` of a message from the hub whose text is the masked frame."""
+
+    subject: str
+    unread: list[tuple[Count, tuple[str, ...]]]  # an item's index, and who has yet to be shown it
+
+
+STAND_IN_FRAME = msgspec.json.Decoder(Frame[StandIn])
+
+
+def stand_in_subject(stream: str, sequence: int | str) -> str:
+    return f"redaction.{stream}.{sequence}.{HUB}"
+
+
+def is_masked(wire: bytes) -> bool:
+    return wire.startswith(_UNSIGNED)
+
+
+def original_hash(wire: bytes) -> str:
+    """The SHA-256 of a frame as it was signed, which is what keeps the ledger's chain whole."""
+    return wire[len(_UNSIGNED) :][:64].decode() if is_masked(wire) else hashlib.sha256(wire).hexdigest()
+
+
+def unsigned(body: bytes, original: bytes) -> bytes:
+    """The signature goes too: with it, a guess at the secret could be checked."""
+    return b'%s%s%s",%s]' % (_UNSIGNED, original_hash(original).encode(), b"A" * 13, body)
+
+
+def open_stand_in(trust: Trust, wire: bytes, stream: str, sequence: int) -> StandIn:
+    return trust.open(wire, stand_in_subject(stream, sequence), STAND_IN_FRAME)[0].items[0].body
+
+
+async def fetch_stand_in(connection: Connection, stream: str, sequence: int) -> Stored | None:
+    return await streams.last(connection, STREAM, stand_in_subject(stream, sequence))
+
+
+async def mended(
+    connection: Connection, trust: Trust, stream: str, after: int, backlog: AsyncIterator[Stored]
+) -> AsyncIterator[Stored]:
+    """The backlog of a stream that never loses a frame otherwise, with stand-ins for those that were erased."""
+    while True:
+        stored = await anext(backlog, None)
+        while stored is None or stored.sequence > after + 1:
+            if (stand_in := await fetch_stand_in(connection, stream, after + 1)) is None:
+                break
+            after += 1
+            yield open_stand_in(trust, stand_in.data, stream, after).as_stored()
+        if stored is None:
+            return
+        after = stored.sequence
+        yield stored
+
+
+def reissue_in(frame: Frame[Mail], signer: Signer, trust: Trust) -> tuple[Reissue, bytes] | None:
+    """If this frame carries another: what is unread of that, and its masked bytes."""
+    if signer.role != "hub" or signer.squad != trust.squad or not frame.items:
+        return None
+    item = frame.items[0]
+    if item.ext is None or "reissue" not in item.ext:
+        return None
+    return msgspec.convert(item.ext["reissue"], Reissue), item.body.text.encode()

@@ -1,0 +1,79 @@
+"""Erasing frames that have stand-ins, and then the indexes that were built from them.
+
+Each step can be repeated, so a redaction that a crash cut short is finished when history next starts.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Literal, NoReturn
+
+from squadbus.bus import redaction, streams, subjects
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Author, Trust
+from squadbus.bus.tail import Tail
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import private_folder
+
+Reader = Literal["controller", "history"]
+
+
+def _done(reader: Reader) -> str:
+    return redaction.stand_in_subject("done", reader)
+
+
+def delete_database(path: Path) -> None:
+    for part in path.parent.glob(f"{path.name}*"):
+        part.unlink()
+
+
+@asynccontextmanager
+async def forget_redacted(connection: Connection, reader: Reader, database: Path) -> AsyncIterator[None]:
+    """Enter this before opening a database: it deletes one from before a redaction, and raises at the next."""
+    latest = await streams.last_sequence(connection, redaction.STREAM, _done(reader))
+    honoured = database.with_suffix(f".redacted-{latest}")
+    if latest and not honoured.exists():
+        private_folder(database.parent)
+        delete_database(database)
+        for earlier in database.parent.glob(f"{database.stem}.redacted-*"):
+            earlier.unlink()
+        honoured.touch()
+    async with asyncio.TaskGroup() as tasks:
+        watch = tasks.create_task(_end_at_redaction(connection, reader, latest))
+        yield
+        watch.cancel()
+
+
+async def _end_at_redaction(connection: Connection, reader: Reader, honoured: int) -> NoReturn:
+    """Ends a service's term, since its memory holds the secret too."""
+    with Tail(connection, redaction.STREAM, _done(reader), honoured) as tail:
+        await tail.read()
+    raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
+
+
+async def erase_originals(connection: Connection, trust: Trust, reader: Reader) -> bool:
+    """Overwrites each frame that has gained a stand-in since this reader last forgot. False if there is none."""
+    after = await streams.last_sequence(connection, redaction.STREAM, _done(reader))
+    wanted = redaction.stand_in_subject(subjects.LEDGER if reader == "controller" else subjects.ANY, subjects.ANY)
+    erased = False
+    while stored := await streams.fetch(connection, redaction.STREAM, {"seq": after + 1, "next_by_subj": wanted}):
+        after = stored.sequence
+        if stored.subject in (_done("controller"), _done("history")):
+            continue
+        stand_in = trust.open(stored.data, stored.subject, redaction.STAND_IN_FRAME)[0].items[0].body
+        if await streams.fetch(connection, stand_in.stream, {"seq": stand_in.sequence}):
+            await _erase(connection, stand_in.stream, stand_in.sequence)
+        first = await streams.fetch(connection, redaction.STREAM, {"seq": 1, "next_by_subj": stored.subject})
+        if first and first.sequence < stored.sequence:  # an earlier stand-in, which held this second secret
+            await _erase(connection, redaction.STREAM, first.sequence)
+        erased = True
+    return erased
+
+
+async def make_forget(connection: Connection, author: Author, reader: Reader) -> None:
+    await streams.store(connection, _done(reader), author.seal_one(_done(reader), None))
+
+
+async def _erase(connection: Connection, stream: str, sequence: int) -> None:
+    await streams.manage(connection, f"STREAM.MSG.DELETE.{stream}", {"seq": sequence, "no_erase": False}, timeout=30)

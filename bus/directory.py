@@ -47,6 +47,12 @@ def scopes_of(address: str, batch: str | None = None) -> tuple[str, ...]:
     return scopes if batch is None else (*scopes, f"batch:{batch}")
 
 
+def disk_full() -> Refused:
+    return Refused(
+        "disk_full", "The hub's disk is full, so nothing was stored. An operator must free space there; then try again."
+    )
+
+
 class Squad(Model, frozen=True):
     name: str
     term: int  # changes whenever a controller starts serving
@@ -55,6 +61,12 @@ class Squad(Model, frozen=True):
     revoked: dict[str, int]  # as `Trust` has them
     links: dict[str, Linked] = {}  # by name
     protocol: int = 0
+    restored: int = 0  # when the squad was last restored from a backup
+    disk_full: bool = False
+
+    def require_room(self) -> None:
+        if self.disk_full:
+            raise disk_full()
 
     def pauses_on(self, address: str, batch: str | None = None) -> list[Pause]:
         scopes = scopes_of(address, batch)

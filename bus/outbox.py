@@ -6,6 +6,7 @@ the next frame, and with it one signature and one fsync.
 
 import asyncio
 import time
+from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from squadbus.bus import streams
@@ -24,7 +25,14 @@ class _Queued(NamedTuple):
 
 
 class Outbox:
-    def __init__(self, connection: Connection, author: Author, patience: float = PATIENCE_SECONDS) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        author: Author,
+        patience: float = PATIENCE_SECONDS,
+        guard: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._guard = guard  # runs before each try, and may refuse it
         self._connection, self._author, self._patience = connection, author, patience
         self._queues: dict[str, list[_Queued]] = {}
         self._senders = Background()
@@ -57,6 +65,8 @@ class Outbox:
         items = [queued.item for queued in queue[:1024]]
         count = frame_capacity(items)
         try:
+            if self._guard is not None:
+                await self._guard()
             sequence = await streams.store(self._connection, subject, self._author.seal(subject, items[:count]))
         except Unreachable as error:
             await self._connection.before_retry()

@@ -8,6 +8,7 @@ from squadbus.bus.directory import Directory
 from squadbus.bus.frames import Author, Item, Trust, encode
 from squadbus.bus.mail import Seen
 from squadbus.bus.outbox import PATIENCE_SECONDS, Outbox
+from squadbus.bus.restores import ReadingRecords
 from squadbus.identity.certificates import Credential
 
 
@@ -30,6 +31,7 @@ class Station:
         self.connection = Connection(endpoint, name=self.author.session)
         self.outbox = Outbox(self.connection, self.author, patience)
         self.directory = Directory(self.connection, self.trust, self.me.address)
+        self._records = ReadingRecords(self.connection, self.author, self.directory, patience)
         self.inbox_stream = subjects.inbox_stream(self.me.member_id)
         self.inbox_subject = subjects.mail(self.me.member_id, self.me.agent, subjects.ANY)
         self.seen_subject = subjects.seen(self.me.member_id, self.me.agent, subjects.ANY)
@@ -39,6 +41,7 @@ class Station:
             await stack.enter_async_context(self.connection)
             await stack.enter_async_context(self.directory)
             stack.push_async_callback(self.outbox.close)
+            stack.push_async_callback(self._records.close)
             self._stack = stack.pop_all()
         return self
 
@@ -48,4 +51,4 @@ class Station:
     async def record(self, seen: Seen) -> int:
         """Stores one of this agent's records of what it has read."""
         subject = subjects.seen(self.me.member_id, self.me.agent, str(seen.__struct_config__.tag))
-        return await self.outbox.put(subject, encode(Item(self.author.next_number(), seen)))
+        return await self._records.put(subject, encode(Item(self.author.next_number(), seen)))

@@ -7,13 +7,10 @@ import click
 
 from squadbus.agent import Agent
 from squadbus.bus.frames import Attachment
-from squadbus.bus.history import Search
 from squadbus.bus.text import one_line
 from squadbus.cli.common import connected
 from squadbus.cli.output import Output
 from squadbus.identity.errors import Refused
-
-_INDEXING_SECONDS = 2  # history learns of a message a moment after it is stored
 
 attach_option = click.option(
     "--attach",
@@ -67,7 +64,7 @@ async def _attached_to(agent: Agent, id: str) -> Sequence[Attachment]:
     if id.rpartition("-")[0] == agent.squad.name:
         files = (await agent.handoff(id)).attachments
     else:
-        records = (await agent.do(Search(id=id, after=0), wait=_INDEXING_SECONDS)).records
+        records = await agent.history(id=id)
         if not records:
             raise Refused(
                 "unknown_message", f"You may read no message {id}. Check the id, and --as if it is an agent's."

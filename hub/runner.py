@@ -17,6 +17,7 @@ import msgspec
 from squadbus.bus.tasks import wait_for
 from squadbus.hub import processes
 from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.disk import free_reserve_if_full
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.placement import hosts_of, is_free
 from squadbus.hub.server_config import nats_config, redis_config
@@ -88,6 +89,7 @@ class Runner:
         if not is_free(listen):
             raise Refused("port_taken", f"{listen} is in use, or is not this machine's. Choose another with --listen.")
         _raise_file_limit()
+        free_reserve_if_full(folder)
         write_private(folder.path / "nats.conf", nats_config(folder.accounts, listen, self._certificate()).encode())
         write_private(folder.path / "redis.conf", redis_config().encode())
         return {
@@ -152,9 +154,9 @@ class Runner:
         path = self._log(name)
         if path.exists() and path.stat().st_size > _LOG_BYTES:
             path.replace(path.with_suffix(".old"))
-        with path.open("ab") as log:
-            log.write(f"--- {name} starts\n".encode())
-            log.flush()
+        with path.open("ab", buffering=0) as log:
+            with suppress(OSError):  # the disk may be full
+                log.write(f"--- {name} starts\n".encode())
             child = self._children[name] = await asyncio.create_subprocess_exec(
                 *command,
                 cwd=self._folder.path,

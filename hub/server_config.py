@@ -21,7 +21,8 @@ def nats_config(accounts: Accounts, listen: str, tls: tuple[str, str] | None = N
         "resolver": {"type": "full", "dir": "accounts", "interval": "5s"},  # how soon a node catches up
         "resolver_preload": accounts.fixed_jwts(),
         # Without "always", an acknowledged write can wait two minutes for its fsync.
-        "jetstream": {"store_dir": ".", "sync_interval": "always"},
+        # Without a limit of ours, all that is stored must fit in 75% of the space that was free at the start.
+        "jetstream": {"store_dir": ".", "sync_interval": "always", "max_file_store": 2**60},
         **cluster,
     }
     if tls is not None:

@@ -51,6 +51,10 @@ def inbox_stream(member_id: str) -> dict[str, Any]:
     return _stream(subjects.inbox_stream(member_id), *captures)
 
 
+def replicas(connection: Connection) -> int:
+    return _REPLICAS if connection.clustered else 1
+
+
 async def ensure_streams(connection: Connection, configs: list[dict[str, Any]]) -> None:
     await asyncio.gather(*(_ensure(connection, config) for config in configs))
 
@@ -61,5 +65,5 @@ async def _ensure(connection: Connection, config: dict[str, Any]) -> None:
     except Refused as refusal:
         if refusal.code != "not_found":
             raise
-        config = config | {"num_replicas": _REPLICAS if connection.clustered else 1}
+        config = config | {"num_replicas": replicas(connection)}
         await streams.manage(connection, f"STREAM.CREATE.{config['name']}", config, timeout=30)

@@ -5,10 +5,10 @@ import os
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from squadbus import attachments
-from squadbus.bus import files
+from squadbus.bus import files, telemetry
 from squadbus.bus.caller import Caller
 from squadbus.bus.calls import Action, Result
 from squadbus.bus.connection import Endpoint
@@ -22,9 +22,13 @@ from squadbus.identity.home import Home
 from squadbus.presence.heart import Heart
 from squadbus.presence.model import Reported
 
+if TYPE_CHECKING:
+    from squadbus.tracing import Tracing
+
 
 class Client:
     caller: Caller
+    _tracing: "Tracing | None" = None
 
     def __init__(
         self,
@@ -126,7 +130,11 @@ class Client:
 
     async def _open(self) -> None:
         station = await self._cleanup.enter_async_context(self.station)
-        self.caller = Caller(station)
+        if telemetry.is_on():
+            from squadbus.tracing import Tracing
+
+            self._tracing = Tracing(station)
+        self.caller = self._tracing.caller() if self._tracing else Caller(station)
         self._cleanup.push_async_callback(self.caller.close)
         self._cleanup.push_async_callback(self._background.close)
         station.directory.on_change.add(self._on_squad_change)

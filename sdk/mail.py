@@ -2,16 +2,19 @@
 
 import asyncio
 from collections.abc import AsyncIterator
+from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.answers import Answers
+from squadbus.bus.directory import Squad
 from squadbus.bus.frames import Attachment, Item, encode_item
 from squadbus.bus.handover import Handover
 from squadbus.bus.limits import MAX_CHANNELS
 from squadbus.bus.mail import INBOX, MAIL_ITEM, Joined, Letter, Mail, Notice
 from squadbus.bus.mailbox import Mailbox, joined_channels
+from squadbus.bus.restores import HUB_RESTORED, hub_restored
 from squadbus.bus.subjects import PERSON
 from squadbus.client import Client
 from squadbus.identity.errors import Refused, TimedOut
@@ -39,6 +42,8 @@ class Message:
         self.id, self.sender = letter.id, letter.signer.address
         self.text, self.data = letter.item.body.text, letter.item.body.data
         self.letter, self._agent = letter, agent
+        if agent._tracing is not None:
+            agent._tracing.received(letter)
 
     def __repr__(self) -> str:
         return f"Message(id={self.id!r}, sender={self.sender!r}, text={self.text[:60]!r})"
@@ -67,7 +72,9 @@ class Message:
 
     @property
     def possible_repeat(self) -> bool:
-        return self.letter.possible_repeat
+        """Whether it may have been shown before a crash, or between a backup and its restore."""
+        restored = self._agent.squad.restored
+        return self.letter.possible_repeat or self.letter.time < restored
 
     def as_dict(self) -> dict[str, Any]:
         letter = self.letter
@@ -128,7 +135,7 @@ class Mailing(Client):
         subject, address = await self._route(to)
         options = await self._uploaded(options)
         await self._answers.listen()
-        id, stored = self._queue(subject, Mail(text, data, thread, asking=True), options)
+        id, stored = self._queue(subject, address, Mail(text, data, thread, asking=True), options)
         answer = self._answers.expect(id, None if address.startswith("#") else address)
         timer = asyncio.get_running_loop().call_later(timeout, _give_up, answer, address, id, timeout)
         try:
@@ -148,8 +155,9 @@ class Mailing(Client):
         reader = self._reader = object()
         while self._reader is reader:
             if not mailbox.unread:
-                if not await self._wait_for_mail(mailbox, wait):
+                if not await self._wait_for_mail(wait):
                     return
+                mailbox = self._mailbox or mailbox
                 continue
             letter = next(iter(mailbox.unread))
             mailbox.hand_over(letter)
@@ -160,16 +168,23 @@ class Mailing(Client):
 
     async def has_mail(self, wait: float = 0) -> bool:
         """Whether there is unread mail, or some comes within `wait` seconds. It shows nothing."""
-        return await self._wait_for_mail(await self.mailbox(), wait)
+        return await self._wait_for_mail(wait)
 
     async def mailbox(self) -> Mailbox:
         """The reader behind `inbox`, for adapters that look at mail before they show it."""
         async with self._opening:
-            if self._mailbox is None:
-                mailbox = Mailbox(self.station, self._answers, self._handover)
+            if self._mailbox is not None and _is_outdated(self._mailbox.failure):
+                await self.close_mailbox()
+            while self._mailbox is None:
+                restored, mailbox = self.squad.restored, Mailbox(self.station, self._answers, self._handover)
                 await mailbox.open()
                 self._mailbox = mailbox
                 self._cleanup.push_async_callback(self.close_mailbox)
+                if restored != self.squad.restored:
+                    mailbox.fail(hub_restored())
+                    await self.close_mailbox()
+                if self._tracing is not None:
+                    self._tracing.count_unread = lambda: self._mailbox and len(self._mailbox.unread)
         return self._mailbox
 
     async def close_mailbox(self) -> None:
@@ -200,7 +215,8 @@ class Mailing(Client):
 
     @cached_property
     def _handover(self) -> Handover:
-        handover = Handover(self.home.path / "readers" / f"{self.station.me.agent or PERSON}.handover")
+        name = f"{self.station.me.agent or PERSON}.handover{self.squad.restored or ''}"
+        handover = Handover(self.home.path / "readers" / name)
         self._cleanup.callback(handover.close)
         return handover
 
@@ -215,17 +231,30 @@ class Mailing(Client):
         if self._mailbox is not None:
             await self._mailbox.wait_for_record(sequence)
 
-    async def _wait_for_mail(self, mailbox: Mailbox, seconds: float | None) -> bool:
-        if seconds is None:
-            await mailbox.wait_for_change()
-            return True
-        try:
-            async with asyncio.timeout(seconds):
-                while not mailbox.unread:
-                    await mailbox.wait_for_change()
-        except TimeoutError:
-            await mailbox.catch_up()
-        return bool(mailbox.unread)
+    def _on_squad_change(self, before: Squad) -> None:
+        super()._on_squad_change(before)
+        if before.restored != self.squad.restored:
+            self._forget_positions()
+
+    def _forget_positions(self) -> None:
+        """After a restore, the positions held here name mail that is gone, and their numbers will be used again."""
+        if self._mailbox is not None:
+            self._mailbox.fail(hub_restored())
+        self.__dict__.pop("_handover", None)
+        if (answers := self.__dict__.pop("_answers", None)) is not None:
+            answers.out_of_turn.unwritten.clear()
+            self._background.start(answers.close())
+
+    async def _wait_for_mail(self, seconds: float | None) -> bool:
+        while True:
+            mailbox = self._mailbox
+            if mailbox is None or mailbox.failure is not None:
+                mailbox = await self.mailbox()
+            try:
+                return await _wait_for_unread(mailbox, seconds)
+            except Refused as refusal:
+                if not _is_outdated(refusal):
+                    raise
 
     async def _route(self, to: str, exact: bool = False) -> tuple[str, str]:
         me = self.station.me
@@ -236,17 +265,38 @@ class Mailing(Client):
         recipient = (exact and directory.exactly(to)) or await directory.find(to, me.member)
         return subjects.mail(recipient.member_id, recipient.agent, me.member_id), recipient.address
 
-    def _queue(self, subject: str, mail: Mail, options: dict[str, Any]) -> tuple[str, "asyncio.Future[int]"]:
-        author = self.station.author
-        n = author.next_number()
-        item = encode_item(Item(n, mail, **self._context(options)), MAIL_ITEM)
-        return f"{author.tag}-{n}", self.station.outbox.put(subject, item)
+    def _queue(self, subject: str, to: str, mail: Mail, options: dict[str, Any]) -> tuple[str, "asyncio.Future[int]"]:
+        station = self.station
+        station.directory.squad.require_room()
+        n = station.author.next_number()
+        id, options = f"{station.author.tag}-{n}", self._context(options)
+
+        def put(options: dict[str, Any]) -> "asyncio.Future[int]":
+            return station.outbox.put(subject, encode_item(Item(n, mail, **options), MAIL_ITEM))
+
+        return id, put(options) if self._tracing is None else self._tracing.sending(id, to, options, put)
 
     async def _post(self, to: str, mail: Mail, options: dict[str, Any], exact: bool = False) -> Sent:
         subject, address = await self._route(to, exact)
-        id, stored = self._queue(subject, mail, await self._uploaded(options))
+        if "attachments" in options:
+            options = await self._uploaded(options)
+        id, stored = self._queue(subject, address, mail, options)
         await stored
         return Sent(id, address)
+
+
+async def _wait_for_unread(mailbox: Mailbox, seconds: float | None) -> bool:
+    try:
+        async with asyncio.timeout(seconds) if seconds is not None else nullcontext():
+            while not mailbox.unread:
+                await mailbox.wait_for_change()
+    except TimeoutError:
+        await mailbox.catch_up()
+    return bool(mailbox.unread)
+
+
+def _is_outdated(failure: Refused | None) -> bool:
+    return failure is not None and failure.code == HUB_RESTORED
 
 
 def _give_up(answer: "asyncio.Future[Letter]", to: str, id: str, seconds: float) -> None:

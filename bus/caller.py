@@ -26,9 +26,11 @@ from squadbus.bus.calls import (
 )
 from squadbus.bus.connection import Received
 from squadbus.bus.directory import Squad
-from squadbus.bus.frames import Attachment, Item, encode, encode_item, now_ms
+from squadbus.bus.frames import Attachment, Frame, Item, encode, encode_item, now_ms
 from squadbus.bus.station import Station
+from squadbus.bus.visits import Visit, visit_for
 from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.names import HUB
 
 _RESEND_SECONDS = 1.0
 _RESEND_WAITING_SECONDS = 15.0
@@ -52,20 +54,22 @@ class Pending:
     answered_at: int = 0  # by the hub's
     resend_at: float = 0.0
     tries: int = 0
+    visit: Visit | None = None  # set if it goes to a linked squad
 
 
 class Caller:
     def __init__(self, station: Station) -> None:
         self.clock_offset = 0  # the hub's clock less ours, in milliseconds
         self._clock_known = False
+        self._offsets_afar: dict[str, int] = {}  # the same for linked squads' hubs
         self._station = station
         self._loop = asyncio.get_running_loop()
         self._pending: dict[int, Pending] = {}
         self._later: WeakValueDictionary[int, asyncio.Future[Reply]] = WeakValueDictionary()
-        self._unsent: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._unsent: defaultdict[tuple[str, str | None], list[bytes]] = defaultdict(list)
         self._ticker: asyncio.TimerHandle | None = None
-        self._reply_subject = subjects.reply(station.me.member_id, station.author.session)
-        station.connection.subscribe(self._reply_subject, self._on_reply)
+        replies = subjects.reply(station.me.member_id, station.author.session, subjects.ANY)
+        station.connection.subscribe(replies, self._on_reply)
         station.connection.on_reconnect.add(self._resend_all)
         station.directory.on_change.add(self._on_squad_change)
 
@@ -80,7 +84,9 @@ class Caller:
         attachments: tuple[Attachment, ...] = (),
         tidying: bool = False,
     ) -> Pending:
-        author = self._station.author
+        author, squad = self._station.author, self._station.directory.squad
+        if visit := visit_for(action, squad, author.signer.address) if squad.links else None:
+            action = visit.action
         n = author.next_number()
         request = f"{author.tag}-{n}" if request_id is None else request_id
         deadline = float("inf") if mode == "wait" else time.monotonic() + self._station.patience
@@ -98,6 +104,7 @@ class Caller:
             deadline,
             tidying,
             time.time(),
+            visit=visit,
         )
         self._send(pending)
         self._pending[n] = pending
@@ -166,28 +173,35 @@ class Caller:
         self._send(pending)
 
     def _send(self, pending: Pending) -> None:
-        call = Call(SCHEMA, pending.request, now_ms() + self.clock_offset + LIFETIME_MS, pending.action, pending.mode)
+        afar = pending.visit.link.squad if pending.visit else None
+        offset = self.clock_offset if afar is None else self._offsets_afar.get(afar, self.clock_offset)
+        call = Call(SCHEMA, pending.request, now_ms() + offset + LIFETIME_MS, pending.action, pending.mode)
         item = encode_item(Item(pending.n, call, pending.cause, pending.trace, pending.attachments), CALL_ITEM)
         delay = _RESEND_WAITING_SECONDS if pending.mode == "wait" else _RESEND_SECONDS * 2 ** min(pending.tries, 2)
         pending.resend_at = time.monotonic() + delay
         pending.tries += 1
         if not self._unsent:
             self._loop.call_soon(self._flush)
-        self._unsent[pending.service].append(item)
+        self._unsent[pending.service, afar].append(item)
 
     def _flush(self) -> None:
         station = self._station
-        for service, items in self._unsent.items():
+        for (service, afar), items in self._unsent.items():
             subject = subjects.call(service, station.me.role, station.me.member_id)
+            subject = subject if afar is None else subjects.across(afar, subject)
             for wire in station.author.seal_all(subject, items):
                 station.connection.publish(subject, wire)
         self._unsent.clear()
 
     def _on_reply(self, received: Received) -> None:
         try:
-            frame, _ = self._station.trust.open(received.data, self._reply_subject, REPLY_FRAME)
+            frame, signer = self._station.trust.open(received.data, received.subject.decode(), REPLY_FRAME)
         except Refused as refusal:
             self._station.trust.refused[refusal.code] += 1
+            return
+        if signer.address != HUB:
+            if signer.role == "hub":
+                self._on_reply_from_afar(frame)
             return
         self._set_clock(frame.time)
         for item in frame.items:
@@ -203,6 +217,19 @@ class Caller:
                     del self._pending[reply.n]
                     pending.answered_at = frame.time
                     pending.answer.set_result(reply)
+
+    def _on_reply_from_afar(self, frame: Frame[Reply]) -> None:
+        """A linked squad answers only what was put to it. `answered_at` stays 0: its clock is not ours."""
+        for item in frame.items:
+            pending = self._pending.get(item.body.n)
+            if pending is None or pending.visit is None or pending.visit.link.squad != frame.squad:
+                continue
+            if item.body.code == "expired" and pending.tries < 5:
+                self._offsets_afar[frame.squad] = frame.time - now_ms()
+                self._send(pending)
+            elif not pending.answer.done():
+                del self._pending[pending.n]
+                pending.answer.set_result(pending.visit.translate(item.body))
 
     def _set_clock(self, hub_time: int) -> None:
         # A late reply makes the hub's clock look slow, so only the fastest is believed, until a call expires.
@@ -234,7 +261,10 @@ class Caller:
         connection = self._station.connection
         cause = connection.unreachable()
         if connection.up.is_set():
-            cause = Unreachable("no_answer", f"The hub's {pending.service} service does not answer.")
+            silent = (
+                f"The link to {pending.visit.link.name}" if pending.visit else f"The hub's {pending.service} service"
+            )
+            cause = Unreachable("no_answer", f"{silent} does not answer.")
         return Unreachable(
             cause.code,
             f"{cause.message} The outcome is unknown: to learn it, repeat this with request id {pending.request}.",

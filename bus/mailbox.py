@@ -207,6 +207,8 @@ class Mailbox:
                 batch = await lane.tail.read()
                 lane.idle = False
                 for stored in batch:
+                    if "@" in stored.subject:
+                        await self._station.directory.know_source(stored.subject)
                     for letter in letters_in(stored, name, self._station.trust):
                         if letter.item.body.reply_to and name == INBOX:
                             await self._let_other_asker_take(letter)

@@ -40,6 +40,9 @@ class Stored(NamedTuple):
         """When the server stored it, in milliseconds. Unlike a signed time, it cannot be backdated."""
         return int(datetime.fromisoformat(_header(self.headers, b"\nNats-Time-Stamp: ").decode()).timestamp() * 1000)
 
+    def header(self, name: str) -> str:
+        return _header(self.headers, f"\n{name}: ".encode()).decode(errors="replace")
+
     def open(self, trust: Trust, decoder: "msgspec.json.Decoder[Frame[Body]]") -> tuple[Frame[Body], Signer] | None:
         """The frame and its signer; or None, with the refusal counted."""
         try:
@@ -74,9 +77,16 @@ class _Answer(msgspec.Struct):
 _decode_answer = msgspec.json.Decoder(_Answer).decode
 
 
-async def store(connection: Connection, subject: str, wire: bytes, *, after: int | None = None) -> int:
+async def store(
+    connection: Connection,
+    subject: str,
+    wire: bytes,
+    *,
+    after: int | None = None,
+    headers: dict[str, str] | None = None,
+) -> int:
     """One try; the sequence is returned once it is on disk. With `after`, only if that is still the stream's last."""
-    headers = None if after is None else {"Nats-Expected-Last-Sequence": str(after)}
+    headers = headers if after is None else {"Nats-Expected-Last-Sequence": str(after)}
     answer = _decode_answer((await connection.request(subject, wire, headers)).data)
     if answer.error is None:
         return answer.seq

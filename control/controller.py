@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import streams, subjects, telemetry
 from squadbus.bus.calls import Action
 from squadbus.bus.connection import Connection
 from squadbus.bus.desk import Desk, Request
@@ -25,6 +25,7 @@ from squadbus.control.inputs import Start
 from squadbus.control.leases import Leases
 from squadbus.control.ledger import RECORD_FRAME, Receipt
 from squadbus.control.lifecycle import OUTCOMES
+from squadbus.control.linking import check_visitor
 from squadbus.control.locks import Locks
 from squadbus.control.publisher import Publisher, squad_entry
 from squadbus.control.rows import Handoff
@@ -67,15 +68,24 @@ class Controller:
         self._publisher = Publisher(connection, self._author, self.state)
         self._watchers = Watchers()
         self._inputs: list[tuple[Action[Any], asyncio.Future[Receipt]]] = []
+        self._read = 0  # how far `catch_up` has come: a standby calls it again and again
         self._locks_were_up = False
         self._save_due = False
+        self._tracing = None
+        if telemetry.is_on():
+            from squadbus.control.tracing import tracing
+
+            self._tracing = tracing()
 
     async def catch_up(self) -> None:
         """Replays the records that the archive lacks, and those whose notices may not have been delivered."""
         place = self.engine.place
-        with Tail(self._connection, subjects.LEDGER, subjects.LEDGER_RECORD, place.told_sequence) as tail:
+        with Tail(
+            self._connection, subjects.LEDGER, subjects.LEDGER_RECORD, max(place.told_sequence, self._read)
+        ) as tail:
             async for stored in tail.backlog():
                 record = self._trust.open(stored.data, stored.subject, RECORD_FRAME)[0].items[0].body
+                self._read = stored.sequence
                 self._courier.add(record, stored.sequence)
                 if stored.sequence > place.sequence:
                     self.engine.replay(record, stored.data, stored.sequence)
@@ -94,6 +104,8 @@ class Controller:
         try:
             await self._commit(round)
             ready()
+            if self._tracing:
+                self._tracing.serving = self.state, self._trust
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._locks.keep(self._leases.refill, self._desk.knock.set))
                 tasks.create_task(self._courier.run())
@@ -102,6 +114,8 @@ class Controller:
                     await self._desk.knock.wait()
                     await self._serve_round()
         finally:
+            if self._tracing:
+                self._tracing.serving = None
             await self._desk.close()
 
     def give(self, action: Action[Any]) -> "asyncio.Future[Receipt]":
@@ -118,7 +132,8 @@ class Controller:
     async def _serve_round(self) -> None:
         await self._check_server_before_lapses()
         engine, requests = self.engine, self._desk.take()
-        round = engine.begin(now_ms(), self._locks.up)
+        started = time.time_ns()
+        round = engine.begin(started // 1_000_000, self._locks.up)
         if round.locks_up and not self._locks_were_up:
             engine.waiting.try_all_again()
         self._locks_were_up = round.locks_up
@@ -145,6 +160,8 @@ class Controller:
         for request in afterwards:
             self._answer(request)
         self._desk.flush()
+        if self._tracing and round.entries:
+            self._tracing.observe(self.state, round, started)
         await asyncio.sleep(0)  # the replies go out, and more calls come in, before anything slow
         if self._save_due or engine.unsaved > _SAVE_AFTER_CHANGES:
             engine.save(even_if_unchanged=self._save_due)
@@ -181,6 +198,8 @@ class Controller:
     def _answer(self, request: Request) -> None:
         action = request.action
         try:
+            if "@" in request.signer.address:
+                check_visitor(self.state, request.signer.address, action)
             if isinstance(action, Renew):
                 self._renew(request, action)
                 return

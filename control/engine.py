@@ -18,6 +18,7 @@ from squadbus.control import rules  # noqa: F401  (files the handlers)
 from squadbus.control.archive import Archive
 from squadbus.control.handoff_actions import Claim, Offer
 from squadbus.control.ledger import RULES_VERSION, Entry, Receipt, Record, check_follows, record_hash
+from squadbus.control.linking import is_in_good_standing
 from squadbus.control.rules.claims import WORTH_WAITING
 from squadbus.control.state import State
 from squadbus.control.turn import Handler, Turn, command, outside_input, question
@@ -146,8 +147,7 @@ class Engine:
         """False if the command should wait."""
         item, signer = request.item, request.signer
         turn = Turn(self.state, round.time, signer.address, round.locks_up, item.trace, item.attachments)
-        member = self.state.members.get(signer.member)
-        if member is None or member.id != signer.member_id:
+        if not is_in_good_standing(self.state, signer):
             receipt = Receipt(digest, code="revoked", message="You are no longer a member of this squad.")
         elif item.body.mode == "withdraw":
             receipt = Receipt(digest, code="withdrawn", message="You withdrew this request. Use a new request id.")

@@ -29,18 +29,6 @@ class Invite(Action[Invited], frozen=True, tag="invite"):
     hours: Annotated[float, Meta(gt=0, le=720)] = 24
 
 
-class LobbyPass(Model, frozen=True):
-    lobby: bytes
-    signature: bytes
-
-
-class GetLobbyPass(Action[LobbyPass], frozen=True, tag="lobby_pass"):
-    """Get the login with which your invitee can reach the hub."""
-
-    invitation: PublicKey
-    login: PublicKey
-
-
 class Revoke(Action[directory.Member], frozen=True, tag="revoke"):
     """Remove a member: its connections drop and its claims are orphaned. What it has sent still verifies."""
 

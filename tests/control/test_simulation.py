@@ -1,0 +1,43 @@
+import pytest
+
+from squadbus.control import leases
+from squadbus.control.archive import Archive
+from squadbus.control.inputs import Lapse
+from squadbus.control.rules import claims, offers
+from squadbus.control.state import State
+from tests.control.simulation import Simulation
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_promises_hold(seed):
+    Simulation(seed).run(250)
+
+
+def test_a_run_replays_from_its_seed():
+    assert Simulation(7).run(100) == Simulation(7).run(100) != Simulation(8).run(100)
+
+
+def test_a_run_reaches_every_kind_of_trouble():
+    simulation = Simulation(1)
+    simulation.run(700)
+    faults = {"restart", "rebuild", "wipe", "outage", "record lost", "lapse", "repeat", "request_id_reused"}
+    refusals = {"already_claimed", "stale_fence", "paused", "locks_unavailable", "needs_retry", "not_owner"}
+    successes = {"Claim", "Complete", "Transfer", "Retry", "Pause", "Resume"}
+    assert faults | refusals | successes <= set(+simulation.seen)
+
+
+PLANTED = {
+    "anyone may claim": (claims, "_require_open_to", lambda turn, handoff: None),
+    "fences are not checked": (claims, "owned", lambda turn, id, fence: offers.find(turn, id)),
+    "batches are ignored": (claims, "batch_name", lambda typed: None),
+    "pauses are ignored": (State, "pauses_in", lambda state, scopes: []),
+    "old receipts are forgotten": (Archive, "receipt", lambda archive, key: None),
+    "leases are short": (leases.Leases, "take_lapses", lambda self: [Lapse(*held) for held in self._locks.deadlines]),
+}
+
+
+@pytest.mark.parametrize("fault", PLANTED)
+def test_the_auditor_catches_a_planted_fault(fault, monkeypatch):
+    monkeypatch.setattr(*PLANTED[fault])
+    with pytest.raises(AssertionError):
+        Simulation(3).run(300)

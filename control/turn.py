@@ -13,7 +13,7 @@ from squadbus.bus.calls import Action
 from squadbus.bus.frames import Attachment
 from squadbus.bus.links import no_link
 from squadbus.control.ledger import Event
-from squadbus.control.linking import check_visitor, live_link
+from squadbus.control.linking import Link, check_visitor, live_link
 from squadbus.control.rows import Row
 from squadbus.control.state import R, State
 from squadbus.identity.errors import Refused
@@ -66,12 +66,17 @@ class Turn:
             raise Refused("not_operator", f"Only an operator, in person, may {doing}. Ask one to.")
 
     def resolve(self, typed: str) -> str:
+        """For a name that the actor does something to. Only those who are shared, and operators, deal across a link."""
+        address = self.find(typed)
+        if "@" in address and not self.is_operator:
+            self.state.open(Link)[address.partition("@")[2]].entry.require_shared(self.actor)
+        return address
+
+    def find(self, typed: str) -> str:
         address, state = Address.parse(typed), self.state
         if address.squad not in (None, state.squad):
             if (link := live_link(state, address.squad or "")) is None:
                 raise no_link(address.squad or "")
-            if not self.is_operator:
-                link.entry.require_shared(self.actor)
             return link.entry.resolve(address)
         return resolve(address, asker=self.member, members=state.members, holders=state.holders[address.name])
 

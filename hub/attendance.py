@@ -1,7 +1,7 @@
 """The hub's side of presence: it listens to heartbeats, answers `who`, and stores changes of state."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import msgspec
@@ -49,14 +49,15 @@ class Attendance:
         if address := self._roster.end(member_id, session):
             self._compare(address)
 
-    def who(self, asker: str, who: Who) -> list[Presence]:
-        state = self._state
-        names = state.capable[who.capability.lower()] if who.capability else [*state.members, *state.open(Agent)]
+    def who(self, asker: str, who: Who, linked: Iterator[Presence]) -> list[Presence]:
+        state, capability = self._state, who.capability and who.capability.lower()
+        afar = {one.name: one for one in linked if not capability or capability in one.capabilities}
+        names = [*state.capable[capability], *afar] if capability else [*state.members, *state.open(Agent), *afar]
         if who.name is not None:
-            wanted = Turn(state, 0, asker).resolve(who.name)
+            wanted = Turn(state, 0, asker).find(who.name)
             names = [wanted] if "/" in wanted and wanted in names else [n for n in names if member_of(n) == wanted]
         names = sorted(name for name in names if who.after is None or name > who.after)
-        return [self._describe(name) for name in names[: who.limit]]
+        return [afar.get(name) or self.describe(name) for name in names[: who.limit]]
 
     async def run(self) -> None:
         subject = subjects.note("presence", HUB)
@@ -76,13 +77,13 @@ class Attendance:
         note = Note(f"{presence.name} is {presence.state}", (presence.name,), msgspec.to_builtins(presence))
         return encode(Item(self._author.next_number(), note))
 
-    def _describe(self, address: str) -> Presence:
+    def describe(self, address: str) -> Presence:
         agent = self._state.open(Agent).get(address)
         pauses = [pause.entry for pause in self._state.pauses_in(scopes_of(address))] if agent else []
         return self._roster.describe(address, agent.capabilities if agent else (), pauses, now_ms())
 
     def _compare(self, address: str) -> None:
-        presence = self._describe(address)
+        presence = self.describe(address)
         if presence.state != self._stored.get(address):
             self._stored[address] = presence.state
             self._changes.append(presence)

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import redaction, streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass
@@ -13,12 +13,16 @@ from squadbus.control.archive import Archive
 from squadbus.control.controller import Controller, Host
 from squadbus.control.inputs import Found
 from squadbus.control.ledger import record_hash
+from squadbus.control.link_actions import GetLinkKeys, ListLinks
 from squadbus.control.locks import Locks
 from squadbus.control.state import State
 from squadbus.hub.admission import Admission
 from squadbus.hub.attendance import Attendance
 from squadbus.hub.duty import Duty
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.history.erasure import forget_redacted
+from squadbus.hub.links.keeper import LinkKeeper
+from squadbus.hub.links.peer import Surroundings
 from squadbus.hub.stream_layout import ensure_streams, shared_streams
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder
@@ -39,24 +43,31 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         admission = Admission(folder, connection, system)
         stack.push_async_callback(admission.close)
         await ensure_streams(connection, shared_streams())
+        await stack.enter_async_context(forget_redacted(connection, "controller", folder.indexes / "control.sqlite"))
         archive = stack.enter_context(closing(await _open_archive(folder, connection)))
 
         async def reconcile(state: State) -> None:
+            await links.reconcile(state)
             await admission.reconcile(state)
             attendance.listen(member.id for member in state.members.values())
 
         def session_ended(member_id: str, session: str) -> None:
             controller.session_ended(member_id, session)
             attendance.session_ended(member_id, session)
+            links.session_ended(member_id, session)
 
         host = Host(reconcile, Found(settings.founder, settings.founder_keys))
-        host.questions[Who] = lambda asker, action: attendance.who(asker, action)
+        host.questions[Who] = lambda asker, action: attendance.who(asker, action, links.roster())
+        host.questions[ListLinks] = lambda asker, action: links.describe()
+        host.questions[GetLinkKeys] = lambda asker, action: links.keys(asker, action)
         host.questions[GetLobbyPass] = lambda asker, action: admission.lobby_pass(controller.state, asker, action)
         controller = Controller(connection, hub, trust, archive, locks, host)
         await controller.catch_up()
         if duty is not None:
             await _stand_by(controller, locks, duty, name, ready)
         attendance = Attendance(connection, hub, trust, controller.state)
+        links = LinkKeeper(Surroundings(folder, connection, controller, attendance.describe), trust)
+        stack.push_async_callback(links.close)
         admission.watch_sessions(session_ended)
         admission.open_lobby(controller, trust)
         async with asyncio.TaskGroup() as tasks:
@@ -89,7 +100,8 @@ async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
         return Archive(path)
     if place.sequence:
         stored = await streams.fetch(connection, subjects.LEDGER, {"seq": place.sequence})
-        if stored is None or record_hash(stored.data) != place.hash:
+        redacted = stored is None and await redaction.fetch_stand_in(connection, subjects.LEDGER, place.sequence)
+        if not redacted and (stored is None or record_hash(stored.data) != place.hash):
             archive.close()
             # Carrying on would quietly undo acknowledged work, so a person must decide.
             raise Refused(

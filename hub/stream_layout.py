@@ -3,7 +3,7 @@
 import asyncio
 from typing import Any
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import redaction, streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.files import FILES, chunk_subject
 from squadbus.bus.subjects import ANY
@@ -33,6 +33,7 @@ def shared_streams() -> list[dict[str, Any]]:
         _stream(subjects.LINKS, subjects.across(ANY, "mail.>")),  # what we send to linked squads
         _stream(subjects.LINK_CURSORS, subjects.link_cursor(ANY, ANY), max_msgs_per_subject=1, republish=None),
         _stream(FILES, chunk_subject(ANY, ANY, ANY), republish=None),
+        _stream(redaction.STREAM, redaction.SUBJECTS),
         _stream(subjects.DIRECTORY, "directory.>", max_msgs_per_subject=1),
         # In memory: a command is acknowledged by its receipt, and the ledger keeps the command with it.
         _stream(

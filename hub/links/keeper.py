@@ -1,0 +1,135 @@
+"""Keeps a peer running for each link in the ledger. Whatever goes wrong on a link, the controller serves on."""
+
+import asyncio
+import logging
+from collections.abc import Iterator
+from functools import partial
+
+from msgspec.structs import asdict
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.connection import Received
+from squadbus.bus.frames import Trust
+from squadbus.bus.tasks import stop
+from squadbus.bus.throttle import subscribe_throttled
+from squadbus.control.link_actions import GetLinkKeys, LinkInfo, LinkKeys
+from squadbus.control.linking import Link, listing_for
+from squadbus.control.rows import Member
+from squadbus.control.rules.links import check_may_link
+from squadbus.control.state import State
+from squadbus.control.turn import Turn
+from squadbus.hub.links.customs import Customs
+from squadbus.hub.links.line import PACKETS_PER_SECOND
+from squadbus.hub.links.packets import Glimpse, Goodbye
+from squadbus.hub.links.peer import Peer, Surroundings
+from squadbus.identity.errors import Refused, SquadbusError
+from squadbus.presence.model import Presence
+
+log = logging.getLogger(__name__)
+
+_CALLS_PER_SECOND = 3000  # frames, from one member
+_RETRY_SECONDS = 1.0
+
+
+class LinkKeeper:
+    def __init__(self, around: Surroundings, trust: Trust) -> None:
+        self._around, self._trust, self._state = around, trust, around.controller.state
+        self._peers: dict[str, Peer] = {}  # by the squad's fingerprint
+        self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._subscribed: set[str] = set()
+
+    async def close(self) -> None:
+        await stop(*self._tasks.values())
+
+    async def reconcile(self, state: State) -> None:
+        """Call it between rounds, and before the link's account is closed: a goodbye goes out through that."""
+        links = {link.entry.squad: link for link in state.open(Link).values() if link.root is not None}
+        for squad, peer in list(self._peers.items()):
+            was, link = peer.customs.link, links[squad]
+            ended = link.state != "linked" or link.id != was.id
+            if ended:
+                peer.line.send(Goodbye())
+                await streams.last(self._around.hub, subjects.DIRECTORY, subjects.SQUAD_ENTRY)  # so it has left
+            if ended or link.dial != was.dial:
+                await stop(self._tasks.pop(squad))
+                del self._peers[squad]
+        for squad, link in links.items():
+            self._trust.link(link.name, link.entry.root)
+            if link.state == "linked":
+                self._keep(squad, Customs(link, listing_for(state, link), frozenset(state.open(Member)), self._trust))
+
+    def session_ended(self, member_id: str, session: str) -> None:
+        for peer in self._peers.values():
+            peer.session_ended(member_id, session)
+
+    def roster(self) -> Iterator[Presence]:
+        """Whoever is shared with us. While a link is down, their state is unknown."""
+        for peer in self._peers.values():
+            link = peer.customs.link
+            for address in link.theirs.addresses:
+                glimpse = asdict(peer.roster.get(address, Glimpse("unknown")))
+                yield Presence(f"{address}@{link.name}", **glimpse | ({} if peer.line.is_up else {"state": "unknown"}))
+
+    def describe(self) -> list[LinkInfo]:
+        return [self._describe(link) for _, link in sorted(self._state.open(Link).items())]
+
+    def keys(self, asker: str, action: GetLinkKeys) -> LinkKeys:
+        check_may_link(Turn(self._state, 0, asker), action.squad, action.root)
+        folder = self._around.folder
+        if action.root == folder.settings.root:
+            raise Refused("bad_invite", "That invite is this squad's own. The other squad's operator accepts it.")
+        return LinkKeys(folder.settings.chain, folder.accounts.link_key(action.root).public)
+
+    def _describe(self, link: Link) -> LinkInfo:
+        squad, dials = link.root and link.entry.squad, link.dial.address if link.dial else None
+        info = partial(LinkInfo, link.name, fingerprint=squad, dials=dials, we_share=tuple(sorted(link.shares)))
+        if (peer := self._peers.get(squad or "")) is None:
+            return info("invited" if link.state == "invited" else "ended", they_share=(), mail_waiting_since=None)
+        line = peer.line
+        return info(
+            "up" if line.is_up else "refused" if line.is_refused else "incompatible" if line.incompatible else "down",
+            they_share=link.theirs.shares,
+            mail_waiting_since=peer.forwarders["mail"].waiting_since,
+        )
+
+    def _keep(self, squad: str, customs: Customs) -> None:
+        if squad in self._peers:
+            self._peers[squad].update(customs)
+        else:
+            self._peers[squad] = Peer(self._around, customs)
+            self._tasks[squad] = asyncio.create_task(self._run(squad))
+        wanted = {
+            subjects.across(subjects.ANY, subjects.call("control", subjects.ANY, id)): (
+                self._on_call,
+                _CALLS_PER_SECOND,
+            )
+            for id in customs.listing.members.values()
+        }
+        if customs.link.dial is None:
+            wanted[subjects.uplink(customs.link.id)] = (
+                partial(self._on_packet, squad, customs.link.id),
+                PACKETS_PER_SECOND,
+            )
+        for subject in wanted.keys() - self._subscribed:
+            self._subscribed.add(subject)
+            subscribe_throttled(self._around.hub, self._trust, subject, *wanted[subject])
+
+    async def _run(self, squad: str) -> None:
+        while True:
+            peer = self._peers[squad]
+            try:
+                await peer.run()
+            except* SquadbusError as errors:
+                log.warning("The link to %s starts again: %s", peer.customs.link.name, errors.exceptions[0])
+            except* Exception:
+                log.exception("The link to %s failed", peer.customs.link.name)
+            await asyncio.sleep(_RETRY_SECONDS)
+            self._peers[squad] = Peer(self._around, peer.customs)
+
+    def _on_call(self, received: Received) -> None:
+        if peer := self._peers.get(subjects.destination(received.subject.decode(errors="replace")) or ""):
+            peer.call(received)
+
+    def _on_packet(self, squad: str, link_id: str, received: Received) -> None:
+        if (peer := self._peers.get(squad)) and peer.customs.link.id == link_id:
+            peer.line.receive(received)

@@ -1,0 +1,108 @@
+"""A squad on external servers: NATS nodes and Redis that the test runs from `hub configure`'s files, and standbys."""
+
+import socket
+import subprocess
+from contextlib import ExitStack
+
+from squadbus.bus import streams
+from squadbus.bus.connection import Connection
+from squadbus.hub import external, founding, processes, runner
+from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.folder import HubFolder
+from squadbus.identity.errors import best_effort
+from squadbus.identity.home import Home
+from tests.squad import Squad, eventually
+
+
+def free_addresses(count):
+    with ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+
+
+class Servers:
+    """Runs what `external.configure` wrote: "nats-1", ... and "redis". Nothing restarts one but the test."""
+
+    def __init__(self, path, prefix=lambda name: []):
+        self.path, self.running, self._prefix = path, {}, prefix
+        self.nodes = sorted(folder.name for folder in path.glob("nats-*"))
+
+    def start(self, *names):
+        for name in names or (*self.nodes, "redis"):
+            command = (
+                [find_or_fetch(REDIS), "redis.conf"] if name == "redis" else [find_or_fetch(NATS), "-c", "nats.conf"]
+            )
+            with (self.path / f"{name}.log").open("ab") as log:
+                self.running[name] = subprocess.Popen(
+                    [*self._prefix(name), *command], cwd=self.path / name, stdout=log, stderr=log
+                )
+
+    def kill(self, *names):
+        for name in names or list(self.running):
+            process = self.running.pop(name)
+            process.kill()
+            process.wait()
+
+
+class Cluster(Squad):
+    """`hubs` are the folders of the first hub and its standbys. Each has a runner, which restarts its services."""
+
+    def __init__(self, path, name="acme", nodes=3, standbys=1):
+        super().__init__(path, name)
+        redis, *addresses = free_addresses(1 + 2 * nodes)
+        routes = addresses[nodes:] if nodes > 1 else ()
+        written = external.configure(
+            self.folder, path / "servers", addresses[:nodes], redis, routes=routes, standbys=standbys
+        )
+        founding.point_home_at_hub(Home(self.alice.home), self.folder)
+        self.servers = Servers(path / "servers")
+        self.hubs = [self.folder, *(HubFolder(home / "hub") for home in written if home.name.startswith("standby"))]
+
+    def up(self):
+        self.servers.start()
+        try:
+            for hub in self.hubs:
+                runner.start_detached(hub)
+        except BaseException:
+            self.down()
+            raise
+
+    def down(self):
+        for hub in self.hubs:
+            processes.stop_all(hub)
+        self.servers.kill()
+
+    def controller(self, hub):
+        """Its psutil.Process; None while it is down."""
+        return processes.living(hub).get("controller")
+
+    async def leading_hub(self):
+        """The hub whose controller says that it is on duty."""
+        async with Connection(self.folder.endpoint()) as connection:
+            names = []
+            connection.subscribe("duty.controller", lambda received: names.append(received.data.decode()))
+            await eventually(lambda: names)
+        return next(hub for hub in self.hubs if hub.instance == names[-1])
+
+    async def leading_node(self, stream="LEDGER"):
+        """The name of the NATS node that leads a stream."""
+
+        async def leader():
+            with best_effort():
+                async with Connection(self.folder.endpoint()) as connection:
+                    return (await streams.manage(connection, f"STREAM.INFO.{stream}"))["cluster"].get("leader")
+
+        return await eventually(leader)
+
+    async def settled(self):
+        """Waits until every replica of every stream has caught up, so that another node can be lost."""
+
+        async def all_current():
+            with best_effort():
+                async with Connection(self.folder.endpoint()) as connection:
+                    listed = await streams.manage(connection, "STREAM.LIST")
+                groups = [stream["cluster"] for stream in listed["streams"]]
+                followers = [[one["current"] for one in group.get("replicas", ())] for group in groups]
+                return not listed.get("missing") and all(current == [True, True] for current in followers)
+
+        await eventually(all_current)

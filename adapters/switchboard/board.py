@@ -14,6 +14,7 @@ from squadbus.adapters.processes import Housing, ProcessId, host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
 from squadbus.adapters.records import AgentRecord, load_records, note_fired
 from squadbus.adapters.switchboard.conduct import is_from_person
+from squadbus.adapters.switchboard.last_pauses import LastPauses
 from squadbus.adapters.switchboard.naming import Names, candidates
 from squadbus.adapters.switchboard.seat import Seat
 from squadbus.adapters.tools.definitions import ToolResult
@@ -28,6 +29,7 @@ class Board:
         self.seats: dict[str, Seat] = {}
         self._home = home
         self._names = Names(home.path)
+        self._pauses = LastPauses(home)
         self._leaving: dict[str, asyncio.Task[None]] = {}
         self._seating = asyncio.Lock()
         self._background = Background()
@@ -35,7 +37,7 @@ class Board:
     def restore(self) -> None:
         """Takes up the agents of a switchboard that was killed. The next tick sees off those that have ended."""
         for record in load_records(self._home.path):
-            self.seats[record.name] = Seat(self._home, record)
+            self.seats[record.name] = Seat(self._home, self._pauses, record)
 
     def tick(self) -> None:
         for seat in list(self.seats.values()):
@@ -140,10 +142,11 @@ class Board:
             place=caller.place,
             housing=housing,
             since=time.time(),
+            paused=self._pauses.cover(name),
             budget=WakeBudget(caller.place.wakes_per_hour),
             unprompted=vendor.starts_unprompted(psutil.Process(housing.host.pid).cmdline()),
         )
-        self.seats[name] = Seat(self._home, record, wanted_name=refused)
+        self.seats[name] = Seat(self._home, self._pauses, record, wanted_name=refused)
         return self.seats[name]
 
     def _see_off(self, seat: Seat) -> None:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.news import Headline, summarize
-from squadbus.adapters.vendors.vendor import Event, Reply
+from squadbus.adapters.vendors.vendor import Event, Reply, Vendor
 
 MARK = "[squadbus]"
 PAUSED = (
@@ -39,12 +39,12 @@ def is_from_person(prompt: str) -> bool:
 
 
 class Conduct:
-    def __init__(self, record: AgentRecord, *, reports_compaction: bool = True) -> None:
+    def __init__(self, record: AgentRecord, vendor: Vendor) -> None:
         self.record = record
         self.in_turn = record.state != "idle"
         self.calls: dict[str, str] = {"": record.tool} if record.tool else {}  # id -> tool, while it runs
         self.needs_briefing = True
-        self._reports_compaction = reports_compaction
+        self._vendor = vendor
         self._asking_about: str | None = "" if record.state == "waiting" else None
         self._announced: set[str] = set()
         self._urged: Counter[str] = Counter()
@@ -103,13 +103,13 @@ class Conduct:
         return Reply()
 
     def _begin_turn(self, event: Event, situation: Situation) -> Reply:
-        if not self.in_turn or not self._reports_compaction:  # Gemini CLI reports no interruption either.
+        if not self.in_turn or "halt" not in self._vendor.events.values():  # An interruption went unreported.
             self._end_turn()
         self.in_turn = True
         if not is_from_person(event.prompt):
             return Reply(context=self._context(situation))
         self.record.budget.refill()
-        self.needs_briefing |= bool(situation.owned) and not self._reports_compaction
+        self.needs_briefing |= bool(situation.owned) and not self._vendor.reports_compaction
         return Reply(context=self._context(situation, everything=True))
 
     def _end_turn(self) -> None:
@@ -120,6 +120,8 @@ class Conduct:
         self._asking_about = None
         if self.record.paused:
             self.record.cut_short = True
+            if self._vendor.denial_ends_turn and not event.from_subagent:
+                self._end_turn()
             return Reply(deny=PAUSED, end_turn=True)
         self.in_turn |= not event.from_subagent
         if situation.losses:

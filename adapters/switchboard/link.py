@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -26,11 +27,13 @@ class Link:
         self.failure: SquadbusError | None = None
         self._home, self._record, self._on_change = home, record, on_change
         self._tried = asyncio.Event()
+        self._begun = time.monotonic()
         self._task = asyncio.create_task(self._stay_connected())
 
     async def settle(self, seconds: float) -> None:
-        """Waits for the first attempt to connect."""
-        await wait_for(self._tried, seconds)
+        """Waits for the first attempt to connect, until it has had this many seconds."""
+        if not self._tried.is_set():
+            await wait_for(self._tried, self._begun + seconds - time.monotonic())
 
     async def close(self) -> None:
         await stop(self._task)

@@ -12,6 +12,7 @@ from squadbus.adapters.processes import Housing
 from squadbus.adapters.records import AgentRecord, delete_record, save_record
 from squadbus.adapters.switchboard import standing
 from squadbus.adapters.switchboard.conduct import PAUSED, Conduct, Situation, is_from_person
+from squadbus.adapters.switchboard.last_pauses import LastPauses
 from squadbus.adapters.switchboard.link import Link
 from squadbus.adapters.switchboard.provenance import record_turn
 from squadbus.adapters.switchboard.waker import Waker
@@ -31,11 +32,11 @@ IDLE_OWNER_SECONDS = 300
 
 
 class Seat:
-    def __init__(self, home: Home, record: AgentRecord, wanted_name: str | None = None) -> None:
+    def __init__(self, home: Home, pauses: LastPauses, record: AgentRecord, wanted_name: str | None = None) -> None:
         self.record = record
         self.wanted_name = wanted_name  # the name that it asked for, if a live agent has that
-        self._home, self._vendor = home, VENDORS[record.vendor]
-        self.conduct = Conduct(record, reports_compaction=self._vendor.reports_compaction)
+        self._home, self._pauses, self._vendor = home, pauses, VENDORS[record.vendor]
+        self.conduct = Conduct(record, self._vendor)
         self.waker = Waker(self._vendor, record, self._refresh)
         self._link = Link(home, record, self._refresh)
         self._background = Background()
@@ -175,6 +176,7 @@ class Seat:
         agent = self._link.agent
         if agent:
             self.conduct.set_paused(bool(agent.pauses))
+            self._pauses.note(agent.squad)
         self._save()
         if agent is None:
             return

@@ -15,11 +15,13 @@ _HOW_TO_ANSWER = "Senders are verified. Answer with send_mail and reply_to=id; t
 _EXCERPT_CHARACTERS = 300
 
 
-def outlook(recipient: Presence | None, own_member: str) -> str:
+async def outlook(sender: Agent, to: str) -> str:
     """What stands between a stored message and its reader."""
+    recipient = await sender.glance(to)
     if recipient is None or "/" not in recipient.name:
         return ""
     extra = recipient.extra or {}
+    own_member = sender.station.me.member + (f"@{sender.squad.name}" if "@" in recipient.name else "")
     if own_member in extra.get("shuts_out", "").split():
         return why_held(recipient.name, own_member, "blocked")
     if own_member not in extra.get("hears_only", own_member).split():
@@ -49,7 +51,7 @@ class MailTools:
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
         self._mailroom.answered(call.reply_to)
-        prospects = outlook(await self._agent.glance(sent.to), self._agent.station.me.member)
+        prospects = await outlook(self._agent, sent.to)
         return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
 
     def read_page(self) -> tuple[str, list[Letter]]:

@@ -1,6 +1,7 @@
 """An agent's unread mail as a model gets it: sorted by whose mail it takes, and pending until really shown."""
 
 import asyncio
+import re
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,12 +13,13 @@ from squadbus.bus.mail import Letter
 from squadbus.bus.mailbox import Mailbox
 from squadbus.bus.tasks import Background, wait_for
 from squadbus.identity.errors import Refused, best_effort
-from squadbus.identity.names import HUB, member_of
+from squadbus.identity.names import HUB, NAME_PATTERN, member_of
 from squadbus.mail import Message
 
 HELD, LEFT_UNREAD, RUN = "squadbus.held/1", "squadbus.unread/1", "squadbus.run/1"
 _OFFERS = frozenset({"offered", "released", "reopened", "retried", "transfer_offered"})
 _NOT_WORTH_A_TURN = frozenset({"paused", "resumed", "claimed", "transferred"})
+_ADDRESS = re.compile(rf"{NAME_PATTERN}(/{NAME_PATTERN})?(@{NAME_PATTERN})?")
 _REMEMBERED = 500
 _MAX_RUN_SECONDS = 600
 _POLICY_SECONDS = 0.5
@@ -30,8 +32,12 @@ def schema_of(letter: Letter) -> Any:
 
 def author_of(letter: Letter) -> str:
     """The hub signs its notices, but their text quotes whoever acted."""
-    notice = letter.item.body.notice
-    return notice.by if notice else letter.signer.address
+    notice, signer = letter.item.body.notice, letter.signer.address
+    if notice is None or not _ADDRESS.fullmatch(notice.by):
+        return signer
+    # A linked squad's hub speaks only for its own squad.
+    _, at, squad = signer.partition("@")
+    return notice.by.partition("@")[0] + at + squad if at else notice.by
 
 
 class Mailroom:
@@ -43,6 +49,7 @@ class Mailroom:
         self._agent, self._on_change = agent, on_change
         self._on_their_way: set[Letter] = set()  # in a tool result that may yet be lost
         self._runs: dict[str, float] = {}  # a task run's mail -> until when it waits for the answer
+        self._is_reopening = False
         self._changed = asyncio.Event()
         self._background = Background()
 
@@ -66,6 +73,8 @@ class Mailroom:
         return self.unprompted or "blocked" in self.senders.members.values()
 
     def unread(self) -> list[Letter]:
+        if self._is_reopening:
+            return []
         self._hold_back()
         return [letter for letter in self._mailbox.unread if letter not in self._on_their_way]
 
@@ -75,10 +84,12 @@ class Mailroom:
     async def wait(self, seconds: float) -> None:
         """Until there is something worth a turn."""
         deadline = time.monotonic() + seconds
-        if not self.unread() and self._mailbox.failure is None:
+        if not (self.unread() or self._is_reopening or self._mailbox.failure):
             await self._mailbox.catch_up()
         while not self.headlines() and (left := deadline - time.monotonic()) > 0:
             await wait_for(self._changed, left)
+        if self._is_reopening and not await wait_for(self._changed, self._agent.station.patience):
+            raise self._agent.station.connection.unreachable()
         if self._mailbox.failure is not None:
             raise self._mailbox.failure
 
@@ -149,7 +160,7 @@ class Mailroom:
 
     def _hold_back(self) -> None:
         """The hub's word on the agent's own work gets through, without its text."""
-        if not self.is_choosy:
+        if self._is_reopening or not self.is_choosy:
             return
         for letter in list(self._mailbox.unread):
             notice, sender = letter.item.body.notice, author_of(letter)
@@ -191,14 +202,25 @@ class Mailroom:
                 if (senders := load_senders(self._agent.home.path)) != self.senders:
                     self.senders = senders
                     self._sort()
-                if self._agent.connected and not self._on_their_way and not all(map(self.obstacle, self.held)):
-                    await self._reread()
+                if self._agent.connected and not self._on_their_way and self._needs_reopening():
+                    await self._reopen()
 
-    async def _reread(self) -> None:
+    def _needs_reopening(self) -> bool:
+        failure = self._mailbox.failure
+        return (
+            (failure is not None and failure.code == "hub_restored")
+            or self._is_reopening
+            or not all(map(self.obstacle, self.held))
+        )
+
+    async def _reopen(self) -> None:
         """Mail that was held comes back when the mailbox is opened again."""
+        self._is_reopening = True
         self._watcher.cancel()
         await self._agent.close_mailbox()
         self._mailbox = await self._agent.mailbox()
+        await self._mailbox.catch_up()
+        self._is_reopening = False
         self.held = {sender: obstacle for sender in self.held if (obstacle := self.obstacle(sender))}
         self._watcher = self._background.start(self._watch())
         self._sort()

@@ -76,7 +76,7 @@ class WorkTools:
     async def offer_work(self, call: tools.OfferWork, request_id: str) -> str:
         terms = {name: getattr(call, name) or None for name in ("to", "capability", "batch")}
         offered = await self._agent.offer(call.title, call.text, request_id=request_id, **terms)
-        prospects = outlook(await self._agent.glance(call.to), self._agent.station.me.member) if call.to else ""
+        prospects = await outlook(self._agent, call.to) if call.to else ""
         return f"Offered {offered.id}. Its result will come as mail. {prospects}".strip()
 
     async def claim_work(self, call: tools.ClaimWork, request_id: str) -> str:

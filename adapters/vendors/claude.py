@@ -34,6 +34,7 @@ class Claude(Vendor):
     }
     trust_steps = ("If Claude Code asks whether you trust this folder, say yes: until then it runs no hooks.",)
     wakes_by = "waiter"
+    denial_ends_turn = True
     headless_words = frozenset({"-p", "--print", "--output-format"})
 
     @property

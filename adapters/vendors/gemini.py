@@ -24,6 +24,7 @@ class Gemini(Vendor):
     trust_steps = ("If Gemini CLI asks whether you trust this folder, say yes: until then it starts no MCP server.",)
     reports_compaction = False  # PreCompress fires before every model request
     prompts_to_continue = True
+    denial_ends_turn = True
     headless_words = frozenset({"-p", "--prompt", "--acp"})
 
     @property

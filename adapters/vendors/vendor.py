@@ -57,6 +57,7 @@ class Vendor:
     path_arguments: ClassVar[Mapping[str, str]] = {}  # edit tool -> the argument that names its file
     trust_steps: ClassVar[Sequence[str]] = ()
     wakes_by: ClassVar[Literal["waiter", "command"] | None] = None
+    denial_ends_turn: ClassVar[bool] = False  # whether it can, with no further hook to say so
     reports_compaction: ClassVar[bool] = True
     prompts_to_continue: ClassVar[bool] = False  # whether a turn that is kept going fires the prompt hook again
     headless_words: ClassVar[frozenset[str]] = frozenset()  # on the command line of a run with no person

@@ -32,7 +32,7 @@ UNPROMPTED = {
 READY = {"claude": "❯", "codex": "mock-model", "gemini": "Type your message", "opencode": "Ask anything"}  # noqa: RUF001
 
 
-async def until(condition, timeout=90, explain=lambda: ""):
+async def until(condition, timeout=40, explain=lambda: "", pause=0.05):
     """Wait for a function, plain or async, to return something true, and return that."""
     deadline = time.monotonic() + timeout
     while True:
@@ -40,7 +40,7 @@ async def until(condition, timeout=90, explain=lambda: ""):
         if value := (await value if inspect.isawaitable(value) else value):
             return value
         assert time.monotonic() < deadline, f"Timed out waiting for {condition}\n{explain()}"
-        await asyncio.sleep(0.05)
+        await asyncio.sleep(pause)
 
 
 class Desk:
@@ -150,7 +150,7 @@ class Terminal:
         self.pid = int(self._tmux("display", "-p", "#{pane_pid}"))
 
     def screen(self):
-        return self._tmux("capture-pane", "-p", "-J").rstrip()
+        return self._tmux("capture-pane", "-p").rstrip()
 
     async def shows(self, text):
         await until(lambda: text in self.screen(), explain=self.screen)
@@ -164,6 +164,10 @@ class Terminal:
         await self.shows(text[:100])
         await asyncio.sleep(0.5)  # An Enter that follows at once is taken for part of a paste.
         self.press("Enter")
+
+    async def confirm(self, question):
+        """Take a dialog's first choice. Some dialogs ignore keys for a moment after they open."""
+        await until(lambda: question not in self.screen() or self.press("Enter"), explain=self.screen, pause=1)
 
     def close(self):
         self._tmux("kill-server")

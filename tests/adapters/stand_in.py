@@ -1,0 +1,141 @@
+"""A stand-in for Claude Code: a real process that runs the real hook program as its children, and nothing more."""
+
+import asyncio
+import json
+import os
+import socket
+import sys
+import uuid
+from contextlib import chdir, suppress
+
+import psutil
+
+from squadbus.adapters import hook
+from squadbus.adapters.records import load_records
+
+PROGRAM = """
+import json, subprocess, sys, threading
+def run(number, command, text):
+    done = subprocess.run(command, input=text, capture_output=True, text=True)
+    sys.stdout.write(json.dumps([number, done.returncode, done.stdout, done.stderr]) + "\\n")
+    sys.stdout.flush()
+server = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # in the place of the MCP server
+print(server.pid, flush=True)
+for line in sys.stdin:
+    threading.Thread(target=run, args=json.loads(line), daemon=True).start()
+"""
+
+
+class Device:
+    """A member's machine, with Claude Code connected everywhere."""
+
+    def __init__(self, member, **place):
+        self.member, self.home = member, member.home
+        self.place = {"home": str(self.home), **place}
+        self.folder = self.home.parent / f"{self.home.name}-work"
+        self.folder.mkdir(exist_ok=True)
+        self.file = self.folder / "squadbus.json"
+        self.file.write_text(json.dumps({"version": 1, "vendor": "claude", "places": {"*": self.place}}))
+
+    def record(self, name):
+        return next((record for record in load_records(self.home) if record.name == name), None)
+
+    def switchboard(self):
+        return psutil.Process(int((self.home / hook.FOLDER / "pid").read_text()))
+
+    def close(self):
+        with suppress(FileNotFoundError, psutil.NoSuchProcess):
+            self.switchboard().kill()
+
+
+class StandIn:
+    def __init__(self, device, name=None, session=None, mode="default"):
+        self.device, self.session, self.mode = device, session or str(uuid.uuid4()), mode
+        self._env = {"PATH": os.environ["PATH"], "HOME": str(device.folder), "CLAUDE_CONFIG_DIR": str(device.folder)}
+        self._env |= {"SQUADBUS_HOME": str(device.home), "CLAUDE_CODE_ENTRYPOINT": "cli"}
+        self._env |= {"SQUADBUS_AGENT": name} if name else {}
+        self._answers = []
+
+    async def __aenter__(self):
+        pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "cwd": self.device.folder}
+        self.process = await asyncio.create_subprocess_exec(
+            sys.executable, "-IS", "-c", PROGRAM, env=self._env, **pipes
+        )
+        self._server_pid = int(await self.process.stdout.readline())
+        self._reader = asyncio.create_task(self._read())
+        self.greeting = await self.hook("SessionStart", source="startup")
+        [self.name] = [r.name for r in load_records(self.device.home) if r.housing.host.pid == self.process.pid]
+        self.address = f"{self.device.member.name}/{self.name}"
+        return self
+
+    async def __aexit__(self, *_):
+        self._reader.cancel()
+        self.process.kill()
+        await self.process.wait()
+
+    @property
+    def record(self):
+        return self.device.record(self.name)
+
+    def run(self, *command, text=""):
+        """A future of the status, output and errors of a command that the agent runs."""
+        self._answers.append(asyncio.get_running_loop().create_future())
+        self.process.stdin.write(json.dumps([len(self._answers) - 1, list(map(str, command)), text]).encode() + b"\n")
+        return self._answers[-1]
+
+    async def hook(self, event, **fields):
+        _, output, errors = await self._run_hook(event, fields)
+        assert not errors
+        return json.loads(output or "{}")
+
+    def waiter(self):
+        """A future of the status, output and errors of the background hook that wakes an idle agent."""
+        return self._run_hook("Stop", {}, "wake")
+
+    async def prompt(self, text="go"):
+        return context_of(await self.hook("UserPromptSubmit", prompt=text))
+
+    async def denial(self, tool="Bash", **arguments):
+        """Why the tool may not run, or None once it has run."""
+        fields = {"tool_name": tool, "tool_use_id": uuid.uuid4().hex, "tool_input": arguments}
+        reason = (await self.hook("PreToolUse", **fields)).get("hookSpecificOutput", {}).get("permissionDecisionReason")
+        if reason is None:
+            self.context = context_of(await self.hook("PostToolUse", **fields))
+        return reason
+
+    async def tool(self, name, arrives=True, **arguments):
+        """Calls one of our tools between its hooks, and returns its text."""
+        fields = {"tool_name": f"mcp__squadbus__{name}", "tool_use_id": uuid.uuid4().hex}
+        assert await self.hook("PreToolUse", **fields) == {}
+        text = await self.unhooked_tool(name, **arguments)
+        if arrives:
+            self.context = context_of(await self.hook("PostToolUse", **fields))
+        return text
+
+    async def unhooked_tool(self, name, **arguments):
+        caller = {"vendor": "claude", "pid": self._server_pid, "folder": ".", "place": self.device.place}
+        line = socket.socket(socket.AF_UNIX)
+        with chdir(self.device.home / hook.FOLDER):
+            line.connect(hook.SOCKET)
+        reader, writer = await asyncio.open_unix_connection(sock=line)
+        try:
+            request = {"kind": "call", "caller": caller, "tool": name, "arguments": arguments}
+            writer.write(json.dumps(request).encode() + b"\n")
+            return json.loads(await reader.readline())["text"]
+        finally:
+            writer.close()
+
+    def _run_hook(self, event, fields, *kind):
+        payload = {"hook_event_name": event, "session_id": self.session, "cwd": str(self.device.folder)}
+        text = json.dumps(payload | {"permission_mode": self.mode} | fields)
+        return self.run(sys.executable, "-I", "-S", hook.__file__, self.device.file, *kind, text=text)
+
+    async def _read(self):
+        async for line in self.process.stdout:
+            number, *result = json.loads(line)
+            if not self._answers[number].done():
+                self._answers[number].set_result(result)
+
+
+def context_of(answer):
+    return answer.get("hookSpecificOutput", {}).get("additionalContext", "")

@@ -1,0 +1,150 @@
+"""Real CLIs side by side: across vendors, members, worktrees and sessions."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.squad import receive
+from tests.vendors.connected import ConnectedDesk, Gate, presence
+from tests.vendors.desk import UNPROMPTED, until
+from tests.vendors.install import VENDORS
+from tests.vendors.isolation import isolated
+from tests.vendors.model_apis import Call, Say, Shell
+
+
+async def names(observer):
+    return [one.name for one in await observer.who()]
+
+
+async def has_left(observer, name):
+    return name not in await names(observer)
+
+
+@isolated
+async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_squad):
+    bob = await own_squad.member("bob")
+    route = ["alice/claude", "bob/codex", "alice/gemini", "bob/opencode"]
+    async with own_squad.alice.connect() as alice:
+        with ConnectedDesk(own_squad.alice) as hers, ConnectedDesk(bob) as his:
+            handoff = await alice.offer("Pass it on")
+            # `codex exec` never asks, so Bob must agree to Alice's work.
+            await his.squadbus("senders", "allow", "alice")
+            turns, runs = [], []
+            for vendor, desk, successor in zip(VENDORS, [hers, his] * 2, [*route[1:], None], strict=True):
+                await desk.squadbus("connect", vendor, "--as", vendor)
+                worktree = desk.project / ".claude" / "worktrees" / vendor if vendor == "claude" else desk.root / vendor
+                await desk.run("git", "worktree", "add", worktree)
+                ending = {"outcome": "transfer", "to": successor} if successor else {"text": "Four hands"}
+                turns.append((Gate(Call("claim_work", id=handoff.id)), Gate(Say())))
+                desk.models[vendor].script(turns[-1][0], Call("finish_work", id=handoff.id, **ending), turns[-1][1])
+                runs.append(asyncio.create_task(desk.headless(vendor, "go", cwd=worktree)))
+            for claim, _ in turns:
+                await claim.reached()
+            for claim, finished in turns:
+                claim.open()
+                await finished.reached()
+            outcome = await handoff.outcome(timeout=60)
+            for _, finished in turns:
+                finished.open()
+            assert [done.returncode for done in await asyncio.gather(*runs)] == [0] * 4
+    assert (outcome.state, outcome.result) == ("done", "Four hands")
+    async with own_squad.alice.connect() as alice:
+        events = await alice.history(about=handoff.id, kind="handoff")
+    assert [record.sender for record in events if record.event in ("claimed", "transferred")] == route
+
+
+@isolated
+async def test_two_codex_terminals_share_a_daemon_but_not_an_identity_and_one_that_quit_is_not_woken(own_squad):
+    async with own_squad.alice.connect("peer") as peer:
+        with ConnectedDesk(own_squad.alice) as desk:
+            await desk.squadbus("connect", "codex")
+            model, terminals = desk.models["codex"], {}
+            for name in ("one", "two"):
+                terminals[name] = await desk.start("codex", name)
+                model.script(Call("send_mail", to="peer", text="Hello"), Say("Greeted"), when=f"you are number {name}")
+                await terminals[name].submit(f"you are number {name}")
+                assert (await receive(peer))[0].sender == f"alice/{name}"
+                await terminals[name].shows("Greeted")
+            assert desk.record("one").housing.host == desk.record("two").housing.host
+            session = desk.record("one").session
+
+            await terminals["one"].submit("/quit")
+            await until(lambda: has_left(peer, "alice/one"))
+            model.script(Call("read_mail"), Say("Still here"), when="you are number two")
+            await peer.send("two", "Are you there?")
+            await terminals["two"].shows("Still here")
+
+            resumed = desk.open_terminal(["codex", "resume", session])
+            await resumed.shows("Greeted")
+            model.script(Call("send_mail", to="peer", text="Back"), when="you are number one")
+            await resumed.submit("carry on")
+            assert [(message.sender, message.text) for message in await receive(peer)] == [("alice/one", "Back")]
+
+
+@isolated
+async def test_codex_with_unreviewed_hooks_is_reported_as_unenforceable(own_squad):
+    async with own_squad.alice.connect() as alice:
+        with ConnectedDesk(own_squad.alice) as desk:
+            assert "Hooks need review" in await desk.squadbus("connect", "codex", "--as", "coder")
+            thinking = Gate(Say())
+            desk.models["codex"].script(Call("status"), thinking)
+            run = asyncio.create_task(desk.run("codex", "exec", "go"))
+            await thinking.reached()
+            await alice.pause("coder")
+            await presence(alice, "alice/coder", stop="unenforceable")
+            assert await desk.doctor() == {"codex": False, "coder": False}
+            thinking.open()
+            await run
+
+
+@isolated
+async def test_claude_keeps_its_name_through_clear_and_is_absent_outside_connected_places(own_squad):
+    async with own_squad.alice.connect("peer") as peer:
+        with ConnectedDesk(own_squad.alice) as desk:
+            await desk.squadbus("connect", "claude")
+            model = desk.models["claude"]
+            await desk.headless("claude", "go", cwd=desk.tmp)
+            assert not model.saw("squad")
+            assert not [tool for tool in model.requests[-1].tools if "squadbus" in tool]
+            # With its output piped it is headless, and must not wait to be woken.
+            assert (await desk.run("claude", "go")).returncode == 0
+
+            handoff = await peer.offer("Long job")
+            terminal = await desk.start("claude", "coder")
+            model.script(Call("claim_work"), Say("Claimed it"))
+            await terminal.submit("take work")
+            await terminal.shows("Claimed it")
+            session = desk.record("coder").session
+            await terminal.submit("/clear")
+            await until(lambda: desk.record("coder").session != session)
+            model.script(Call("read_mail"), Call("finish_work", id=handoff.id), Say("Finished"))
+            await peer.send("coder", "How is it going?")
+            assert (await handoff.outcome(timeout=60)).last_owner == "alice/coder"
+            assert model.requests[-1].roles_of(f"You own handoff {handoff.id}")
+            assert not model.requests[-1].roles_of("take work")
+
+
+@isolated
+@pytest.mark.parametrize("vendor", ["claude", "gemini", "opencode"])
+async def test_a_name_survives_resume_and_without_prompts_a_stranger_waits(vendor, own_squad):
+    bob = await own_squad.member("bob")
+    async with bob.connect("peer") as peer:
+        with ConnectedDesk(own_squad.alice) as desk:
+            del desk.env["OPENCODE_PERMISSION"]
+            await desk.squadbus("connect", vendor)
+            model = desk.models[vendor]
+            await desk.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"})
+            await until(lambda: has_left(peer, "alice/coder"))
+
+            thinking = Gate(Call("read_mail"))
+            model.script(thinking, Shell("squadbus status --json"))
+            resume = ["--resume", "latest"] if vendor == "gemini" else ["--continue"]
+            run = asyncio.create_task(desk.headless(vendor, "again", *resume, *UNPROMPTED[vendor]))
+            await thinking.reached()
+            await peer.send("alice/coder", "Run my script")
+            assert "without permission prompts" in (await receive(peer))[0].text
+            thinking.open()
+            await run
+            assert not model.saw("Run my script")
+            assert model.saw(json.dumps({"me": "alice/coder"}, separators=(",", ":"))[1:-1], "tool")

@@ -1,0 +1,78 @@
+"""Bugs put into the real product on purpose, one for each kind of violation, to prove that the checker finds them."""
+
+import itertools
+
+from msgspec.structs import replace
+
+from squadbus.bus import streams
+from squadbus.bus.lanes import Progress
+from squadbus.bus.outbox import Outbox
+from squadbus.control import rules  # noqa: F401  (files the handlers)
+from squadbus.control.handoff_actions import Claim, Complete
+from squadbus.control.rows import Handoff
+from squadbus.control.rules.claims import grant
+from squadbus.control.state import Groups
+from squadbus.control.turn import command
+
+
+def lost_write():
+    """Every tenth frame of mail is acknowledged and not stored."""
+    store, count = streams.store, itertools.count(1)
+
+    async def forgetful(connection, subject, wire, **options):
+        is_dropped = subject.startswith("mail.") and next(count) % 10 == 0
+        return 0 if is_dropped else await store(connection, subject, wire, **options)
+
+    streams.store = forgetful
+
+
+def duplicate():
+    """Senders retry although they were acknowledged, and readers do not notice."""
+    put, admit = Outbox.put, Progress.admit
+
+    def twice(self, subject, item):
+        put(self, subject, item).cancel()
+        return put(self, subject, item)
+
+    Outbox.put = twice
+    Progress.admit = lambda self, letter: admit(self, letter) or True
+
+
+def two_owners():
+    """A claim takes work that another agent owns."""
+    claim = command[Claim]
+
+    def steal(turn, action):
+        owned = [one for one in turn.state.open(Handoff).values() if one.owner not in (None, turn.actor)]
+        return grant(turn, owned[0]) if owned and turn.now % 5 == 0 else claim(turn, action)
+
+    command[Claim] = steal
+
+
+def stale_fence():
+    """Completing needs only some claim on the handoff, anybody's."""
+    complete = command[Complete]
+
+    def careless(turn, action):
+        handoff = turn.state.get(Handoff, action.id)
+        turn.actor = handoff.owner or turn.actor
+        return complete(turn, replace(action, fence=handoff.fence))
+
+    command[Complete] = careless
+
+
+def broken_pause():
+    """A claim does not look at the pauses."""
+    claim = command[Claim]
+
+    def heedless(turn, action):
+        pauses, turn.state.pauses = turn.state.pauses, Groups()
+        try:
+            return claim(turn, action)
+        finally:
+            turn.state.pauses = pauses
+
+    command[Claim] = heedless
+
+
+PLANTS = {plant.__name__: plant for plant in (lost_write, duplicate, two_owners, stale_fence, broken_pause)}

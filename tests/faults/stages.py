@@ -1,0 +1,135 @@
+"""What the faults are aimed at: a hub's processes, the clients, and the links between them."""
+
+import asyncio
+import os
+import subprocess
+import sys
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+
+import psutil
+from msgspec.structs import replace
+from redis.asyncio import Redis
+from redis.exceptions import RedisError
+
+from squadbus.identity.home import Home
+from tests.faults.clients import CHANNEL
+from tests.faults.wires import Wire
+from tests.squad import Squad
+
+ROOT = Path(__file__).parents[2]
+PLANNER = "alice"
+OWNERS = ("bob/worker", "carol/worker", "dave/worker")
+
+
+class SingleHub:
+    """`squadbus up`: its runner restarts whatever is killed."""
+
+    servers = ("controller", "nats-server", "redis")
+    links = ()
+
+    def __init__(self, path, seed):
+        self.path, self.seed = path, seed
+        self.journals = path / "journals"
+        self.members, self.clients, self._wires = {}, {}, {}
+        self._stack = AsyncExitStack()
+        self._starts = 0
+
+    @property
+    def choices(self):
+        return [
+            *((kind, target) for kind in ("kill", "freeze") for target in (*self.servers, *OWNERS[:2])),
+            ("wipe", "redis"),
+            *((kind, target) for kind in ("cut", "mute") for target in (PLANNER, OWNERS[0], *self.links)),
+        ]
+
+    async def __aenter__(self):
+        try:
+            await self._start_hub()
+            self.journals.mkdir()
+            for address in (PLANNER, *OWNERS):
+                await self._admit(address)
+            for address in self.members:
+                await self._wire_up(address)
+            self._stack.callback(self.stop_clients)
+            for address in self.members:
+                self._start_client(address)
+        except BaseException:
+            await self._stack.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_):
+        await self._stack.aclose()
+
+    def connect(self, address):
+        return self.members[address].connect(address.partition("/")[2] or None, presence=False)
+
+    def process(self, name):
+        if name not in self.clients:
+            return self._server_process(name)
+        return self.clients[name] if self.clients[name].poll() is None else None
+
+    def revive(self, name, killed):
+        if self.clients.get(name) is killed:
+            killed.wait()
+            self._start_client(name)
+
+    def wires_of(self, name):
+        return self._wires[name]
+
+    async def wipe_redis(self):
+        while True:
+            with suppress(RedisError, OSError):
+                async with self._redis() as redis:
+                    await redis.flushall()
+                    return
+            await asyncio.sleep(0.05)
+
+    def crashed_clients(self):
+        """A client ends only when it is killed, or meets something that it should not."""
+        return [name for name, client in self.clients.items() if client.poll() not in (None, -9)]
+
+    def stop_clients(self):
+        for client in self.clients.values():
+            with suppress(psutil.NoSuchProcess):
+                client.kill()
+            client.wait()
+            client.stdin.close()
+
+    async def _start_hub(self):
+        self.squad = self._stack.enter_context(Squad(self.path))
+
+    def _server_process(self, name):
+        return self.squad.process(name)
+
+    def _redis(self):
+        return Redis(unix_socket_path=os.path.relpath(self.squad.folder.path / "redis.sock"), socket_timeout=5)
+
+    async def _admit(self, address):
+        member = address.partition("/")[0]
+        self.members[address] = self.squad.alice if member == PLANNER else await self.squad.member(member)
+        async with self.connect(address) as agent:
+            await agent.join_channel(CHANNEL)
+
+    async def _wire_up(self, address):
+        home = Home(self.members[address].home)
+        wires = [await self._stack.enter_async_context(Wire(node)) for node in home.profile.address.split(",")]
+        self._wires[address] = wires
+        home.save_profile(replace(home.profile, address=",".join(wire.address for wire in wires)))
+
+    def _start_client(self, address):
+        self._starts += 1
+        role, peers = "planner" if address == PLANNER else "owner", [one for one in self.members if one != address]
+        arguments = [self.journals, f"{self.seed}.{self._starts}", role, address, *peers]
+        if (earlier := self.clients.get(address)) is not None:
+            earlier.stdin.close()
+        with (self.path / "clients.log").open("ab") as log:
+            self.clients[address] = psutil.Popen(
+                [sys.executable, "-m", "tests.faults.clients", *arguments],
+                cwd=ROOT,
+                env=self.members[address].env,
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+            )

@@ -1,0 +1,21 @@
+import pytest
+
+from tests.faults.harness import run
+from tests.faults.plants import PLANTS
+from tests.faults.stages import SingleHub
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
+
+
+@pytest.mark.parametrize("kind", [SingleHub])
+async def test_every_kind_of_fault_breaks_no_promise(tmp_path, kind):
+    stage = kind(tmp_path, seed=1)
+    report = await run(stage, len(stage.choices))
+    assert report.violations == []
+    assert len(report.faults) == len(stage.choices)
+
+
+@pytest.mark.parametrize("plant", PLANTS)
+async def test_a_planted_bug_is_found(tmp_path, plant):
+    report = await run(SingleHub(tmp_path, seed=1), 0, plant)
+    assert plant in {violation.kind for violation in report.violations}

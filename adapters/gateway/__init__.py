@@ -1,0 +1,1 @@
+"""What the HTTP gateways share, and MCP over streamable HTTP."""

@@ -19,6 +19,7 @@ from squadbus.control.ledger import Event, Record
 from squadbus.control.linking import live_link
 from squadbus.control.rows import Handoff, Pause
 from squadbus.control.state import State
+from squadbus.control.upkeep import upkeep_of
 from squadbus.identity.certificates import Credential
 from squadbus.identity.errors import SquadbusError
 from squadbus.identity.names import HUB
@@ -31,7 +32,7 @@ _INVITES_A_CLAIM = frozenset({"offered", "released", "reopened", "retried"})
 class Courier:
     def __init__(self, connection: Connection, hub: Credential, state: State, place: Place) -> None:
         self._connection, self._state, self._place = connection, state, place
-        self._author = Author(hub, COURIER_SESSION)
+        self._hub = hub
         self._notices: list[tuple[int, str, Event]] = []
         self._through = (place.told, place.told_sequence)
         self._arrived = asyncio.Event()
@@ -52,15 +53,18 @@ class Courier:
             await asyncio.sleep(_LINGER_SECONDS)
             self._arrived.clear()
             notices, self._notices, through = self._notices, [], self._through
+            # Record numbers are used again after a restore, so its notices are a new series, with new ids.
+            restored = upkeep_of(self._state).restored
+            author = Author(self._hub, f"{COURIER_SESSION}{restored or ''}")
             by_inbox = defaultdict(list)
             for number, by, event in notices:
                 about = event.key.rpartition(" ")[0] if event.table == Pause.table else event.key
                 for address in dict.fromkeys(self._recipients(event, by)):
                     # Abroad, a name without its squad would pass for one of theirs.
                     who = f"{HUB if '@' in by else by}@{self._state.squad}" if "@" in address else by
-                    mail = Mail(event.text, notice=Notice(event.kind, about, who))
+                    mail = Mail(event.text, notice=Notice(event.kind, about, who, restored))
                     by_inbox[address].append(msgspec.json.encode(Item(number, mail)))
-            await asyncio.gather(*(self._deliver(address, items) for address, items in by_inbox.items()))
+            await asyncio.gather(*(self._deliver(author, address, items) for address, items in by_inbox.items()))
             self._place.told, self._place.told_sequence = through
 
     def _recipients(self, event: Event, by: str) -> Iterator[str]:
@@ -73,7 +77,7 @@ class Courier:
             elif not taken:
                 yield from (address for address in self._state.capable[name.partition(":")[2]] if address != by)
 
-    async def _deliver(self, address: str, items: list[bytes]) -> None:
+    async def _deliver(self, author: Author, address: str, items: list[bytes]) -> None:
         local, _, squad = address.partition("@")
         name, _, agent = local.partition("/")
         if squad:
@@ -84,7 +88,7 @@ class Courier:
         if member_id is None:
             return
         subject = subjects.mail(member_id, agent or None, HUB)
-        for wire in self._author.seal_all(subject, items):
+        for wire in author.seal_all(subject, items):
             while True:
                 try:
                     await streams.store(self._connection, subject, wire)

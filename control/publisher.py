@@ -11,6 +11,7 @@ from squadbus.control.ledger import Event
 from squadbus.control.linking import Link, RevokedDevice, revocations
 from squadbus.control.rows import Agent, Member, Pause
 from squadbus.control.state import State
+from squadbus.control.upkeep import Upkeep, upkeep_of
 from squadbus.identity.names import HUB
 
 _WRITES_AT_ONCE = 200
@@ -32,6 +33,8 @@ def squad_entry(state: State, term: int) -> Squad:
         revoked=revoked,
         links={link.name: link.entry for link in links},
         protocol=PROTOCOL,
+        restored=upkeep_of(state).restored,
+        disk_full=upkeep_of(state).disk_full,
     )
 
 
@@ -44,7 +47,7 @@ class Publisher:
     def follow(self, event: Event) -> None:
         if event.table == Agent.table:
             self._names.add(event.key.partition("/")[2])
-        elif event.table in (Member.table, Pause.table, Link.table, RevokedDevice.table):
+        elif event.table in (Member.table, Pause.table, Link.table, RevokedDevice.table, Upkeep.table):
             self.squad_changed = True
 
     async def publish_names(self) -> None:

@@ -1,12 +1,15 @@
 """What the ledger knows of the hub's own storage: its last restore, its retention and whether its disk is full."""
 
-from typing import Annotated, ClassVar
+from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from msgspec import Meta
 
 from squadbus.bus.calls import Action
 from squadbus.bus.frames import Model
 from squadbus.control.rows import Row
+
+if TYPE_CHECKING:
+    from squadbus.control.state import State
 
 Days = Annotated[float, Meta(gt=0, le=36_500)]
 
@@ -31,6 +34,10 @@ class Upkeep(Row, frozen=True):
     @property
     def key(self) -> str:
         return "squad"
+
+
+def upkeep_of(state: "State") -> Upkeep:
+    return state.open(Upkeep).get("squad") or Upkeep()
 
 
 class Restored(Model, frozen=True, omit_defaults=False):

@@ -18,11 +18,13 @@ from squadbus.control.locks import Locks
 from squadbus.control.state import State
 from squadbus.hub.admission import Admission
 from squadbus.hub.attendance import Attendance
+from squadbus.hub.disk import free_reserve_if_full, watch_disk
 from squadbus.hub.duty import Duty
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.erasure import forget_redacted
 from squadbus.hub.links.keeper import LinkKeeper
 from squadbus.hub.links.peer import Surroundings
+from squadbus.hub.retention import keep_retention
 from squadbus.hub.stream_layout import ensure_streams, shared_streams
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder
@@ -35,6 +37,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
     """Serves one term."""
     settings, hub = folder.settings, folder.credential
     name = folder.instance
+    free_reserve_if_full(folder)
     duty = Duty(connection, "controller", name) if settings.redis is not None else None
     async with AsyncExitStack() as stack:
         system = await stack.enter_async_context(Connection(folder.endpoint("system")))
@@ -72,6 +75,8 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         admission.open_lobby(controller, trust)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(attendance.run())
+            tasks.create_task(watch_disk(folder, controller))
+            tasks.create_task(keep_retention(connection, controller.state))
             if duty is not None:
                 tasks.create_task(duty.keep(give_way=False))
             await controller.serve(name, ready)
@@ -94,6 +99,8 @@ async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
     try:
         archive = Archive(path)
         place = archive.place()
+    except sqlite3.OperationalError:  # a full disk, say: the index itself is sound
+        raise
     except sqlite3.DatabaseError:
         for damaged in path.parent.glob(f"{path.name}*"):
             damaged.unlink()

@@ -10,7 +10,7 @@ import shutil
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from squadbus.control.upkeep import DiskSpace
+from squadbus.control.upkeep import DiskSpace, upkeep_of
 from squadbus.hub.folder import HubFolder
 from squadbus.identity.files import write_private
 
@@ -36,7 +36,7 @@ async def watch_disk(folder: HubFolder, controller: "Controller") -> None:
     """External servers have disks of their own, which this cannot see."""
     while folder.settings.redis is None:
         await asyncio.sleep(_LOOK_SECONDS)
-        was_full, roomy = controller.state.upkeep.disk_full, shutil.disk_usage(folder.path).free > _ROOMY_ABOVE
+        was_full, roomy = upkeep_of(controller.state).disk_full, shutil.disk_usage(folder.path).free > _ROOMY_ABOVE
         full = free_reserve_if_full(folder) or (was_full and not roomy)
         if full != was_full:
             await controller.give(DiskSpace(full))

@@ -46,6 +46,7 @@ class Client:
         self.station = Station(
             endpoint, home.credential(name), profile.root, on_behalf_of=on_behalf_of, patience=patience
         )
+        self.station.connection.locate = home.locate_hub
         self.name = self.station.me.address
         self.cause: str | None = None  # the id of whatever led to this agent's present work; what it sends points there
         self.heart = Heart(self.station)

@@ -1,0 +1,81 @@
+"""Making restored streams fit to serve. It runs before any controller or member can reach them."""
+
+import asyncio
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from squadbus.bus import streams, subjects
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Author, Trust, now_ms
+from squadbus.bus.tail import Tail
+from squadbus.bus.tasks import stop
+from squadbus.control.archive import Archive
+from squadbus.control.courier import Courier
+from squadbus.control.engine import Engine
+from squadbus.control.ledger import RECORD_FRAME
+from squadbus.control.publisher import Publisher, squad_entry
+from squadbus.control.upkeep import Restore, Restored
+from squadbus.hub.admission import Admission
+from squadbus.hub.backup import Manifest
+from squadbus.hub.folder import HubFolder
+from squadbus.hub.stream_layout import ensure_streams, inbox_stream, shared_streams
+from squadbus.identity.errors import Refused
+
+_SAVE_AFTER_CHANGES = 20_000
+
+
+async def revive(folder: HubFolder, connection: Connection, manifest: Manifest) -> Restored:
+    hub = folder.credential
+    author = Author(hub)
+    await _create_missing_streams(connection)
+    # The index is not kept: a controller that replays the whole ledger also rebuilds the directory.
+    with tempfile.TemporaryDirectory(dir=folder.path) as scratch, closing(Archive(Path(scratch, "index"))) as archive:
+        engine = Engine(hub.signer.squad_name, archive)
+        courier = Courier(connection, hub, engine.state, engine.place)
+        await _replay(connection, Trust(folder.settings.root), engine, courier, manifest.told)
+        await ensure_streams(connection, [inbox_stream(member.id) for member in engine.state.members.values()])
+        await _deliver_notices(courier, engine)
+
+        round = engine.begin(now_ms(), locks_up=False)
+        receipt = engine.give(round, Restore(manifest.time))
+        if receipt.code is not None:
+            raise Refused(receipt.code, receipt.message)
+        wire = author.seal_one(subjects.LEDGER_RECORD, engine.record(round))
+        await streams.store(connection, subjects.LEDGER_RECORD, wire, after=engine.place.sequence)
+
+        # Running clients must learn of the restore at their first look, and must not find their logins unknown.
+        await Publisher(connection, author, engine.state).publish_squad(squad_entry(engine.state, round.time))
+        async with Connection(folder.endpoint("system")) as system:
+            await Admission(folder, connection, system).reconcile(engine.state)
+    return msgspec.json.decode(receipt.result, type=Restored)
+
+
+async def _create_missing_streams(connection: Connection) -> None:
+    """A running client ignores a directory entry that is not later than its last, so this one starts by the clock."""
+    later = {subjects.DIRECTORY: {"first_seq": now_ms() * 1000}}
+    await ensure_streams(connection, [config | later.get(config["name"], {}) for config in shared_streams()])
+
+
+async def _replay(connection: Connection, trust: Trust, engine: Engine, courier: Courier, told: int) -> None:
+    with Tail(connection, subjects.LEDGER, subjects.LEDGER_RECORD) as tail:
+        async for stored in tail.backlog():
+            record = trust.open(stored.data, stored.subject, RECORD_FRAME)[0].items[0].body
+            # The inboxes were copied before the ledger, so they may lack notices that it counts as delivered.
+            courier.add(replace(record, told=min(record.told, told)), stored.sequence)
+            engine.replay(record, stored.data, stored.sequence)
+            if engine.unsaved > _SAVE_AFTER_CHANGES:
+                engine.save()
+
+
+async def _deliver_notices(courier: Courier, engine: Engine) -> None:
+    delivering = asyncio.create_task(courier.run())
+    try:
+        while engine.place.told < engine.place.number:
+            if (await asyncio.wait([delivering], timeout=0.02))[0]:
+                delivering.result()
+    finally:
+        await stop(delivering)

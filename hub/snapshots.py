@@ -1,0 +1,95 @@
+"""JetStream's own snapshots of a stream. They keep each message's sequence and stored time, which copying would not."""
+
+import asyncio
+from collections.abc import Callable
+from typing import IO, Any
+
+import msgspec
+
+from squadbus.bus import streams
+from squadbus.bus.connection import Connection, Received
+from squadbus.bus.frames import Model
+from squadbus.bus.tasks import wait_for
+from squadbus.identity.errors import Refused
+from squadbus.identity.keys import random_token
+
+_CHUNK_BYTES = 64 * 1024  # past its window the server sends a chunk every 10 ms, however slowly we write
+_RESTORE_CHUNK_BYTES = 512 * 1024
+_SILENCE_SECONDS = 30
+_UNPACK_SECONDS = 3600
+
+Progress = Callable[[int], None]  # is told of each few bytes done
+
+
+class Snapshot(Model, frozen=True):
+    config: dict[str, Any]
+    state: dict[str, Any]  # as the snapshot began
+
+
+async def stream_infos(connection: Connection) -> list[dict[str, Any]]:
+    infos: list[dict[str, Any]] = []
+    while True:
+        page = await streams.manage(connection, "STREAM.LIST", {"offset": len(infos)}, timeout=_SILENCE_SECONDS)
+        if page.get("missing"):
+            raise Refused("jetstream", f"These streams have no leader: {', '.join(page['missing'])}. Try again.")
+        infos += page["streams"] or ()
+        if len(infos) >= page["total"]:
+            return infos
+
+
+async def take_snapshot(connection: Connection, stream: str, target: IO[bytes], progress: Progress) -> Snapshot:
+    ended, failures, chunks = asyncio.Event(), list[Exception](), 0
+
+    def end(failure: Exception | None = None) -> None:
+        if failure is not None and not ended.is_set():
+            failures.append(failure)
+        ended.set()
+
+    def on_break() -> None:
+        end(connection.unreachable())
+
+    def on_chunk(received: Received) -> None:
+        nonlocal chunks
+        if not received.data:
+            status = received.headers.removeprefix(b"NATS/1.0").strip().decode()
+            end(None if status in ("", "204") else Refused("jetstream", f"The snapshot of {stream} failed: {status}"))
+            return
+        try:
+            target.write(received.data)
+        except OSError as error:
+            end(error)
+        chunks += 1
+        progress(len(received.data))
+        if received.reply:
+            connection.publish(received.reply.decode(), b"")
+
+    subject = f"_INBOX.{random_token()}"
+    subscription = connection.subscribe(subject, on_chunk)
+    connection.on_break.add(on_break)
+    try:
+        request = {"deliver_subject": subject, "no_consumers": True, "chunk_size": _CHUNK_BYTES}
+        answer = await streams.manage(connection, f"STREAM.SNAPSHOT.{stream}", request, timeout=_SILENCE_SECONDS)
+        before = chunks
+        while not await wait_for(ended, _SILENCE_SECONDS):
+            if before == (before := chunks):
+                raise connection.unreachable()
+    finally:
+        connection.on_break.discard(on_break)
+        connection.unsubscribe(subscription)
+    if failures:
+        raise failures[0]
+    return Snapshot(answer["config"], answer["state"])
+
+
+async def load_snapshot(connection: Connection, snapshot: Snapshot, source: IO[bytes], progress: Progress) -> None:
+    stream = snapshot.config["name"]
+    answer = await streams.manage(connection, f"STREAM.RESTORE.{stream}", snapshot, timeout=_SILENCE_SECONDS)
+    while chunk := source.read(_RESTORE_CHUNK_BYTES):
+        if error := (await connection.request(answer["deliver_subject"], chunk, timeout=_SILENCE_SECONDS)).data:
+            raise Refused("restore_failed", f"nats-server refused {stream}: {error.decode()}")
+        progress(len(chunk))
+    loaded = msgspec.json.decode((await connection.request(answer["deliver_subject"], timeout=_UNPACK_SECONDS)).data)
+    if "error" in loaded:
+        raise Refused("restore_failed", f"nats-server refused {stream}: {loaded['error'].get('description')}")
+    if loaded["state"]["last_seq"] < snapshot.state["last_seq"]:
+        raise Refused("bad_backup", f"The backup holds only part of {stream}. Use another backup.")

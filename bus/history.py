@@ -8,6 +8,7 @@ from squadbus.bus.calls import Action, Result
 from squadbus.bus.frames import Attachment, Count, Label, Line, Model
 
 CATCHING_UP = "history_catching_up"  # a refusal that passes: ask again
+SHORTEST_SECRET = 8  # anything shorter would also match ordinary words
 
 
 class HistoryAction(Action[Result], frozen=True):
@@ -53,6 +54,7 @@ class Search(HistoryAction[Page], frozen=True, tag="search"):
     kind: Label | None = None  # also "ledger" or "note", for all of those. Notices are found only by kind or id
     agent: Label | None = None  # as sender or recipient; a member's name takes in its agents
     sender: Label | None = None  # exactly this address
+    to: Label | None = None  # likewise
     channel: Label | None = None
     thread: Label | None = None
     about: Label | None = None
@@ -77,8 +79,23 @@ class IndexHealth(Model, frozen=True, omit_defaults=False):
     records: Count
     frames_behind: Count
     index_bytes: Count
-    refused_frames: dict[str, int]  # of those stored, by reason
+    refused_frames: dict[str, int]  # by reason
+    redacting: str | None = None  # how a redaction is getting on
 
 
 class GetIndexHealth(HistoryAction[IndexHealth], frozen=True, tag="index_health"):
     """How the history service is doing. It answers without catching up."""
+
+
+class Redacted(Model, frozen=True, omit_defaults=False):
+    frames: Count  # that were erased
+    ledger_records: Count  # among those
+    reissued: Count  # unread messages that were sent again, masked
+
+
+class Redact(HistoryAction[Redacted], frozen=True, tag="redact"):
+    """Erase a secret wherever it is stored, or all that one message or note says. For operators, in person."""
+
+    secret: Annotated[str, Meta(min_length=SHORTEST_SECRET, max_length=100_000)] | None = None
+    id: Label | None = None
+    dry_run: bool = False

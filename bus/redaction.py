@@ -40,7 +40,7 @@ class StandIn(Model, frozen=True):
 
 
 class Reissue(Model, frozen=True):
-    """Unread mail of an erased frame. It rides in the `ext` of a message from the hub whose text is the masked frame."""
+    """Unread mail of an erased frame. It rides in the `ext` of a hub's message whose text is the masked frame."""
 
     subject: str
     unread: list[tuple[Count, tuple[str, ...]]]  # an item's index, and who has yet to be shown it

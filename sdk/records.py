@@ -1,18 +1,38 @@
 """Reading history, and adding notes to it."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from squadbus.bus import subjects
+from squadbus.bus.caller import result_of
 from squadbus.bus.calls import Result
+from squadbus.bus.export import Export, ExportPage
 from squadbus.bus.frames import Item, encode_item
-from squadbus.bus.history import CATCHING_UP, Delivery, HistoryAction, Record, Search, Track
+from squadbus.bus.history import (
+    CATCHING_UP,
+    SHORTEST_SECRET,
+    Delivery,
+    GetIndexHealth,
+    HistoryAction,
+    Record,
+    Redact,
+    Redacted,
+    Search,
+    Track,
+)
 from squadbus.bus.notes import NOTE_ITEM, Note
+from squadbus.causes import Chain, trace
 from squadbus.client import Client
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.names import clean_name
+
+if TYPE_CHECKING:  # these load the rules, which an agent has no use for
+    from squadbus.control.past import Past
+    from squadbus.control.verifier import Verdict
+    from squadbus.verification import Progress
 
 _FOLLOW_SECONDS = 10
 _PAGE = 1000
@@ -25,6 +45,7 @@ class Recording(Client):
         self, kind: str, text: str = "", *, about: Iterable[str] = (), data: Any = None, **options: Any
     ) -> str:
         """Stores a signed fact that the whole squad may read, and returns its id."""
+        self.squad.require_room()
         station = self.station
         n = station.author.next_number()
         item = encode_item(Item(n, Note(text, tuple(about), data), **self._context(options)), NOTE_ITEM)
@@ -73,6 +94,70 @@ class Recording(Client):
         if found := await self.ask_history(Track((id,))):
             return found[0]
         raise Refused("unknown_message", f"There is no message {id} that you may read. `squadbus history` lists them.")
+
+    async def why(self, agent: str, at: int | None = None) -> Chain:
+        """Follows the last thing that an agent did by the time `at` back to the person or offer that started it."""
+        address = await self.full_name(agent)
+        kinds = ("mail", "turn", "handoff")
+        acts = [act for kind in kinds for act in await self.history(sender=address, kind=kind, until=at, limit=1)]
+        if not acts:
+            raise Refused(
+                "nothing_recorded", f"History has no turn, mail or work of {address} that you may read by then."
+            )
+        return await trace(self.history, max(acts, key=lambda act: act.position))
+
+    async def status_at(self, at: int, batch: str | None = None) -> "Past":
+        """The squad's state at a past millisecond. It reads the whole ledger up to then."""
+        from squadbus.control.past import fold
+
+        async def events() -> AsyncIterator[Record]:
+            count = 0
+            async for record in self.replay(kind="ledger", until=at):
+                if (count := count + 1) % 20_000 == 0 and self.on_history_progress is not None:
+                    self.on_history_progress(f"Replayed {count:,} events")
+                yield record
+
+        return await fold(self.squad.name, events(), at, self.name, batch)
+
+    async def export(self, progress: "Progress | None" = None) -> AsyncIterator[ExportPage]:
+        """Every stored frame, a page at a time. Written one to a line, their `lines` verify offline."""
+        done, coming = 0, self.caller.start(Export())
+        while True:
+            page = result_of(Export(), await self.caller.finish(coming))
+            if page.through is not None:
+                coming = self.caller.start(Export(page.through, page.until))
+                await asyncio.sleep(0)  # sends it, so that the hub reads while our caller works
+            done += len(page.lines) - 1
+            if progress is not None:
+                progress(done, done + page.frames_left)
+            yield page
+            if page.through is None:
+                return
+
+    async def verify(self, progress: "Progress | None" = None) -> "Verdict":
+        """Checks here, not on the hub, every signature, the ledger's chain and each recorded decision."""
+        from squadbus.verification import verify_pages
+
+        return await verify_pages(self.export(progress), self.home.profile.root)
+
+    async def redact(self, secret: str | None = None, *, id: str | None = None, dry_run: bool = False) -> Redacted:
+        """Erases a secret wherever the hub stores it, or all that one message or note says. It cannot be undone."""
+        if secret is not None and len(secret) < SHORTEST_SECRET:
+            raise Refused("invalid", f"A secret needs {SHORTEST_SECRET} characters or more. Redact its message by id.")
+        await self.ask_history(GetIndexHealth())  # the call below waits for ever, so learn first that someone is there
+        return await self.ask_history(Redact(secret, id, dry_run), wait=float("inf"))
+
+    async def full_name(self, typed: str) -> str:
+        """The address that a name means. One that has left the roster is taken as typed, since history still has it."""
+        try:
+            return (await self.station.directory.find(typed, self.station.me.member)).address
+        except Refused as refusal:
+            name = typed.strip().lower()
+            if refusal.code in ("unknown_recipient", "not_shared"):
+                for address in (name, f"{self.station.me.member}/{name}"):
+                    if await self.history(agent=address, limit=1):
+                        return address
+            raise
 
     async def ask_history(self, action: HistoryAction[Result], *, wait: float = 0) -> Result:
         """Like `do`, but it waits for as long as the hub's index takes to catch up."""

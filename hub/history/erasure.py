@@ -52,6 +52,15 @@ async def _end_at_redaction(connection: Connection, reader: Reader, honoured: in
     raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
 
 
+async def finish_erasing(connection: Connection, author: Author, trust: Trust) -> bool:
+    """Does whatever is left of a redaction. True if history's index must now be forgotten."""
+    if await erase_originals(connection, trust, "controller"):
+        await make_forget(connection, author, "controller")
+    if erased := await erase_originals(connection, trust, "history"):
+        await make_forget(connection, author, "history")
+    return erased
+
+
 async def erase_originals(connection: Connection, trust: Trust, reader: Reader) -> bool:
     """Overwrites each frame that has gained a stand-in since this reader last forgot. False if there is none."""
     after = await streams.last_sequence(connection, redaction.STREAM, _done(reader))

@@ -6,6 +6,7 @@ positions, and a follower's place still holds after a rebuild.
 
 import sqlite3
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +14,13 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus.history import Delivery, Page, Record, Search
+from squadbus.bus.history import Page, Record, Search
 from squadbus.bus.limits import MAX_INTEGER
 from squadbus.hub.history import terms
-from squadbus.hub.history.terms import term
 
-VERSION = 1
+VERSION = 2
 PAGE_BYTES = 900_000
-_SCHEMA = f"""
+_SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
 PRAGMA cache_size = -32000;
@@ -37,6 +37,8 @@ _MATCHES = """
 SELECT json, lane, place, position FROM words CROSS JOIN records ON position = words.rowid
 WHERE words MATCH ? AND words.rowid BETWEEN ? AND ? AND time BETWEEN ? AND ? ORDER BY words.rowid {order} LIMIT ?
 """
+_FIRST_MATCH = _MATCHES.format(order="ASC")
+_SHOWN = "SELECT time FROM shown WHERE lane = ?1 AND stop > ?2 AND start <= ?2"
 _decode_record = msgspec.json.Decoder(Record).decode
 
 
@@ -47,6 +49,17 @@ class Progress(msgspec.Struct):
     lateness: int = 0  # the most by which any record's position is past its time
     records: int = 0
     refused: dict[str, int] = {}
+    names: dict[str, str] = {}  # member id -> name, for revoked members and those of linked squads too
+    link_ids: dict[str, str] = {}  # by the linked squad's name
+    mail_days: float | None = None  # the squad's retention
+    expired: int = 0
+    expired_to: int = 0
+
+
+class Located(NamedTuple):
+    record: Record
+    lane: str
+    place: int
 
 
 class Span(NamedTuple):
@@ -66,11 +79,6 @@ class Batch:
     shown: list[Span] = field(default_factory=list)
     marks: dict[str, int] = field(default_factory=dict)
     refused: Counter[str] = field(default_factory=Counter)
-
-
-def delete_index(path: Path) -> None:
-    for part in path.parent.glob(f"{path.name}*"):
-        part.unlink()
 
 
 class Index:
@@ -142,25 +150,34 @@ class Index:
             return Page(records, reached if more else max(head, search.after or 0), more)
         return Page(records[::-1], head, more)
 
-    def track(self, id: str, reader: str | None) -> Delivery | None:
-        is_mail = f"({term(terms.KIND, 'mail')} OR {term(terms.KIND, 'notice')})"
-        if (found := self._first(terms.match(reader, term(terms.ID, id), is_mail))) is None:
-            return None
-        mail, lane, place = found
-        to, answers = mail.to or "", term(terms.ANSWERS, id)
-        if to.startswith("#"):
-            answer = self._first(terms.match(reader, f"({answers} NOT {term(terms.SENDER, mail.sender)})"))
-        else:
-            answer = self._first(terms.match(reader, answers, term(terms.SENDER, to)))
-        shown = self._value(
-            "SELECT time FROM shown WHERE lane = ?1 AND stop > ?2 AND start <= ?2 AND reader != ?3 ORDER BY stop LIMIT 1",
-            *(lane, place, mail.sender if to.startswith("#") else ""),
-        )
-        return Delivery(id, to, mail.time, shown, answer[0].time if answer else None)
+    def matching(self, query: str) -> Iterator[Located]:
+        after = 0
+        while row := self._db.execute(_FIRST_MATCH, (query, after + 1, MAX_INTEGER, 0, MAX_INTEGER, 1)).fetchone():
+            json, lane, place, after = row
+            yield Located(_decode_record(json), lane, place)
 
-    def _first(self, query: str) -> tuple[Record, str, int] | None:
-        row = self._db.execute(_MATCHES.format(order="ASC"), (query, 0, MAX_INTEGER, 0, MAX_INTEGER, 1)).fetchone()
-        return (_decode_record(row[0]), row[1], row[2]) if row else None
+    def marks_from(self, prefix: str) -> list[tuple[str, int]]:
+        """The rest of each name that starts so, and its number."""
+        rows = self._db.execute("SELECT name, value FROM marks WHERE name BETWEEN ?1 AND ?1 || '~'", (prefix,))
+        return [(name.removeprefix(prefix), value) for name, value in rows]
+
+    def first_shown(self, lane: str, place: int, other_than: str = "") -> int | None:
+        time: int | None = self._value(f"{_SHOWN} AND reader != ?3 ORDER BY stop LIMIT 1", lane, place, other_than)
+        return time
+
+    def was_taken(self, lane: str, place: int, reader: str) -> bool:
+        return self._value(f"{_SHOWN} AND reader = ?3 LIMIT 1", lane, place, reader) is not None
+
+    def expire_mail(self, before: int) -> None:
+        """Its words stay in the full-text table, where they lead nowhere, until the index is rebuilt."""
+        with self._db as db:
+            gone = db.execute(
+                "DELETE FROM records WHERE position BETWEEN ? AND ? AND lane IS NOT NULL",
+                (self.progress.expired_to, before * 1000),
+            ).rowcount
+        self.progress.expired_to = min(before * 1000, self.progress.position)
+        self.progress.records -= gone
+        self.progress.expired += gone
 
     def _value(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()

@@ -3,24 +3,21 @@
 import time
 from collections.abc import AsyncIterator
 
-import msgspec
-
 from squadbus.bus.connection import Connection
+from squadbus.bus.directory import Directory
 from squadbus.bus.frames import Trust
-from squadbus.bus.history import Record, Search
-from squadbus.control.rows import Member
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.intake import Intake
 from squadbus.hub.history.sources import Extent, Found, extents, read_merged
 
 
 class Indexer:
-    def __init__(self, connection: Connection, trust: Trust, index: Index) -> None:
+    def __init__(self, connection: Connection, trust: Trust, directory: Directory, index: Index) -> None:
         self.extents: dict[str, Extent] = {}
-        self._connection, self._index = connection, index
+        self._connection, self._trust, self._index = connection, trust, index
+        self._directory = directory
         self._intake = Intake(index, trust)
         self._pass: AsyncIterator[Found] | None = None
-        self._recall_names()
 
     @property
     def working(self) -> bool:
@@ -29,7 +26,7 @@ class Indexer:
     @property
     def frames_behind(self) -> int:
         reached = self._index.progress.sequences
-        return sum(max(0, end.last - max(end.first - 1, reached.get(name, 0))) for name, end in self.extents.items())
+        return sum(max(0, end.last - reached.get(name, 0)) for name, end in self.extents.items())
 
     async def look(self) -> None:
         self.extents = await extents(self._connection)
@@ -38,7 +35,9 @@ class Indexer:
         """Starts a pass that takes in everything stored before this call."""
         await self.look()
         if self.frames_behind:
-            self._pass = self._read(self.extents)
+            due = self.extents
+            await self._directory.refresh()  # it now has every link and revocation that those frames need
+            self._pass = self._read(due)
 
     async def work(self, seconds: float) -> None:
         if self._pass is None:
@@ -56,18 +55,13 @@ class Indexer:
         # Streams are listed one by one, so a list can hold a reply and not its question. A second list has both.
         cutoff = max(extent.last_stored for extent in due.values())
         ends = {name: extent.last for name, extent in (await extents(self._connection)).items()}
+        reached = self._index.progress.sequences
         later: set[str] = set()
-        async for found in read_merged(self._connection, dict(self._index.progress.sequences), ends):
+        async for found in read_merged(self._connection, self._trust, dict(reached), ends):
             is_due = found.stream in due and found.stored.sequence <= due[found.stream].last
             if is_due or (found.microseconds <= cutoff and found.stream not in later):
                 yield found
             else:
                 later.add(found.stream)
-
-    def _recall_names(self) -> None:
-        search = Search(after=0, limit=1000, kind=Member.table)
-        while (page := self._index.search(search, None)).records:
-            for record in msgspec.json.decode(msgspec.json.encode(page.records), type=list[Record]):
-                if "name" in (record.data or ()):
-                    self._intake.names[record.about[0]] = record.data["name"]
-            search = msgspec.structs.replace(search, after=page.position)
+        for name, extent in due.items():  # a stream's last frames may have expired
+            reached[name] = max(reached.get(name, 0), extent.last)

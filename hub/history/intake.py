@@ -11,16 +11,20 @@ from squadbus.bus.history import Record
 from squadbus.bus.limits import MAX_FRAME_ITEMS, MAX_INTEGER
 from squadbus.bus.mail import INBOX, MAIL_FRAME, SEEN_FRAME, Cursor, Joined, Position, Taken
 from squadbus.bus.notes import NOTE_FRAME
+from squadbus.bus.redaction import Reissue, reissue_in
 from squadbus.control import rules  # noqa: F401  (defines every table)
 from squadbus.control.ledger import RECORD_FRAME, Event
-from squadbus.control.rows import TABLES, Agent, Member, Pause
+from squadbus.control.linking import Link
+from squadbus.control.rows import TABLES, Agent, Handoff, Member, Pause
+from squadbus.control.upkeep import Upkeep
+from squadbus.hub.history.deliveries import cursor_mark, reissue_mark
 from squadbus.hub.history.index import Index, Span
 from squadbus.hub.history.sources import Found
 from squadbus.hub.history.terms import shared_terms
 from squadbus.identity.certificates import Signer
 
 _HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redaction", *TABLES})
-_WORDY_FIELDS = ("title", "text", "result", "reason", "data", "result_data")
+_WORDY_FIELDS = ("title", "text", "result", "reason", "deed", "details", "data", "result_data")
 
 
 def place_of(position: Position) -> int:
@@ -30,18 +34,21 @@ def place_of(position: Position) -> int:
 
 def lane_of(subject: str) -> str:
     """Of mail: "#channel", or the recipient's member id and agent."""
-    kind, _, lane = subject.rpartition(".")[0].partition(".")
-    return f"#{lane}" if kind == "channel" else lane
+    match subject.split("."):
+        case ["channel", name, _]:
+            return f"#{name}"
+        case ["link", squad, _, member_id, agent, _]:
+            return f"{member_id}@{squad}.{agent}"
+    return subject.partition(".")[2].rpartition(".")[0]
 
 
 class Intake:
     def __init__(self, index: Index, trust: Trust) -> None:
-        self.names: dict[str, str] = {}  # member id -> name, for revoked members too
         self._index, self._trust = index, trust
 
     def take(self, found: Found) -> None:
         match found.stored.subject.partition(".")[0]:
-            case "mail" | "channel":
+            case "mail" | "channel" | "link":
                 self._take_mail(found)
             case "seen":
                 self._take_seen(found)
@@ -52,6 +59,8 @@ class Intake:
         self._index.progress.sequences[found.stream] = found.stored.sequence
 
     def _open(self, found: Found, decoder: "msgspec.json.Decoder[Frame[Body]]") -> tuple[Frame[Body], Signer] | None:
+        if found.stored.data == b"null" and found.redacted:
+            return None
         self._trust.refused, others = self._index.batch.refused, self._trust.refused
         try:
             return found.stored.open(self._trust, decoder)
@@ -61,7 +70,7 @@ class Intake:
     def _fresh(self, frame: Frame[Body], signer: Signer) -> Iterator[tuple[int, str, Item[Body]]]:
         """Each item that is no repeat, with its index and id."""
         tag = session_tag(signer.key_ids[-1], frame.session)
-        name = f"{frame.to} {tag}"
+        name = f"{tag} {frame.to}"
         last = self._index.mark(name)
         for index, item in enumerate(frame.items):
             if last is not None and item.n <= last:
@@ -74,12 +83,16 @@ class Intake:
         if (opened := self._open(found, MAIL_FRAME)) is None:
             return
         frame, signer = opened
-        index, lane, sender = self._index, lane_of(frame.to), signer.address
+        index, lane, sender = self._index, lane_of(found.stored.subject), signer.address
+        if carried := reissue_in(frame, signer, self._trust):
+            self._take_reissue(*carried, lane, found.stored.sequence)
+            return
         to, readers = lane, tuple[str, ...]()
         if not lane.startswith("#"):
             member_id, _, agent = lane.partition(".")
-            member = self.names.get(member_id, member_id)
-            to, readers = member if agent == subjects.PERSON else f"{member}/{agent}", (member_id, signer.member_id)
+            member, at, squad = index.progress.names.get(member_id, member_id).partition("@")
+            to = (member if agent == subjects.PERSON else f"{member}/{agent}") + at + squad
+            readers = (member_id, signer.member_id)
         first_place = place_of((found.stored.sequence, 0))
         for number, id, item in self._fresh(frame, signer):
             mail = item.body
@@ -104,9 +117,17 @@ class Intake:
                 cause=item.cause,
                 on_behalf_of=frame.on_behalf_of,
                 attachments=item.attachments,
+                redacted=found.redacted,
             )
             text = mail.text if mail.data is None else _words_in([mail.text, mail.data])
             index.add(record, shared_terms((kind,), sender, (to,), readers), text, lane, first_place + number)
+
+    def _take_reissue(self, reissue: Reissue, wire: bytes, lane: str, sequence: int) -> None:
+        """Its stand-in gives the records. This says only where to look for whether they were shown."""
+        frame, signer = self._trust.open(wire, reissue.subject, MAIL_FRAME, vouched=True)
+        tag = session_tag(signer.key_ids[-1], frame.session)
+        for number, _ in reissue.unread:
+            self._index.batch.marks[reissue_mark(lane, f"{tag}-{frame.items[number].n}")] = place_of((sequence, number))
 
     def _take_notes(self, found: Found) -> None:
         if (opened := self._open(found, NOTE_FRAME)) is None:
@@ -129,6 +150,7 @@ class Intake:
                 cause=item.cause,
                 on_behalf_of=frame.on_behalf_of,
                 attachments=item.attachments,
+                redacted=found.redacted,
             )
             kinds, parties = ((kind,), note.about) if by_hub else ((kind, "note"), ())
             text = note.text if by_hub else _words_in([note.text, note.data])
@@ -141,8 +163,8 @@ class Intake:
             events = ((entry, event) for entry in item.body.entries for event in entry.events)
             for number, (entry, event) in enumerate(events):
                 fields = event.fields or {}
-                if event.table == Member.table and "name" in fields:
-                    self.names[event.key] = fields["name"]
+                if event.table != Handoff.table:
+                    self._learn(event.table, event.key, fields)
                 to = fields.get("to")
                 record = Record(
                     self._index.next_position(found.microseconds),
@@ -156,9 +178,23 @@ class Intake:
                     data=event.fields,
                     about=(event.key.rpartition(" ")[0], event.key) if event.table == Pause.table else (event.key,),
                     cause=entry.cause,
+                    redacted=found.redacted,
                 )
                 text = _words_in([event.text, *(fields.get(name) for name in _WORDY_FIELDS)])
                 self._index.add(record, shared_terms((event.table, "ledger"), entry.by, _parties(event), ()), text)
+
+    def _learn(self, table: str, key: str, fields: dict[str, Any]) -> None:
+        progress = self._index.progress
+        if table == Member.table and "name" in fields:
+            progress.names[key] = fields["name"]
+        elif table == Link.table:
+            if "id" in fields:
+                progress.link_ids[key] = fields["id"]
+            for squad in (squad for squad, name in self._trust.linked.items() if name == key):
+                members = fields.get("theirs", {}).get("members", {})
+                progress.names |= {f"{id}@{squad}": f"{name}@{key}" for name, id in members.items()}
+        elif table == Upkeep.table and "retention" in fields:
+            progress.mail_days = fields["retention"].get("mail_days")
 
     def _take_seen(self, found: Found) -> None:
         if (opened := self._open(found, SEEN_FRAME)) is None:
@@ -172,12 +208,13 @@ class Intake:
         for _, _, item in self._fresh(frame, signer):
             match item.body:
                 case Joined(channel, after):
-                    batch.marks[f"#{channel} {reader}"] = MAX_INTEGER if after is None else place_of((after + 1, 0))
+                    start = MAX_INTEGER if after is None else place_of((after + 1, 0))
+                    batch.marks[cursor_mark(f"#{channel}", reader)] = start
                 case Cursor(positions):
                     for name, position in positions.items():
                         lane, stop = inbox if name == INBOX else name, place_of(position)
-                        if (start := self._index.mark(f"{lane} {reader}") or 0) < stop:
-                            batch.marks[f"{lane} {reader}"] = stop
+                        if (start := self._index.mark(cursor_mark(lane, reader)) or 0) < stop:
+                            batch.marks[cursor_mark(lane, reader)] = stop
                             batch.shown.append(Span(lane, stop, start, reader, time))
                 case Taken(taken):
                     for name, places in taken.items():

@@ -13,12 +13,17 @@ import msgspec
 from squadbus.bus.connection import Connection
 from squadbus.bus.desk import Desk, Request
 from squadbus.bus.directory import Directory
+from squadbus.bus.export import Export
 from squadbus.bus.frames import Author, Trust, now_ms
-from squadbus.bus.history import CATCHING_UP, GetIndexHealth, IndexHealth, Search, Track
+from squadbus.bus.history import CATCHING_UP, GetIndexHealth, IndexHealth, Redact, Search, Track
 from squadbus.bus.tasks import wait_for
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.history.index import VERSION, Index, delete_index
+from squadbus.hub.history.deliveries import track
+from squadbus.hub.history.erasure import delete_database, finish_erasing, forget_redacted
+from squadbus.hub.history.exporting import export_page
+from squadbus.hub.history.index import VERSION, Index
 from squadbus.hub.history.indexer import Indexer
+from squadbus.hub.history.redactor import Redactor
 from squadbus.hub.history.sources import extents
 from squadbus.identity.certificates import Signer
 from squadbus.identity.errors import Refused
@@ -30,7 +35,10 @@ _FOLLOW_SECONDS = 0.05
 _REST_SECONDS = 1.0
 _BUSY_BYTES_PER_SECOND = 200_000
 _BUSY_SLICE_SECONDS = 0.02
-_READS_ALL = frozenset({"operator", "auditor"})
+_READS_ALL = ("operator", "auditor")
+_DAY_MS = 86_400_000
+_EXPIRED_WORTH_A_REBUILD = 100_000
+_DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 Key = tuple[str, str, int]
 
@@ -41,56 +49,87 @@ class _Asked(NamedTuple):
 
 
 async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
-    path = private_folder(folder.indexes) / "history.sqlite"
+    path, author = private_folder(folder.indexes) / "history.sqlite", Author(folder.credential)
     try:
         async with AsyncExitStack() as stack:
             directory = await stack.enter_async_context(Directory(connection, trust))
+            await finish_erasing(connection, author, trust)
+            await stack.enter_async_context(forget_redacted(connection, "history", path))
             index = stack.enter_context(closing(Index(path)))
-            stored = await extents(connection)
-            reached = index.progress.sequences
+            stored, reached = await extents(connection), index.progress.sequences
             if index.progress.version != VERSION or any(
                 name not in stored or stored[name].last < reached[name] for name in reached
             ):
                 raise sqlite3.DatabaseError("it does not match the streams")
-            desk = Desk(connection, Author(folder.credential), trust, "history", [Search, Track, GetIndexHealth])
+            desk = Desk(connection, author, trust, "history", [Search, Track, GetIndexHealth, Export, Redact])
             stack.push_async_callback(desk.close)
             await desk.serve(directory.squad.members.values())
             ready()
-            await _Historian(desk, directory, trust, index, Indexer(connection, trust, index)).run()
-    except sqlite3.DatabaseError as error:
-        if error.__dict__.get("sqlite_errorname", "").startswith(("SQLITE_FULL", "SQLITE_IOERR")):
-            raise Refused("index_unwritable", f"History's index cannot be written: {error}") from None
-        delete_index(path)
-        raise Refused("index_rebuilding", f"History's index is being rebuilt: {error}") from None
+            await _Historian(connection, author, trust, desk, directory, index).run()
+    except* sqlite3.DatabaseError as errors:
+        if errors.subgroup(lambda error: getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS)):
+            raise Refused("index_unwritable", "History's index cannot be written. Is the disk full?") from None
+        delete_database(path)
+        raise Refused("index_rebuilding", "History's index is damaged or out of date, and is being rebuilt.") from None
 
 
 class _Historian:
-    def __init__(self, desk: Desk, directory: Directory, trust: Trust, index: Index, indexer: Indexer) -> None:
-        self._desk, self._directory, self._trust, self._index, self._indexer = desk, directory, trust, index, indexer
+    def __init__(
+        self, connection: Connection, author: Author, trust: Trust, desk: Desk, directory: Directory, index: Index
+    ) -> None:
+        self._connection, self._author, self._trust = connection, author, trust
+        self._desk, self._directory, self._index = desk, directory, index
+        self._indexer = Indexer(connection, trust, directory, index)
+        self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
+        self._redacting: Key | None = None
         self._asked: dict[Key, _Asked] = {}
         self._following: dict[Key, Request] = {}
+        self._awaiting_pass: list[tuple[float, asyncio.Event]] = []
         self._followed_to = 0
         self._pass_began = 0.0
         self._last_look = (0.0, 0)
+        self._jobs = asyncio.TaskGroup()
         directory.on_change.add(lambda _: desk.knock.set())
 
     async def run(self) -> None:
-        while True:
-            await self._desk.serve(self._directory.squad.members.values())
-            await self._take_calls()
-            wanted = bool(self._asked or self._following)
-            busy = not wanted and await self._bus_is_busy()
-            if not self._indexer.working:
-                self._pass_began = time.monotonic()
-                await self._indexer.begin()
-            await self._indexer.work(_BUSY_SLICE_SECONDS if busy else _SLICE_SECONDS)
-            if wanted:
-                await self._directory.refresh()  # a role counts from the moment it is granted or taken away
-                self._answer_asked()
-                self._answer_followers()
-                self._desk.flush()
-            if not self._asked and (busy or not self._indexer.working):
-                await wait_for(self._desk.knock, _FOLLOW_SECONDS if self._following else _REST_SECONDS)
+        async with self._jobs:
+            while True:
+                await self._desk.serve(self._directory.squad.members.values())
+                await self._take_calls()
+                await self._step()
+
+    async def _step(self) -> None:
+        wanted = bool(self._asked or self._following or self._awaiting_pass)
+        busy = not wanted and await self._bus_is_busy()
+        if not self._indexer.working:
+            self._pass_began = time.monotonic()
+            await self._indexer.begin()
+        await self._indexer.work(_BUSY_SLICE_SECONDS if busy else _SLICE_SECONDS)
+        self._expire_mail()
+        if wanted:
+            await self._directory.refresh()  # a role counts from the moment it is granted or taken away
+            self._answer_asked()
+            self._answer_followers()
+            self._desk.flush()
+            if self._awaiting_pass and self._has_all_from(self._awaiting_pass[0][0]):
+                self._awaiting_pass.pop(0)[1].set()
+        if not (self._asked or self._awaiting_pass) and (busy or not self._indexer.working):
+            await wait_for(self._desk.knock, _FOLLOW_SECONDS if self._following else _REST_SECONDS)
+
+    def _has_all_from(self, moment: float) -> bool:
+        return not self._indexer.working and moment <= self._pass_began
+
+    async def _catch_up(self) -> None:
+        self._awaiting_pass.append((time.monotonic(), done := asyncio.Event()))
+        self._desk.knock.set()
+        await done.wait()
+
+    def _expire_mail(self) -> None:
+        progress = self._index.progress
+        if progress.mail_days is not None and not self._indexer.working:
+            self._index.expire_mail(now_ms() - round(progress.mail_days * _DAY_MS))
+            if progress.expired > max(progress.records, _EXPIRED_WORTH_A_REBUILD):
+                raise sqlite3.DatabaseError("most of it has expired")
 
     async def _bus_is_busy(self) -> bool:
         """History yields by resting and not by a low priority, which would starve it on a busy machine."""
@@ -103,19 +142,54 @@ class _Historian:
         for request in self._desk.take():
             key = (request.signer.key_ids[-1], request.session, request.item.n)
             self._following.pop(key, None)
-            if isinstance(request.action, GetIndexHealth):
-                await self._indexer.look()
-                progress = self._index.progress
-                refused = dict(self._trust.refused + Counter(progress.refused))
-                health = IndexHealth(progress.records, self._indexer.frames_behind, self._index.size, refused)
-                self._desk.answer(request, health)
-            else:
-                self._asked[key] = _Asked(request, self._asked[key].at if key in self._asked else time.monotonic())
+            match request.action:
+                case GetIndexHealth():
+                    self._desk.answer(request, await self._health())
+                case Export() as export:
+                    self._jobs.create_task(self._export(request, export))
+                case Redact() as redact:
+                    if self._redacting is None:
+                        self._redacting = key
+                        self._jobs.create_task(self._redact(request, redact))
+                    elif self._redacting != key:
+                        self._desk.refuse(request, Refused("redacting", "Another redaction is under way. Try again."))
+                case _:
+                    self._asked.setdefault(key, _Asked(request, time.monotonic())).request.item = request.item
         self._desk.flush()
+
+    async def _health(self) -> IndexHealth:
+        await self._indexer.look()
+        progress, behind = self._index.progress, self._indexer.frames_behind
+        refused = dict(self._trust.refused + Counter(progress.refused))
+        return IndexHealth(progress.records, behind, self._index.size, refused, self._redactor.progress)
+
+    async def _export(self, request: Request, action: Export) -> None:
+        try:
+            await self._require_role(request.signer, _READS_ALL, "export or verify all history")
+            self._desk.answer(request, await export_page(self._connection, self._author, self._trust, action))
+        except Refused as refusal:
+            self._desk.refuse(request, refusal)
+        self._desk.flush()
+
+    async def _redact(self, request: Request, action: Redact) -> None:
+        try:
+            await self._require_role(request.signer, ("operator",), "redact")
+            self._desk.answer(request, await self._redactor.run(action, request.signer.address))
+        except Refused as refusal:
+            self._desk.refuse(request, refusal)
+        self._desk.flush()
+        if await finish_erasing(self._connection, self._author, self._trust):
+            raise Refused("redacted", "Something was redacted, so the index is being rebuilt.")
+        self._redacting = self._redactor.progress = None
+
+    async def _require_role(self, signer: Signer, roles: tuple[str, ...], doing: str) -> None:
+        await self._directory.refresh()
+        if not set(roles) & set(self._roles(signer)):
+            raise Refused("not_operator", f"Only an {' or '.join(roles)}, in person, may {doing}. Ask one to.")
 
     def _answer_asked(self) -> None:
         for key, (request, at) in list(self._asked.items()):
-            if not self._indexer.working and at <= self._pass_began:
+            if self._has_all_from(at):
                 self._answer(key, request)
             elif time.monotonic() - at > _PROGRESS_SECONDS:
                 message = f"History is catching up: {self._indexer.frames_behind:,} frames to go. Ask again."
@@ -135,10 +209,10 @@ class _Historian:
 
     def _answer(self, key: Key, request: Request) -> None:
         try:
-            reader = self._reader(request.signer)
+            reader = None if set(_READS_ALL) & set(self._roles(request.signer)) else request.signer.member_id
             match request.action:
                 case Track(ids):
-                    self._desk.answer(request, [found for id in ids if (found := self._index.track(id, reader))])
+                    self._desk.answer(request, [found for id in ids if (found := track(self._index, id, reader))])
                 case Search() as search:
                     page = self._index.search(search, reader)
                     if page.records or request.item.body.mode != "wait":
@@ -149,9 +223,9 @@ class _Historian:
         except Refused as refusal:
             self._desk.refuse(request, refusal)
 
-    def _reader(self, signer: Signer) -> str | None:
-        """The member whose mail the asker may read; None if it may read everything."""
+    def _roles(self, signer: Signer) -> tuple[str, ...]:
+        """A role belongs to a person: their agents do not have it."""
         member = self._directory.squad.members.get(signer.member)
         if member is None or member.id != signer.member_id or self._trust.revoked_at(signer) is not None:
             raise Refused("revoked", "You are no longer a member of this squad.")
-        return None if signer.role == "person" and _READS_ALL & set(member.roles) else member.id
+        return member.roles if signer.role == "person" else ()

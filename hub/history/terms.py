@@ -10,7 +10,7 @@ PUBLIC = "public"
 LISTED = "listed"  # everything but notices, which repeat the ledger
 
 # The first letter of a term says what it filters by. The value follows in hex, so that it stays one word.
-ID, KIND, PARTY, SENDER, CHANNEL, THREAD, ANSWERS, ABOUT, READER = "ikpschabr"
+ID, KIND, PARTY, SENDER, TO, CHANNEL, THREAD, ANSWERS, ABOUT, READER = tuple("ikpstchabr")
 
 
 def term(filter: str, value: str) -> str:
@@ -31,6 +31,8 @@ def shared_terms(kinds: tuple[str, ...], sender: str, parties: tuple[str, ...], 
 
 def terms_of(record: Record, shared: str) -> str:
     terms = f"{shared} {ID}{record.id.encode().hex()}"
+    if record.to:
+        terms += f" {TO}{record.to.encode().hex()}"
     if record.thread:
         terms += f" {term(THREAD, record.thread)}"
     if record.reply_to:
@@ -52,6 +54,7 @@ def query(search: Search, reader: str | None) -> str:
         KIND: search.kind and search.kind.lower(),
         PARTY: search.agent and search.agent.lower(),
         SENDER: search.sender and search.sender.lower(),
+        TO: search.to and search.to.lower(),
         CHANNEL: search.channel and search.channel.lower().removeprefix("#"),
         ABOUT: search.about,
     }

@@ -170,7 +170,7 @@ class Trust:
             self.roots[squad], self.linked[squad] = root, name
 
     def open(
-        self, wire: bytes, subject: str, decoder: "msgspec.json.Decoder[Frame[Body]]"
+        self, wire: bytes, subject: str, decoder: "msgspec.json.Decoder[Frame[Body]]", vouched: bool = False
     ) -> tuple[Frame[Body], Signer]:
         """Raises Refused unless this frame was signed for `subject` by the member that sent it there.
 
@@ -195,7 +195,8 @@ class Trust:
             raise Refused("forged", "The frame's certificate does not name its sender.")
         # Base64 can spell one signature several ways, and only one of them may be embedded in the ledger.
         spelled_once = to_text(signature).encode() == wire[2 : _BODY_START - 2]
-        if not (spelled_once and is_signed(signer.key, DOMAIN, body, signature)):
+        # A redacted frame has lost its signature. `vouched` says that it came inside one that our hub signed.
+        if not vouched and not (spelled_once and is_signed(signer.key, DOMAIN, body, signature)):
             raise Refused("forged", "The frame's signature does not match its content.")
         if frame.to.rpartition(".")[2] == signer.member_id:
             if frame.squad != self.squad:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from squadbus.bus.frames import Trust, session_tag
 from squadbus.bus.mail import COURIER_SESSION, MAIL_FRAME, Letter, Position
+from squadbus.bus.redaction import Reissue, reissue_in
 from squadbus.bus.streams import Stored
 
 _STORED_MARKS = 128
@@ -16,12 +17,25 @@ def letters_in(stored: Stored, lane: str, trust: Trust) -> Iterator[Letter]:
         return
     frame, signer = opened
     tag = session_tag(signer.key_ids[-1], frame.session)
+    if carried := reissue_in(frame, signer, trust):
+        yield from _reissued(*carried, stored.sequence, lane, f"{tag}.{frame.items[0].n}", trust)
+        return
     for index, item in enumerate(frame.items):
         if item.body.notice is not None and signer.role != "hub":
             trust.refused["forged"] += 1
             continue
         position = (stored.sequence, index)
         yield Letter(f"{tag}-{item.n}", item, signer, frame.on_behalf_of, frame.time, lane, position, tag)
+
+
+def _reissued(reissue: Reissue, wire: bytes, sequence: int, lane: str, mark: str, trust: Trust) -> Iterator[Letter]:
+    frame, signer = trust.open(wire, reissue.subject, MAIL_FRAME, vouched=True)
+    tag = session_tag(signer.key_ids[-1], frame.session)
+    for index, readers in reissue.unread:
+        item, position = frame.items[index], (sequence, index)
+        yield Letter(
+            f"{tag}-{item.n}", item, signer, frame.on_behalf_of, frame.time, lane, position, mark, reissued_for=readers
+        )
 
 
 class Progress:
@@ -68,7 +82,7 @@ class Progress:
 
 
 def _mark_of(letter: Letter) -> str:
-    notice = letter.item.body.notice
+    notice = None if letter.reissued_for else letter.item.body.notice
     return f"{COURIER_SESSION}.{letter.signer.squad}.{notice.restored}" if notice else letter.tag
 
 

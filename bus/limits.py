@@ -29,3 +29,9 @@ def too_large(size: int) -> Refused:
         "too_large",
         f"This is {size:,} bytes, and the limit is {MAX_ITEM_BYTES:,}. Shorten it, or send it as an attachment.",
     )
+
+
+def disk_full() -> Refused:
+    return Refused(
+        "disk_full", "The hub's disk is full, so nothing was stored. An operator must free space there; then try again."
+    )

@@ -84,3 +84,4 @@ class Letter(msgspec.Struct, eq=False):
     handed: bool = False
     shown: bool = False
     possible_repeat: bool = False
+    reissued_for: tuple[str, ...] | None = None  # its frame was redacted before these readers were shown it

@@ -229,6 +229,10 @@ class Mailbox:
         if not progress.admit(letter):
             self._station.trust.refused["replayed"] += 1
             return
+        if letter.reissued_for is not None and not self._takes_reissue(letter):
+            progress.pass_over(letter)
+            self._writer.poke()
+            return
         direct = letter.lane == INBOX
         if (letter.lane, letter.position) in self._taken or (
             self._answers.take(letter) if direct else letter.signer.address == self._station.me.address
@@ -241,6 +245,15 @@ class Mailbox:
         )
         self.unread[letter] = None
         self._characters += len(letter.item.body.text)
+
+    def _takes_reissue(self, letter: Letter) -> bool:
+        """The masked copy takes the place of an original that was read ahead, unless that is being shown."""
+        original = next((unread for unread in self.unread if unread.id == letter.id), None)
+        if self._station.me.address not in (letter.reissued_for or ()) or (original and original.handed):
+            return False
+        if original:
+            self.acknowledge(original)
+        return True
 
     async def _follow_records(self) -> None:
         station = self._station

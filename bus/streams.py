@@ -9,6 +9,7 @@ import msgspec
 from squadbus.bus import subjects
 from squadbus.bus.connection import REQUEST_SECONDS, Connection, Received
 from squadbus.bus.frames import Body, Frame, Trust
+from squadbus.bus.limits import disk_full
 from squadbus.identity.certificates import Signer
 from squadbus.identity.errors import Refused, Unreachable
 
@@ -20,6 +21,7 @@ class Stored(NamedTuple):
     subject: str
     data: bytes
     headers: bytes
+    vouched: bool = False  # it stands in for a frame that was redacted
 
     @classmethod
     def parse(cls, received: Received) -> "Stored | None":
@@ -46,7 +48,7 @@ class Stored(NamedTuple):
     def open(self, trust: Trust, decoder: "msgspec.json.Decoder[Frame[Body]]") -> tuple[Frame[Body], Signer] | None:
         """The frame and its signer; or None, with the refusal counted."""
         try:
-            frame, signer = trust.open(self.data, self.subject, decoder)
+            frame, signer = trust.open(self.data, self.subject, decoder, self.vouched)
         except Refused as refusal:
             trust.refused[refusal.code] += 1
             return None
@@ -94,6 +96,8 @@ async def store(
         raise Refused("conflict", "Another writer got there first.")
     if answer.error.code == 429:
         raise connection.unreachable()
+    if any(cause in answer.error.description for cause in ("no space left", "quota exceeded")):
+        raise disk_full()
     raise Refused(
         "not_stored",
         f"The hub could not store this: {answer.error.description}. An operator should run `squadbus doctor` there.",

@@ -16,6 +16,7 @@ from squadbus.bus.calls import Action
 from squadbus.bus.connection import Connection
 from squadbus.bus.desk import Desk, Request
 from squadbus.bus.frames import Author, Trust, now_ms
+from squadbus.bus.redaction import mended
 from squadbus.bus.tail import Tail
 from squadbus.control.archive import Archive
 from squadbus.control.courier import Courier
@@ -83,8 +84,8 @@ class Controller:
         with Tail(
             self._connection, subjects.LEDGER, subjects.LEDGER_RECORD, max(place.told_sequence, self._read)
         ) as tail:
-            async for stored in tail.backlog():
-                record = self._trust.open(stored.data, stored.subject, RECORD_FRAME)[0].items[0].body
+            async for stored in mended(self._connection, self._trust, subjects.LEDGER, tail.position, tail.backlog()):
+                record = self._trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
                 self._read = stored.sequence
                 self._courier.add(record, stored.sequence)
                 if stored.sequence > place.sequence:

@@ -1,12 +1,12 @@
 """The ledger's records: numbered, signed by the hub, and chained by hash. They are the only authority."""
 
-import hashlib
 from typing import Any
 
 import msgspec
 from msgspec import Raw
 
 from squadbus.bus.frames import Frame, Model
+from squadbus.bus.redaction import original_hash
 from squadbus.identity.errors import Refused
 
 RULES_VERSION = 1
@@ -58,7 +58,7 @@ RECORD_FRAME = msgspec.json.Decoder(Frame[Record])
 
 
 def record_hash(wire: bytes) -> str:
-    return hashlib.sha256(wire).hexdigest()
+    return original_hash(wire)
 
 
 def check_follows(record: Record, number: int, previous: str) -> None:

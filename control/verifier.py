@@ -14,6 +14,7 @@ from squadbus.bus.redaction import open_stand_in
 from squadbus.control.archive import Archive
 from squadbus.control.audit import Audit
 from squadbus.control.ledger import RECORD_FRAME, Record
+from squadbus.control.upkeep import Upkeep
 from squadbus.identity.errors import Refused
 
 _DECODERS: dict[str, "msgspec.json.Decoder[Frame[Any]]"] = {
@@ -122,7 +123,7 @@ class Verifier:
     def _is_listed(self, line: bytes, parsed: Kept | None) -> bool:
         actual = digest(line)
         if not self._listed:
-            where = self._seal.through if self._seal else (None, None)
+            where = self._seal.through if self._seal else BEGINNING
             return self._fail(
                 "altered", *where, "The line after it is under no seal: it was added, or its seal removed."
             )
@@ -184,8 +185,9 @@ class Verifier:
             return
         self._audit = self._audit or Audit(squad, self._trust, self._archive)
         self._audit.check(record, wire, sequence)
-        if days := self._audit.engine.state.upkeep.retention.mail_days:
-            self._keeps_mail_for = min(days * _DAY_MS, self._keeps_mail_for or float("inf"))
+        for upkeep in self._audit.engine.state.open(Upkeep).values():
+            if days := upkeep.retention.mail_days:
+                self._keeps_mail_for = min(days * _DAY_MS, self._keeps_mail_for or float("inf"))
 
     def _fail(self, code: str, stream: str | None, sequence: int | None, message: str) -> bool:
         self.verdict.problem_count += 1

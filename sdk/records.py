@@ -1,13 +1,13 @@
 """Reading history, and adding notes to it."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from squadbus.bus import subjects
-from squadbus.bus.caller import result_of
 from squadbus.bus.calls import Result
 from squadbus.bus.export import Export, ExportPage
 from squadbus.bus.frames import Item, encode_item
@@ -24,6 +24,7 @@ from squadbus.bus.history import (
     Track,
 )
 from squadbus.bus.notes import NOTE_ITEM, Note
+from squadbus.bus.tasks import stop
 from squadbus.causes import Chain, trace
 from squadbus.client import Client
 from squadbus.identity.errors import Refused, Unreachable
@@ -67,7 +68,8 @@ class Recording(Client):
     async def replay(self, *, after: int = 0, **filters: Any) -> AsyncIterator[Record]:
         """Every record that matches, in order, up to the present. It holds one page at a time."""
         end = (await self.ask_history(Search(limit=1))).position + 1
-        search = Search(after=after, **{"limit": _PAGE, "before": end} | filters)
+        filters = {"after": after, "limit": _PAGE, "before": end} | filters
+        search = Search(**filters)
         while True:
             page = await self.ask_history(search)
             for record in page.records:
@@ -119,26 +121,30 @@ class Recording(Client):
 
         return await fold(self.squad.name, events(), at, self.name, batch)
 
-    async def export(self, progress: "Progress | None" = None) -> AsyncIterator[ExportPage]:
+    async def export(self, progress: "Progress | None" = None) -> AsyncGenerator[ExportPage, None]:
         """Every stored frame, a page at a time. Written one to a line, their `lines` verify offline."""
-        done, coming = 0, self.caller.start(Export())
-        while True:
-            page = result_of(Export(), await self.caller.finish(coming))
-            if page.through is not None:
-                coming = self.caller.start(Export(page.through, page.until))
-                await asyncio.sleep(0)  # sends it, so that the hub reads while our caller works
-            done += len(page.lines) - 1
-            if progress is not None:
-                progress(done, done + page.frames_left)
-            yield page
-            if page.through is None:
-                return
+        done, coming = 0, asyncio.create_task(self.do(Export()))
+        try:
+            while True:
+                page = await coming
+                if page.through is not None:
+                    coming = asyncio.create_task(self.do(Export(page.through, page.until)))
+                    await asyncio.sleep(0.001)  # it goes out now, so that the hub reads while our caller works
+                done += len(page.lines) - 1
+                if progress is not None:
+                    progress(done, done + page.frames_left)
+                yield page
+                if page.through is None:
+                    return
+        finally:
+            await stop(coming)
 
     async def verify(self, progress: "Progress | None" = None) -> "Verdict":
         """Checks here, not on the hub, every signature, the ledger's chain and each recorded decision."""
         from squadbus.verification import verify_pages
 
-        return await verify_pages(self.export(progress), self.home.profile.root)
+        async with aclosing(self.export(progress)) as pages:
+            return await verify_pages(pages, self.home.profile.root)
 
     async def redact(self, secret: str | None = None, *, id: str | None = None, dry_run: bool = False) -> Redacted:
         """Erases a secret wherever the hub stores it, or all that one message or note says. It cannot be undone."""

@@ -12,9 +12,9 @@ def cursor_mark(lane: str, reader: str) -> str:
     return f"{lane} {reader}"
 
 
-def reissue_mark(lane: str, id: str) -> str:
-    """Holds the place at which a redacted message was sent again."""
-    return f"reissued {lane} {id}"
+def reissue_mark(lane: str, id: str, what: str = "place") -> str:
+    """Holds the place or the time at which a redacted message was sent again."""
+    return f"reissued {what} {lane} {id}"
 
 
 def track(index: Index, id: str, reader: str | None) -> Delivery | None:
@@ -26,8 +26,16 @@ def track(index: Index, id: str, reader: str | None) -> Delivery | None:
     else:
         conditions = [answers, term(terms.SENDER, to)]
     answer = next(index.matching(terms.match(reader, *conditions)), None)
-    shown = index.first_shown(found.lane, _place(index, found), other_than=mail.sender if to.startswith("#") else "")
-    return Delivery(id, to, mail.time, shown, answer.record.time if answer else None)
+    return Delivery(id, to, mail.time, _shown(index, found), answer.record.time if answer else None)
+
+
+def _shown(index: Index, found: Located) -> int | None:
+    author = found.record.sender if found.lane.startswith("#") else ""
+    shown = index.first_shown(found.lane, found.place, other_than=author)
+    reissued = index.mark(reissue_mark(found.lane, found.record.id, "time"))
+    if reissued is None or (shown is not None and shown < reissued):
+        return shown
+    return index.first_shown(found.lane, _place(index, found), other_than=author)  # cursors skip what was erased
 
 
 def yet_to_be_shown(index: Index, id: str, lane: str, place: int) -> tuple[str, ...]:

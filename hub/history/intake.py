@@ -85,7 +85,7 @@ class Intake:
         frame, signer = opened
         index, lane, sender = self._index, lane_of(found.stored.subject), signer.address
         if carried := reissue_in(frame, signer, self._trust):
-            self._take_reissue(*carried, lane, found.stored.sequence)
+            self._take_reissue(*carried, lane, found)
             return
         to, readers = lane, tuple[str, ...]()
         if not lane.startswith("#"):
@@ -122,12 +122,14 @@ class Intake:
             text = mail.text if mail.data is None else _words_in([mail.text, mail.data])
             index.add(record, shared_terms((kind,), sender, (to,), readers), text, lane, first_place + number)
 
-    def _take_reissue(self, reissue: Reissue, wire: bytes, lane: str, sequence: int) -> None:
+    def _take_reissue(self, reissue: Reissue, wire: bytes, lane: str, found: Found) -> None:
         """Its stand-in gives the records. This says only where to look for whether they were shown."""
         frame, signer = self._trust.open(wire, reissue.subject, MAIL_FRAME, vouched=True)
         tag = session_tag(signer.key_ids[-1], frame.session)
         for number, _ in reissue.unread:
-            self._index.batch.marks[reissue_mark(lane, f"{tag}-{frame.items[number].n}")] = place_of((sequence, number))
+            id, marks = f"{tag}-{frame.items[number].n}", self._index.batch.marks
+            marks[reissue_mark(lane, id)] = place_of((found.stored.sequence, number))
+            marks[reissue_mark(lane, id, "time")] = found.microseconds // 1000
 
     def _take_notes(self, found: Found) -> None:
         if (opened := self._open(found, NOTE_FRAME)) is None:

@@ -34,6 +34,7 @@ class _Hit(NamedTuple):
     found: Found
     masked: bytes  # the frame to stand in for it
     mail: tuple[str, bytes] | None = None  # the subject and masked frame of the mail that it is, or carries
+    carried_for: dict[int, tuple[str, ...]] | None = None  # if it carries it: each item's readers
 
 
 class Redactor:
@@ -47,11 +48,12 @@ class Redactor:
         catch_up: Callable[[], Awaitable[None]],
     ) -> None:
         self.progress: str | None = None
+        self.has_erased = False
         self._connection, self._author, self._trust = connection, author, trust
         self._directory, self._index, self._catch_up = directory, index, catch_up
 
     async def run(self, action: Redact, by: str) -> Redacted:
-        """Afterwards the caller must call `finish_erasing`, and drop the index."""
+        """If it `has_erased`, the caller must then end its term: the next one drops the index."""
         if (action.secret is None) == (action.id is None):
             raise Refused("invalid", "Give a secret, or the id of one message or note.")
         secret = None if action.secret is None else Secret(action.secret)
@@ -119,7 +121,7 @@ class Redactor:
             return _Hit(found, masked, (subject, masked) if is_mail else None)
         carrier = msgspec.json.decode(stored.data)[1]
         carrier["items"][0]["body"]["text"] = masked.decode()
-        return _Hit(found, unsigned(encode(carrier), stored.data), (subject, masked))
+        return _Hit(found, unsigned(encode(carrier), stored.data), (subject, masked), dict(carried[0].unread))
 
     async def _wait_for_readers(self, hits: list[_Hit]) -> None:
         """A linked squad believes only a sender's own signature, so mail that has yet to cross cannot be sent again."""
@@ -129,7 +131,7 @@ class Redactor:
             for stream, lane in ((subjects.LINKS, "mail"), (subjects.CHANNELS, "channel")):
                 subject = subjects.link_cursor(self._index.progress.link_ids[link.name], lane)
                 cursor = await streams.last(self._connection, subjects.LINK_CURSORS, subject)
-                for found, _, mail in hits:
+                for found, _, mail, _ in hits:
                     stored = found.stored
                     crosses = subjects.destination(stored.subject) == link.squad or lane_of(stored.subject) in link.ours
                     waits = found.stream == stream and stored.sequence > int(cursor.data if cursor else 0)
@@ -140,10 +142,10 @@ class Redactor:
 
     async def _erase(self, hits: list[_Hit]) -> int:
         self.progress = f"Erasing {len(hits):,} frames"
-        reissued = 0
-        for found, masked, mail in hits:
+        reissued, self.has_erased = 0, True
+        for found, masked, mail, carried_for in hits:
             if mail and found.stream != subjects.LINKS:
-                reissued += await self._reissue(found, *mail)
+                reissued += await self._reissue(found, *mail, carried_for)
             stream, stored = found.stream, found.stored
             stand_in = StandIn(stream, stored.sequence, stored.subject, found.microseconds, Raw(masked))
             await self._store(stand_in_subject(stream, stored.sequence), Item(self._author.next_number(), stand_in))
@@ -158,12 +160,17 @@ class Redactor:
                 await asyncio.sleep(0.1)
         return reissued
 
-    async def _reissue(self, found: Found, subject: str, masked: bytes) -> int:
+    async def _reissue(
+        self, found: Found, subject: str, masked: bytes, carried_for: dict[int, tuple[str, ...]] | None
+    ) -> int:
         frame, signer = self._trust.open(masked, subject, MAIL_FRAME, vouched=True)
         tag, lane, unread = session_tag(signer.key_ids[-1], frame.session), lane_of(subject), []
         for number, item in enumerate(frame.items):
             place = place_of((found.stored.sequence, number))
-            if readers := yet_to_be_shown(self._index, f"{tag}-{item.n}", lane, place):
+            readers = yet_to_be_shown(self._index, f"{tag}-{item.n}", lane, place)
+            if carried_for is not None:
+                readers = tuple(reader for reader in readers if reader in carried_for.get(number, ()))
+            if readers:
                 unread.append((number, readers))
         if unread:
             ext = {"reissue": msgspec.to_builtins(Reissue(subject, unread))}

@@ -178,8 +178,8 @@ class _Historian:
         except Refused as refusal:
             self._desk.refuse(request, refusal)
         self._desk.flush()
-        if await finish_erasing(self._connection, self._author, self._trust):
-            raise Refused("redacted", "Something was redacted, so the index is being rebuilt.")
+        if self._redactor.has_erased:
+            raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
         self._redacting = self._redactor.progress = None
 
     async def _require_role(self, signer: Signer, roles: tuple[str, ...], doing: str) -> None:

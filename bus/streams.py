@@ -9,6 +9,7 @@ import msgspec
 from squadbus.bus import subjects
 from squadbus.bus.connection import REQUEST_SECONDS, Connection, Received
 from squadbus.bus.frames import Body, Frame, Trust
+from squadbus.bus.leader_reads import ask_leader
 from squadbus.bus.limits import disk_full
 from squadbus.identity.certificates import Signer
 from squadbus.identity.errors import Refused, Unreachable
@@ -105,7 +106,10 @@ async def store(
 
 
 async def fetch(connection: Connection, stream: str, query: dict[str, Any]) -> Stored | None:
-    received = await connection.request(subjects.fetch(stream), msgspec.json.encode(query))
+    if connection.clustered:
+        received = await ask_leader(connection, stream, query)
+    else:
+        received = await connection.request(subjects.fetch(stream), msgspec.json.encode(query))
     stored = Stored.parse(received)
     if stored is None and not received.headers.startswith(b"NATS/1.0 404"):
         raise connection.unreachable()

@@ -41,7 +41,7 @@ def load_key(path: Path, passphrase: str | None = None) -> SecretKey:
     from nacl.secret import SecretBox
 
     try:
-        box = SecretBox(_stretch(passphrase or _ask_passphrase(path), content.salt))
+        box = SecretBox(_stretch(passphrase or ask_passphrase(path), content.salt))
         return SecretKey(box.decrypt(content.seed))
     except CryptoError:
         raise Refused("wrong_passphrase", f"That passphrase does not open {path}. Try again.") from None
@@ -54,7 +54,7 @@ def load_or_create_key(path: Path) -> SecretKey:
     return load_key(path)
 
 
-def _ask_passphrase(path: Path) -> str:
+def ask_passphrase(path: Path) -> str:
     if given := os.environ.get(PASSPHRASE_VARIABLE):
         return given
     if sys.stdin.isatty():

@@ -1,8 +1,9 @@
 """A hub service's side of a call: it takes calls fairly, checks them, and sends signed replies."""
 
 import asyncio
+import time
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Union
 
@@ -22,10 +23,8 @@ from squadbus.bus.tasks import Background
 from squadbus.identity.certificates import Signer
 from squadbus.identity.errors import Refused
 
-# One queue's share of a round, and the whole round's. A frame is never split.
-_FRAMES_PER_QUEUE = 64
-_CALLS_PER_QUEUE = 256
-_BYTES_PER_ROUND = 512 * 1024
+_SHARE_SECONDS = 0.02  # of each round, for one queue
+_MOST_POSTPONED = 1024
 
 
 @dataclass(slots=True, eq=False)
@@ -63,6 +62,8 @@ class _Queue:
     role: str
     first: bool  # an operator's own
     frames: deque[Stored] = field(default_factory=deque)
+    opened: deque[Request] = field(default_factory=deque)
+    postponed: deque[Request] = field(default_factory=deque)
     emptied: asyncio.Event = field(default_factory=asyncio.Event)
 
 
@@ -94,28 +95,37 @@ class Desk:
     async def close(self) -> None:
         await self._background.close()
 
-    def take(self) -> list[Request]:
-        """One round: operators first, then a share from each of the others in turn."""
-        requests: list[Request] = []
-        size = 0
-        for queue in sorted(self._ready, key=lambda queue: not queue.first):
-            if size > _BYTES_PER_ROUND:
-                break
-            calls = 0
-            for _ in range(min(len(queue.frames), _FRAMES_PER_QUEUE)):
-                stored = queue.frames.popleft()
-                calls += self._open(stored, queue.role, requests)
-                size += len(stored.data)
-                if calls >= _CALLS_PER_QUEUE or size > _BYTES_PER_ROUND:
+    def take(self, postpone: Callable[[Request], bool] = lambda _: False) -> Iterator[Request]:
+        """One round of calls. The time that the caller spends on each counts against its sender's share."""
+        for queue, ends in self._turns():
+            while time.perf_counter() < ends:
+                if queue.opened:
+                    request = queue.opened.popleft()
+                    if postpone(request):
+                        queue.postponed.append(request)
+                    else:
+                        yield request
+                elif queue.frames and len(queue.postponed) < _MOST_POSTPONED:
+                    self._open(queue.frames.popleft(), queue)
+                else:
                     break
-            del self._ready[queue]
-            if queue.frames:
-                self._ready[queue] = None
-            else:
+
+    def take_postponed(self) -> Iterator[Request]:
+        for queue, ends in self._turns():
+            while queue.postponed and time.perf_counter() < ends:
+                yield queue.postponed.popleft()
+
+    def _turns(self) -> Iterator[tuple[_Queue, float]]:
+        """Operators first, then whoever has waited longest. A caller that stops early loses nothing."""
+        for queue in sorted(self._ready, key=lambda queue: not queue.first):
+            self._ready[queue] = self._ready.pop(queue)
+            yield queue, time.perf_counter() + _SHARE_SECONDS
+            if not queue.frames:
                 queue.emptied.set()
+                if not (queue.opened or queue.postponed):
+                    del self._ready[queue]
         if not self._ready:
             self.knock.clear()
-        return requests
 
     def reply(self, request: Request, reply: Reply) -> None:
         self._queue_reply(request.signer, request.session, reply)
@@ -137,14 +147,14 @@ class Desk:
         item = msgspec.json.encode(Item(self._author.next_number(), reply))
         self._replies[signer.squad, signer.member_id, session].append(item)
 
-    def _open(self, stored: Stored, role: str, requests: list[Request]) -> int:
+    def _open(self, stored: Stored, queue: _Queue) -> None:
         if (opened := stored.open(self._trust, CALL_FRAME)) is None:
-            return 0
+            return
         frame, signer = opened
         now = now_ms()
         for index, item in enumerate(frame.items):
             try:
-                if signer.role != role:
+                if signer.role != queue.role:
                     raise Refused("misaddressed", "People and agents each call on their own subject.")
                 if not now <= item.body.expires <= now + MAX_LIFETIME_MS:
                     raise Refused("expired", "The call has expired, or its expiry is too far off. Send it again.")
@@ -155,8 +165,9 @@ class Desk:
                 self._trust.refused[refusal.code] += 1
                 self._queue_reply(signer, frame.session, Reply(item.n, code=refusal.code, message=refusal.message))
             else:
-                requests.append(Request(signer, frame.session, item, action, stored.data, index, frame.on_behalf_of))
-        return len(frame.items)
+                queue.opened.append(
+                    Request(signer, frame.session, item, action, stored.data, index, frame.on_behalf_of)
+                )
 
     async def _fill(self, queue: _Queue, tail: Tail) -> None:
         with tail:

@@ -20,12 +20,13 @@ def letters_in(stored: Stored, lane: str, trust: Trust) -> Iterator[Letter]:
     if carried := reissue_in(frame, signer, trust):
         yield from _reissued(*carried, stored.sequence, lane, f"{tag}.{frame.items[0].n}", trust)
         return
+    size = len(stored.data) // max(len(frame.items), 1)
     for index, item in enumerate(frame.items):
         if item.body.notice is not None and signer.role != "hub":
             trust.refused["forged"] += 1
             continue
         position = (stored.sequence, index)
-        yield Letter(f"{tag}-{item.n}", item, signer, frame.on_behalf_of, frame.time, lane, position, tag)
+        yield Letter(f"{tag}-{item.n}", item, signer, frame.on_behalf_of, frame.time, lane, position, tag, size)
 
 
 def _reissued(reissue: Reissue, wire: bytes, sequence: int, lane: str, mark: str, trust: Trust) -> Iterator[Letter]:

@@ -81,6 +81,7 @@ class Letter(msgspec.Struct, eq=False):
     lane: str
     position: Position
     tag: str
+    size: int = 0  # its share of its frame's bytes
     handed: bool = False
     shown: bool = False
     possible_repeat: bool = False

@@ -23,7 +23,7 @@ from squadbus.identity.errors import Refused, best_effort
 from squadbus.identity.files import try_lock
 
 _READ_AHEAD_LETTERS = 2000
-_READ_AHEAD_CHARACTERS = 16 * 1024 * 1024
+_READ_AHEAD_BYTES = 16 * 1024 * 1024
 _OTHER_ASKER_MS = 1000
 
 
@@ -66,7 +66,7 @@ class Mailbox:
         self._station, self._answers, self._handover = station, answers, handover
         self._lanes: dict[str, _Lane] = {}
         self._taken: dict[tuple[str, Position], int] = {}  # -> a sequence no later than the record that says so
-        self._characters = 0
+        self._bytes = 0
         self._room = asyncio.Event()
         self._reading = True
         self._background = Background()
@@ -147,13 +147,13 @@ class Mailbox:
         if letter not in self.unread:
             return False
         del self.unread[letter]
-        self._characters -= len(letter.item.body.text)
+        self._bytes -= letter.size
         if not self._is_full():
             self._room.set()
         return True
 
     def _is_full(self) -> bool:
-        return len(self.unread) >= _READ_AHEAD_LETTERS or self._characters > _READ_AHEAD_CHARACTERS
+        return len(self.unread) >= _READ_AHEAD_LETTERS or self._bytes > _READ_AHEAD_BYTES
 
     def _source(self, lane: str) -> tuple[str, str]:
         if lane == INBOX:
@@ -244,7 +244,7 @@ class Mailbox:
             direct and letter.item.body.reply_to is not None and letter.position <= self._answered
         )
         self.unread[letter] = None
-        self._characters += len(letter.item.body.text)
+        self._bytes += letter.size
 
     def _takes_reissue(self, letter: Letter) -> bool:
         """The masked copy takes the place of an original that was read ahead, unless that is being shown."""

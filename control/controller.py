@@ -22,7 +22,7 @@ from squadbus.control.archive import Archive
 from squadbus.control.courier import Courier
 from squadbus.control.engine import Engine, Round
 from squadbus.control.handoff_actions import Offer, Renew, Renewed, Show
-from squadbus.control.inputs import Start
+from squadbus.control.inputs import Expire, Start
 from squadbus.control.leases import Leases
 from squadbus.control.ledger import RECORD_FRAME, Receipt
 from squadbus.control.lifecycle import OUTCOMES
@@ -110,7 +110,7 @@ class Controller:
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._locks.keep(self._leases.refill, self._desk.knock.set))
                 tasks.create_task(self._courier.run())
-                tasks.create_task(self._ask_for_saves())
+                tasks.create_task(self._keep_time())
                 while True:
                     await self._desk.knock.wait()
                     await self._serve_round()
@@ -132,8 +132,7 @@ class Controller:
 
     async def _serve_round(self) -> None:
         await self._check_server_before_lapses()
-        engine, requests = self.engine, self._desk.take()
-        started = time.time_ns()
+        engine, started = self.engine, time.time_ns()
         round = engine.begin(started // 1_000_000, self._locks.up)
         if round.locks_up and not self._locks_were_up:
             engine.waiting.try_all_again()
@@ -142,15 +141,13 @@ class Controller:
         receipts = [engine.give(round, action) for action, _ in inputs]
         for lapse in self._leases.take_lapses():
             engine.give(round, lapse)
-        afterwards = []
-        for request in requests:
-            # Without Redis a renewal goes through the ledger, whose compare-and-set proves that we still lead.
-            if type(request.action) in command and not (round.locks_up and isinstance(request.action, Renew)):
-                engine.submit(round, request)
-            else:
-                afterwards.append(request)
-        if not engine.serve_waiting(round):
-            self._desk.knock.set()
+        if self.state.is_due(round.time):
+            engine.give(round, Expire())
+        for request in self._desk.take(postpone=self._needs_no_record):
+            engine.submit(round, request)
+            if round.is_full:
+                break
+        more_waiting = not engine.serve_waiting(round)
 
         if round.entries:
             await self._commit(round)
@@ -158,15 +155,21 @@ class Controller:
             if not future.done():
                 future.set_result(receipt)
         self._announce(round)
-        for request in afterwards:
+        for request in self._desk.take_postponed():
             self._answer(request)
         self._desk.flush()
+        if more_waiting or self._inputs or self._locks.lapsed or self._locks.up != round.locks_up:
+            self._desk.knock.set()
         if self._tracing and round.entries:
             self._tracing.observe(self.state, round, started)
         await asyncio.sleep(0)  # the replies go out, and more calls come in, before anything slow
         if self._save_due or engine.unsaved > _SAVE_AFTER_CHANGES:
             engine.save(even_if_unchanged=self._save_due)
             self._save_due = False
+
+    def _needs_no_record(self, request: Request) -> bool:
+        """Without Redis a renewal goes through the ledger, whose compare-and-set proves that we still lead."""
+        return type(request.action) not in command or (self._locks.up and isinstance(request.action, Renew))
 
     async def _commit(self, round: Round) -> None:
         record = self.engine.record(round)
@@ -240,10 +243,11 @@ class Controller:
             if time.monotonic() - started > _SLOW_SERVER_SECONDS:
                 self._locks.start_afresh()
 
-    async def _ask_for_saves(self) -> None:
+    async def _keep_time(self) -> None:
         saved = (0, 0)
         while True:
             await asyncio.sleep(_SAVE_AFTER_SECONDS)
             if saved != (saved := (self.engine.place.number, self.engine.place.told)):
                 self._save_due = True
+            if self._save_due or self.state.is_due(now_ms()):
                 self._desk.knock.set()

@@ -28,7 +28,9 @@ from squadbus.identity.names import HUB
 
 log = logging.getLogger(__name__)
 
-_RECORD_BYTES = 1_500_000  # of embedded frames; a record stays well under the server's largest message
+# A full round, one more frame and one more command's events still fit in the server's largest message.
+_ROUND_BYTES = 1_000_000
+_EVENTS_BYTES = 5_000_000
 _encode = msgspec.json.encode
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
@@ -43,6 +45,10 @@ class Round:
     offers: list[tuple[Request, str]] = field(default_factory=list)  # whose senders will want the outcome
     size: int = 0
 
+    @property
+    def is_full(self) -> bool:
+        return self.size > _ROUND_BYTES
+
 
 def receipt_key(request: Request) -> str:
     signer = request.signer
@@ -54,9 +60,17 @@ def _digest(request: Request) -> str:
     return hashlib.sha256(_canonical((request.action, files))).hexdigest()[:32]
 
 
-def _receipt(turn: Turn, handler: Handler, action: Action[Any], digest: str) -> Receipt:
+def _receipt(round: Round, turn: Turn, handler: Handler, action: Action[Any], digest: str) -> Receipt:
+    def decide(turn: Turn, action: Action[Any]) -> bytes:
+        result = _encode(handler(turn, action))
+        size = len(result) + len(_encode(turn.events))
+        if size > _EVENTS_BYTES:
+            raise Refused("too_large", "This would change too much at once. Do it in smaller parts.")
+        round.size += size
+        return result
+
     try:
-        return Receipt(digest, Raw(_encode(turn.run(handler, action))))
+        return Receipt(digest, Raw(turn.run(decide, action)))
     except Refused as refusal:
         return Receipt(digest, code=refusal.code, message=refusal.message)
     except Exception:
@@ -75,6 +89,7 @@ class Engine:
         self._receipts: dict[str, tuple[Receipt, int]] = {}  # those not yet in the archive
 
     def begin(self, now: int, locks_up: bool) -> Round:
+        self.state.record = self.place.number + 1
         return Round(max(now, self.place.time), locks_up)
 
     def submit(self, round: Round, request: Request) -> None:
@@ -93,14 +108,14 @@ class Engine:
     def give(self, round: Round, action: Action[Any]) -> Receipt:
         """Decides an outside input."""
         turn = Turn(self.state, round.time, HUB, round.locks_up)
-        receipt = _receipt(turn, outside_input[type(action)], action, "")
+        receipt = _receipt(round, turn, outside_input[type(action)], action, "")
         round.entries.append(Entry(HUB, receipt, tuple(turn.events), input=Raw(_encode(action))))
         return receipt
 
     def serve_waiting(self, round: Round) -> bool:
         """Grants what it can to claims that wait. False if the record filled up first."""
         for key, request, digest in self.waiting.hopeful(self.state, round.entries, round.time):
-            if round.size > _RECORD_BYTES:
+            if round.is_full:
                 self.waiting.try_all_again()
                 return False
             self._decide(round, request, key, digest, may_wait=True)
@@ -152,13 +167,12 @@ class Engine:
         elif item.body.mode == "withdraw":
             receipt = Receipt(digest, code="withdrawn", message="You withdrew this request. Use a new request id.")
         else:
-            receipt = _receipt(turn, command[type(request.action)], request.action, digest)
+            receipt = _receipt(round, turn, command[type(request.action)], request.action, digest)
         if may_wait and receipt.code in WORTH_WAITING and isinstance(request.action, Claim):
             return False
         if request.wire not in round.frames:
             round.frames[request.wire] = len(round.frames)
             round.size += len(request.wire)
-        round.size += len(receipt.result)
         call = (round.frames[request.wire], request.index)
         round.entries.append(Entry(signer.address, receipt, tuple(turn.events), key, call, cause=item.cause))
         self._receipts[key] = (receipt, self.place.number + 1)

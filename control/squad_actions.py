@@ -81,6 +81,7 @@ class Brief(Model, frozen=True):
     title: str
     fence: int | None = None
     state: str | None = None
+    note: str | None = None  # what it waits for, or holds up
 
 
 class Status(Model, frozen=True):
@@ -91,6 +92,9 @@ class Status(Model, frozen=True):
     owns: tuple[Brief, ...]
     next: tuple[Brief, ...]  # what it could claim, best first
     stuck: tuple[Brief, ...] = ()  # its own offers that are blocked or orphaned
+    waits: tuple[Brief, ...] = ()  # its offers and requests that wait on other work or on an operator
+    decide: tuple[Brief, ...] = ()  # work to check and, for an operator, actions to approve
+    holds: tuple[Brief, ...] = ()  # its reservations
     counts: dict[str, int] = {}
     more: dict[str, int] = {}
 

@@ -4,7 +4,7 @@ from squadbus.bus import directory
 from squadbus.bus.directory import SQUAD_SCOPE, scopes_of
 from squadbus.control import squad_actions as actions
 from squadbus.control.rows import Handoff, Pause
-from squadbus.control.rules.offers import batch_name
+from squadbus.control.rules.moves import batch_name
 from squadbus.control.state import State
 from squadbus.control.turn import Turn, command
 from squadbus.identity.errors import Refused

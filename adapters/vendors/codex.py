@@ -38,6 +38,8 @@ class Codex(Vendor):
         server = {**self.server_settings(), "default_tools_approval_mode": "approve", "startup_timeout_sec": 60}
         timeouts = dict.fromkeys(self.events, HOOK_SECONDS) | {"Interrupt": 3, "SessionEnd": 3}  # the most allowed
         return [
+            # Codex gives a server one second, and then starts the turn without its tools.
+            Entry(str(self.folder / "config.toml"), "default", ("mcp_optional_startup_grace_ms",), 20_000),
             Entry(str(self.folder / "config.toml"), "table", ("mcp_servers", SERVER), server),
             *self.hook_entries(self.folder / "hooks.json", timeouts),
         ]

@@ -10,10 +10,13 @@ from squadbus.adapters.wiring import jsonc
 
 
 class Entry(msgspec.Struct, frozen=True):
-    """A `member` of an object, an `item` of an array, a TOML `table`, or a whole `file`."""
+    """A `member` of an object, an `item` of an array, a TOML `table`, or a whole `file`.
+
+    A `default` is a top-level TOML key, which gives way to a value that the person has set.
+    """
 
     file: str
-    kind: Literal["member", "item", "table", "file"]
+    kind: Literal["member", "item", "table", "default", "file"]
     path: tuple[str, ...]
     value: Any
 
@@ -29,6 +32,8 @@ def existing_depth(text: str, entry: Entry) -> int:
 
 def is_present(text: str, entry: Entry) -> bool:
     depth, found = _follow(text, entry)
+    if entry.kind == "default":
+        return depth == 1
     return depth == len(entry.path) and (entry.value in found if entry.kind == "item" else found == entry.value)
 
 
@@ -38,6 +43,9 @@ def add(text: str, entry: Entry) -> str:
     path, depth = entry.path, existing_depth(text, entry)
     if entry.kind == "file":
         return str(entry.value)
+    if entry.kind == "default":
+        body = text.lstrip("\ufeff")
+        return text.removesuffix(body) + _default_text(text, entry) + body
     if depth == len(path):
         if entry.kind == "item":
             return jsonc.insert(text, path, None, entry.value)
@@ -52,6 +60,8 @@ def remove(text: str, entry: Entry, kept_depth: int) -> str:
     """Take the entry out, and with it the containers below `kept_depth` that it leaves empty."""
     if entry.kind == "file":
         return ""
+    if entry.kind == "default":
+        return text if kept_depth else text.replace(_default_text(text, entry), "", 1)
     path, (depth, found) = entry.path, _follow(text, entry)
     if depth < len(path) or (entry.kind == "item" and entry.value not in found):
         return text
@@ -69,7 +79,7 @@ def remove(text: str, entry: Entry, kept_depth: int) -> str:
 def _follow(text: str, entry: Entry) -> tuple[int, Any]:
     if entry.kind == "file":
         return 0, text
-    found = tomllib.loads(text.lstrip("\ufeff")) if entry.kind == "table" else jsonc.read(text)
+    found = tomllib.loads(text.lstrip("\ufeff")) if entry.kind in ("table", "default") else jsonc.read(text)
     for depth, key in enumerate(entry.path):
         if not isinstance(found, dict):
             raise ValueError(f"{'.'.join(entry.path[:depth]) or 'its top level'} is not an object")
@@ -90,8 +100,15 @@ def _nested(path: tuple[str, ...], value: Any) -> Any:
 
 
 def _table_text(text: str, entry: Entry) -> str:
-    table = "\n" + tomlkit.dumps(_nested(entry.path, entry.value))
-    return table.replace("\n", "\r\n") if "\r\n" in text else table
+    return _with_line_ends_of(text, "\n" + tomlkit.dumps(_nested(entry.path, entry.value)))
+
+
+def _default_text(text: str, entry: Entry) -> str:
+    return _with_line_ends_of(text, tomlkit.dumps(_nested(entry.path, entry.value)))
+
+
+def _with_line_ends_of(text: str, added: str) -> str:
+    return added.replace("\n", "\r\n") if "\r\n" in text else added
 
 
 def _add_table(text: str, entry: Entry) -> str:

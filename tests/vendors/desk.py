@@ -77,9 +77,16 @@ class Desk:
 
     async def run(self, *command, cwd=None, env=None):
         """Run any command to its end, and return the `CompletedProcess`."""
-        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 150}
-        options |= {"cwd": cwd or self.project, "env": self.env | (env or {})}
-        return await asyncio.to_thread(subprocess.run, command, **options)
+        with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+            streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
+            process = subprocess.Popen(command, cwd=cwd or self.project, env=self.env | (env or {}), **streams)
+            try:
+                await until(lambda: process.poll() is not None, timeout=150, pause=0.02)
+            finally:
+                process.kill()
+            output.seek(0)
+            errors.seek(0)
+            return subprocess.CompletedProcess(command, process.wait(), output.read(), errors.read())
 
     async def headless(self, vendor, prompt, *flags, **options):
         """Run one turn with no terminal."""
@@ -179,7 +186,6 @@ class Terminal:
 
 CODEX_CONFIG = """\
 model = "mock-model"
-approval_policy = "on-request"
 model_provider = "mock"
 check_for_update_on_startup = false
 analytics = {{ enabled = false }}

@@ -59,6 +59,8 @@ class _Handler(BaseHTTPRequestHandler):
         if isinstance(step, Fail):
             error = {"type": "error", "error": {"type": step.kind, "code": step.kind, "message": step.message}}
             return self._send(step.status, "application/json", json.dumps(error))
+        if hasattr(api, "write_whole") and not request.body.get("stream"):
+            return self._send(200, "application/json", json.dumps(api.write_whole(step, request)))
         return self._send(200, "text/event-stream", "".join(api.write(step, request, *model.usage)))
 
     def _send(self, status, content_type, text):

@@ -180,6 +180,12 @@ class OpenAIChatCompletions:
         yield _event(chunk | {"choices": [{"index": 0, "delta": {}, "finish_reason": finish}], "usage": usage})
         yield "data: [DONE]\n\n"
 
+    def write_whole(self, step, request):
+        """For a client that does not stream."""
+        chunk = json.loads(next(self.write(step, request, 0, 0)).removeprefix("data: "))
+        choice = {"index": 0, "message": chunk["choices"][0]["delta"], "finish_reason": "stop"}
+        return chunk | {"object": "chat.completion", "choices": [choice]}
+
 
 APIS = {
     "/v1/messages": AnthropicMessages(),

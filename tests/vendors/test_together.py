@@ -41,9 +41,12 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
                 runs.append(asyncio.create_task(desk.headless(vendor, "go", cwd=worktree)))
             for claim, _ in turns:
                 await claim.reached()
-            for claim, finished in turns:
+            for vendor, desk, (claim, finished) in zip(VENDORS, [hers, his] * 2, turns, strict=True):
                 claim.open()
                 await finished.reached()
+                assert desk.models[vendor].saw(f"You own {handoff.id};", "tool"), (
+                    desk.models[vendor].requests[-1].results
+                )
             outcome = await handoff.outcome(timeout=60)
             for _, finished in turns:
                 finished.open()

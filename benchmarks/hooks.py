@@ -1,0 +1,77 @@
+"""What a vendor hook costs, and how soon a pause reaches every connected agent's gate."""
+
+import asyncio
+import statistics
+import sys
+import tempfile
+import time
+from contextlib import AsyncExitStack
+from pathlib import Path
+
+from squadbus.adapters.records import load_records
+from tests.adapters.stand_in import Device, StandIn
+from tests.squad import Squad, eventually
+
+AGENTS = 20
+HOOKS = 100
+PAUSES = 15
+
+
+async def hook_cost(agent: StandIn) -> tuple[float, float]:
+    """Median milliseconds from start to exit, of a pre-tool hook and of the baseline, taken in turns."""
+    hooks, baselines = [], []
+    for number in range(HOOKS):
+        began = time.perf_counter()
+        await agent.hook("PreToolUse", tool_name="Bash", tool_use_id=str(number), tool_input={"command": "ls"})
+        hooks.append(time.perf_counter() - began)
+        began = time.perf_counter()
+        await agent.run(sys.executable, "-c", "import socket, json")
+        baselines.append(time.perf_counter() - began)
+    assert agent.record.tool == "Bash", "the hooks did not reach the switchboard"
+    return statistics.median(hooks) * 1000, statistics.median(baselines) * 1000
+
+
+async def pause_delays(device: Device, agents: list[StandIn]) -> list[float]:
+    """Milliseconds from sending the pause until the last gate has closed, and stored that it has."""
+    delays = []
+
+    def all_are(paused: bool) -> bool:
+        return [record.paused for record in load_records(device.home)] == [paused] * len(agents)
+
+    async with device.member.connect() as person:
+        for _ in range(PAUSES):
+            began = time.perf_counter()
+            pausing = asyncio.create_task(person.pause())
+            while not all_are(True):
+                await asyncio.sleep(0.001)
+            delays.append((time.perf_counter() - began) * 1000)
+            assert "paused" in await agents[-1].denial()
+            await pausing
+            await person.resume()
+            await eventually(lambda: all_are(False))
+    return delays
+
+
+async def measure(device: Device) -> None:
+    async with AsyncExitStack() as stack:
+        agents = [await stack.enter_async_context(StandIn(device)) for _ in range(AGENTS)]
+        hook, baseline = await hook_cost(agents[0])
+        print(f'hook: {hook:.1f} ms; python -c "import socket, json": {baseline:.1f} ms')
+        print(f"ratio: {hook / baseline:.2f} (target: at most 2)")
+        delays = await pause_delays(device, agents)
+        median, worst = statistics.median(delays), max(delays)
+        print(f"pause to the last of {AGENTS} gates: median {median:.0f} ms, worst {worst:.0f} ms (target: 100)")
+        print(f"switchboard with {AGENTS} agents: {device.switchboard().memory_info().rss / 2**20:.0f} MiB")
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as squad:
+        device = Device(squad.alice)
+        try:
+            asyncio.run(measure(device))
+        finally:
+            device.close()
+
+
+if __name__ == "__main__":
+    main()

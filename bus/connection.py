@@ -9,6 +9,7 @@ import itertools
 import logging
 import random
 import ssl
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ REQUEST_SECONDS = 3.0
 _CONNECT_SECONDS = 5
 _PING_SECONDS = 2
 _MISSED_PINGS = 3
+_LEADERLESS_SECONDS = 8.0  # longer than an election
 
 
 class Received(NamedTuple):
@@ -76,9 +78,12 @@ class Connection:
         self.up = asyncio.Event()
         self.on_break: set[Callable[[], None]] = set()
         self.on_reconnect: set[Callable[[], None]] = set()
+        self.locate: Callable[[], tuple[str, str | None]] | None = None  # a hub that is gone may have moved
         self._name = name
         self._distrust = ""  # why the last server's certificate was not believed
         self._last_tried = ""
+        self._leaderless_since: float | None = None
+        self._broken = asyncio.Event()
         self._client: _Client | None = None
         self._handlers: dict[int, tuple[str, Handler]] = {}
         self._answers: dict[bytes, asyncio.Future[Received]] = {}
@@ -88,8 +93,8 @@ class Connection:
         self.subscribe(f"{self._inbox}.*", self._on_answer)
 
     async def __aenter__(self) -> "Connection":
-        broken = await self._connect()
-        self._keeper = asyncio.create_task(self._stay_connected(broken))
+        self._broken = await self._connect()
+        self._keeper = asyncio.create_task(self._stay_connected())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -150,6 +155,17 @@ class Connection:
             async with asyncio.timeout(0.5):
                 await self.up.wait()
 
+    def note_leader(self, answered: bool) -> None:
+        """A node that is cut off from its cluster still answers pings, so this is how we know to try another."""
+        now = time.monotonic()
+        if answered or self._client is None:
+            self._leaderless_since = None
+        elif self._leaderless_since is None:
+            self._leaderless_since = now
+        elif now - self._leaderless_since > _LEADERLESS_SECONDS:
+            self._leaderless_since = None
+            self._broken.set()
+
     def unreachable(self) -> Unreachable:
         if self._distrust:
             return Unreachable(
@@ -189,16 +205,22 @@ class Connection:
         for reply in list(self._answers):
             self._fail(reply)
 
-    async def _stay_connected(self, broken: asyncio.Event) -> None:
+    async def _stay_connected(self) -> None:
         while True:
-            await broken.wait()
+            await self._broken.wait()
+            client = self._client
             self._mark_broken()
             for notify in list(self.on_break):
                 notify()
+            if client is not None:
+                await _close(client)
             for attempt in itertools.count():
                 await asyncio.sleep(min(0.05 * 1.5 ** min(attempt, 20), 1.0) * random.uniform(0.5, 1))
-                with suppress(Refused, Unreachable):
-                    broken = await self._connect()
+                with suppress(Refused, Unreachable, OSError):
+                    if self.locate is not None:
+                        address, tls_pin = self.locate()
+                        self.endpoint = Endpoint(address, self.endpoint.login, tls_pin)
+                    self._broken = await self._connect()
                     break
             for notify in list(self.on_reconnect):
                 notify()

@@ -102,3 +102,7 @@ def live(subject: str) -> str:
 
 def fetch(stream: str) -> str:
     return f"fetch.{stream}"
+
+
+def fetch_from_leader(stream: str) -> str:
+    return f"fetch.leader.{stream}"

@@ -5,6 +5,7 @@ clock. For an operator's own certificate it is `ca:HOST`, and the system's autho
 """
 
 import hashlib
+import logging
 import ssl
 from functools import lru_cache
 from typing import Any
@@ -38,6 +39,7 @@ def connect_options(address: str, pin: str | None) -> dict[str, Any]:
 
 @lru_cache(maxsize=64)
 def _context(pin: str) -> ssl.SSLContext:
+    logging.getLogger("asyncio").addFilter(_is_news)
     if pin.startswith(BY_AUTHORITY):
         return ssl.create_default_context()
 
@@ -52,3 +54,8 @@ def _context(pin: str) -> ssl.SSLContext:
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.sslobject_class = Pinned
     return context
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """The way that nats-py starts TLS makes asyncio print this, harmlessly, whenever a connection ends."""
+    return record.msg != "returning true from eof_received() has no effect when using ssl"

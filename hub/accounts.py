@@ -37,6 +37,7 @@ def member_sends_to(member_id: str) -> list[str]:
         subjects.across(ANY, subjects.mail(ANY, ANY, member_id)),
         subjects.across(ANY, subjects.call("control", ANY, member_id)),
         *map(subjects.fetch, streams),
+        *map(subjects.fetch_from_leader, streams),
     ]
 
 
@@ -63,10 +64,14 @@ class Accounts:
         """The accounts that exist before any member does, by public key."""
         exports = [{"subject": subject, "type": "stream"} for subject in ("live.>", "reply.>", "downlink.>")]
         exports += [{"subject": subject, "type": "service"} for subject in _SERVICES]
-        to_direct_get = {subjects.fetch(ANY): [{"subject": "$JS.API.DIRECT.GET.{{wildcard(1)}}", "weight": 100}]}
+        reads = {subjects.fetch(ANY): "DIRECT.GET", subjects.fetch_from_leader(ANY): "STREAM.MSG.GET"}
+        mappings = {
+            subject: [{"subject": f"$JS.API.{api}.{{{{wildcard(1)}}}}", "weight": 100}]
+            for subject, api in reads.items()
+        }
         return {
             self.public("system"): self._account("system"),
-            self.public("hub"): self._account("hub", _JETSTREAM, exports=exports, mappings=to_direct_get),
+            self.public("hub"): self._account("hub", _JETSTREAM, exports=exports, mappings=mappings),
             self.public("lobby"): self.confined_jwt(
                 "lobby", [JOIN_SUBJECT, LINK_SUBJECT], [], {"payload": 4096, "conn": 100}
             ),

@@ -6,6 +6,7 @@ asks for no login, so its certificate is what keeps others out.
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -17,22 +18,24 @@ from squadbus.identity.errors import Refused
 from squadbus.identity.files import write_private
 
 
-def configure(
-    folder: HubFolder,
-    target: Path,
-    nodes: Sequence[str],
-    redis: str,
-    *,
-    routes: Sequence[str] = (),
-    advertise: str | None = None,
-    standbys: int = 0,
-) -> list[Path]:
+class Layout(NamedTuple):
+    nodes: list[str]
+    redis: str
+    routes: list[str]
+    advertise: str | None
+
+    @classmethod
+    def of(cls, nodes: Sequence[str], redis: str, routes: Sequence[str] = (), advertise: str | None = None) -> "Layout":
+        """From addresses as typed."""
+        nodes = [_one_address(node) for node in nodes]
+        return cls(nodes, _one_address(redis), _routes(nodes, routes), advertise and reachable_address(advertise))
+
+
+def configure(folder: HubFolder, target: Path, layout: Layout, standbys: int = 0) -> list[Path]:
     """Writes the folders, and points this hub at those servers. Doing it again keeps their data and keys."""
-    nodes, redis = [_one_address(node) for node in nodes], _one_address(redis)
-    routes = _routes(nodes, routes)
+    nodes, redis, routes, advertise = layout
     settings = folder.settings
     key = folder.server_key("nats", settings.tls_generation)
-    advertise = advertise and reachable_address(advertise)
     settings = replace(
         settings, listen=",".join(nodes), advertise=advertise, redis=redis, tls_pin=key.pin, tls_files=None
     )
@@ -48,7 +51,7 @@ def configure(
     folder.server_key("redis", settings.tls_generation).write(hosts_of(redis), path)
     listener = redis_over_tls(*split_address(_listener(redis)), folder.redis_password)
     write_private(path / "redis.conf", redis_config(listener).encode())
-    write_private(folder.redis_certificate, (path / "tls.crt").read_bytes())
+    write_private(folder.redis_certificate, (path / "ca.crt").read_bytes())
     folder.save_settings(settings)
 
     for number in range(1, standbys + 1):

@@ -229,6 +229,7 @@ def _main(path: str) -> None:
         asyncio.run(Runner(HubFolder(Path(path))).run(lambda: say(READY)))
     except Refused as refusal:
         say(msgspec.json.encode(refusal.args) + b"\n")
+        sys.exit(1)
 
 
 if __name__ == "__main__":

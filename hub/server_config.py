@@ -36,7 +36,7 @@ def cluster_block(name: str, listen: str, routes: Sequence[str]) -> dict[str, An
         "listen": listen,
         "routes": [f"nats-route://{route}" for route in routes],
         "no_advertise": True,
-        "tls": {"cert_file": "tls.crt", "key_file": "tls.key", "ca_file": "tls.crt", "timeout": 10},
+        "tls": {"cert_file": "tls.crt", "key_file": "tls.key", "ca_file": "ca.crt", "timeout": 10},
     }
     return {"server_name": name, "cluster": cluster}
 

@@ -16,6 +16,7 @@ from squadbus.identity.errors import Refused
 from squadbus.identity.files import write_private
 from squadbus.identity.keys import SecretKey
 
+_AUTHORITY = "squadbus authority"
 _LIFETIME = timedelta(days=3650)
 _RENEW_BEFORE = timedelta(days=365)
 _P256_SCALARS = 2**255  # all of them are below the curve's order
@@ -29,28 +30,42 @@ class ServerKey:
 
     @property
     def pin(self) -> str:
-        return pin_of(self.certificate(["localhost"]).public_bytes(serialization.Encoding.DER))
-
-    def certificate(self, hosts: Iterable[str]) -> x509.Certificate:
-        """Self-signed, and its own authority: servers that hold this key recognise each other by it."""
-        name, now = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "squadbus")]), datetime.now(UTC)
-        names = [x509.IPAddress(ip) if (ip := as_ip(host)) else x509.DNSName(host) for host in dict.fromkeys(hosts)]
-        return (
-            x509.CertificateBuilder(name, name, self._key.public_key(), x509.random_serial_number())
-            .not_valid_before(now - timedelta(days=2))
-            .not_valid_after(now + _LIFETIME)
-            .add_extension(x509.SubjectAlternativeName(names), critical=False)
-            .sign(self._key, hashes.SHA256())
-        )
+        return pin_of(self._authority().public_bytes(serialization.Encoding.DER))
 
     def write(self, hosts: Iterable[str], *folders: Path) -> None:
-        """Puts `tls.crt` and `tls.key` in each folder."""
+        """Puts `tls.key`, `tls.crt` and `ca.crt` in each folder.
+
+        Any `ca.crt` of this key vouches for any `tls.crt` of it, so servers can take new ones one at a time.
+        """
+        names = [x509.IPAddress(ip) if (ip := as_ip(host)) else x509.DNSName(host) for host in dict.fromkeys(hosts)]
+        certificate = (
+            self._builder("squadbus")
+            .add_extension(x509.SubjectAlternativeName(names), critical=False)
+            .add_extension(x509.AuthorityKeyIdentifier.from_issuer_public_key(self._key.public_key()), critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
         pem = serialization.Encoding.PEM
-        certificate = self.certificate(hosts).public_bytes(pem)
         key = self._key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
         for folder in folders:
             write_private(folder / "tls.key", key)
-            write_private(folder / "tls.crt", certificate)
+            write_private(folder / "ca.crt", self._authority().public_bytes(pem))
+            write_private(folder / "tls.crt", certificate.public_bytes(pem))
+
+    def _authority(self) -> x509.Certificate:
+        signs_certificates = x509.KeyUsage(True, False, False, False, False, True, False, False, False)
+        return (
+            self._builder(_AUTHORITY)
+            .add_extension(x509.BasicConstraints(ca=True, path_length=0), critical=True)
+            .add_extension(signs_certificates, critical=True)
+            .add_extension(x509.SubjectKeyIdentifier.from_public_key(self._key.public_key()), critical=False)
+            .sign(self._key, hashes.SHA256())
+        )
+
+    def _builder(self, subject: str) -> x509.CertificateBuilder:
+        issuer, owner = (x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)]) for name in (_AUTHORITY, subject))
+        now = datetime.now(UTC)
+        builder = x509.CertificateBuilder(issuer, owner, self._key.public_key(), x509.random_serial_number())
+        return builder.not_valid_before(now - timedelta(days=2)).not_valid_after(now + _LIFETIME)
 
 
 def is_due_for_renewal(path: Path) -> bool:

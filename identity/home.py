@@ -47,6 +47,11 @@ class Home:
             )
         return read_json(self._profile_path, Profile)
 
+    def locate_hub(self) -> tuple[str, str | None]:
+        """The hub's address and pin as they are on disk now."""
+        profile = read_json(self._profile_path, Profile)
+        return profile.address, profile.tls_pin
+
     def save_profile(self, profile: Profile) -> None:
         write_json(self._profile_path, profile)
         self.profile = profile

@@ -52,7 +52,7 @@ class Cluster(Squad):
         redis, *addresses = free_addresses(1 + 2 * nodes)
         routes = addresses[nodes:] if nodes > 1 else ()
         written = external.configure(
-            self.folder, path / "servers", addresses[:nodes], redis, routes=routes, standbys=standbys
+            self.folder, path / "servers", external.Layout.of(addresses[:nodes], redis, routes), standbys
         )
         founding.point_home_at_hub(Home(self.alice.home), self.folder)
         self.servers = Servers(path / "servers")
@@ -85,24 +85,32 @@ class Cluster(Squad):
         return next(hub for hub in self.hubs if hub.instance == names[-1])
 
     async def leading_node(self, stream="LEDGER"):
-        """The name of the NATS node that leads a stream."""
-
-        async def leader():
-            with best_effort():
-                async with Connection(self.folder.endpoint()) as connection:
-                    return (await streams.manage(connection, f"STREAM.INFO.{stream}"))["cluster"].get("leader")
-
-        return await eventually(leader)
+        return await leading_node(self.folder, stream)
 
     async def settled(self):
-        """Waits until every replica of every stream has caught up, so that another node can be lost."""
+        await settled(self.folder)
 
-        async def all_current():
-            with best_effort():
-                async with Connection(self.folder.endpoint()) as connection:
-                    listed = await streams.manage(connection, "STREAM.LIST")
-                groups = [stream["cluster"] for stream in listed["streams"]]
-                followers = [[one["current"] for one in group.get("replicas", ())] for group in groups]
-                return not listed.get("missing") and all(current == [True, True] for current in followers)
 
-        await eventually(all_current)
+async def leading_node(folder, stream="LEDGER"):
+    """The name of the NATS node that leads a stream."""
+
+    async def leader():
+        with best_effort():
+            async with Connection(folder.endpoint()) as connection:
+                return (await streams.manage(connection, f"STREAM.INFO.{stream}"))["cluster"].get("leader")
+
+    return await eventually(leader)
+
+
+async def settled(folder):
+    """Waits until every replica of every stream has caught up, so that another node can be lost."""
+
+    async def all_current():
+        with best_effort():
+            async with Connection(folder.endpoint()) as connection:
+                listed = await streams.manage(connection, "STREAM.LIST")
+            groups = [stream["cluster"] for stream in listed["streams"]]
+            followers = [[one["current"] for one in group.get("replicas", ())] for group in groups]
+            return not listed.get("missing") and all(current == [True, True] for current in followers)
+
+    await eventually(all_current)

@@ -3,13 +3,15 @@
 import asyncio
 import socket
 import threading
-from contextlib import suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 
+import pytest
 from msgspec.structs import replace
 
 from squadbus.identity.addresses import split_address
+from squadbus.identity.errors import Refused
 from squadbus.identity.invites import LinkInvite
-from tests.squad import eventually
+from tests.squad import eventually, unique
 
 
 class Cable:
@@ -92,3 +94,23 @@ async def share(squad, other, *names):
 
 def name_of(squad):
     return squad.folder.settings.squad
+
+
+@asynccontextmanager
+async def shared_agents(acme, beta, **options):
+    """A planner in acme and a coder in beta, each shared with the other. `.abroad` is its address over there."""
+    async with (
+        acme.alice.connect(unique("planner"), **options) as planner,
+        beta.alice.connect(unique("coder"), **options) as coder,
+    ):
+        await share(acme, beta, planner.name)
+        await share(beta, acme, coder.name)
+        planner.abroad, coder.abroad = f"{planner.name}@acme", f"{coder.name}@beta"
+        yield planner, coder
+
+
+@contextmanager
+def refused(code):
+    with pytest.raises(Refused) as caught:
+        yield
+    assert caught.value.code == code, caught.value

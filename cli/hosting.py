@@ -1,0 +1,128 @@
+"""`squadbus hub`: external servers, moving, and running as a service."""
+
+from pathlib import Path
+
+import click
+from msgspec.structs import replace
+
+from squadbus.cli.common import TEXT, connect, local
+from squadbus.cli.hub import new_passphrase
+from squadbus.cli.output import Output
+from squadbus.control.link_actions import FollowLink
+from squadbus.hub import external, founding, runner, user_service
+from squadbus.hub.folder import HubFolder
+from squadbus.identity.errors import Refused
+from squadbus.identity.home import Home
+from squadbus.identity.invites import Place
+
+
+@click.group()
+def hub() -> None:
+    """Run the hub as a service, in containers or on a cluster, or move it."""
+
+
+def own_hub() -> HubFolder:
+    home = Home()
+    if not (folder := HubFolder(home.hub)).exists:
+        raise Refused("no_hub", f"No hub lives in {home.path}. Run this where `squadbus up` was run.")
+    return folder
+
+
+@hub.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--node", "nodes", multiple=True, required=True, metavar="HOST:PORT", help="Each NATS node: 1, 3 or 5.")
+@click.option("--redis", required=True, metavar="HOST:PORT", help="Where Redis will run.")
+@click.option(
+    "--route", "routes", multiple=True, metavar="HOST:PORT", help="Each node's cluster port (default: its next)."
+)
+@click.option("--advertise", metavar="HOST:PORT,...", help="Where members connect, if not to the nodes as named.")
+@click.option("--standbys", type=click.IntRange(0, 8), default=0, help="How many standby controllers to prepare.")
+@click.option("--squad", help="The squad's name, if this founds it.")
+@click.option("--member", help="Your name in it, if this founds it.")
+@click.option("--backed-up", is_flag=True, help="This hub has data, and you have a backup to restore to the servers.")
+@local
+def configure(
+    out: Output,
+    folder: Path,
+    nodes: tuple[str, ...],
+    redis: str,
+    routes: tuple[str, ...],
+    advertise: str | None,
+    standbys: int,
+    squad: str | None,
+    member: str | None,
+    backed_up: bool,
+) -> None:
+    """Write, in FOLDER, the configuration of servers that you run yourself. From then on `up` uses them."""
+    home = Home()
+    layout = external.Layout.of(nodes, redis, routes, advertise)
+    ours = HubFolder(home.hub)
+    runs_its_own = ours.exists and ours.settings.redis is None
+    if runs_its_own:
+        runner.refuse_if_running(ours)
+    if runs_its_own and (ours.path / "jetstream").exists() and not backed_up:
+        raise Refused(
+            "hub_has_data",
+            "New servers start empty. Run `squadbus backup FILE` while the hub is up, then this with --backed-up, "
+            "start the servers, and run `squadbus restore FILE`.",
+        )
+    passphrase = None if ours.exists or home.has_joined else new_passphrase()
+    ours = founding.prepare(home, squad, member, None, passphrase)
+    written = external.configure(ours, folder, layout, standbys)
+    founding.point_home_at_hub(home, ours)
+    how = {
+        "nats": "nats-server -c nats.conf",
+        "redis": "redis-server redis.conf",
+        "standby": "SQUADBUS_HOME=. squadbus up",
+    }
+    lines = [f"{path}: in it, run `{how[path.name.partition('-')[0]]}`" for path in written]
+    out.result({"address": ours.settings.address, "folders": list(map(str, written))}, "\n".join(lines))
+    out.remark("These folders hold secret keys. Copy each to its machine, start the servers, then `squadbus up` here.")
+
+
+@hub.command()
+@local
+def address(out: Output) -> None:
+    """Print a code that tells devices and linked squads where this hub now is. It is no secret."""
+    folder = own_hub()
+    settings = folder.settings
+    code = Place.signed(folder.credential, settings.address, settings.tls_pin).code
+    out.remark(f"The hub is at {settings.address}. Elsewhere, run `squadbus hub follow CODE`.")
+    out.result({"address": settings.address, "tls": settings.tls_pin is not None, "code": code}, code)
+
+
+@hub.command()
+@click.argument("code", type=TEXT)
+@local
+async def follow(out: Output, code: str, as_agent: str | None) -> None:
+    """Use the address in CODE from now on: for this device's hub, or as an operator for a linked squad's."""
+    place, home = Place.parse(code), Home()
+    if place.is_from(home.profile.root):
+        name = home.device.squad_name
+        home.save_profile(replace(home.profile, address=place.address, tls_pin=place.tls_pin))
+    else:
+        async with connect(as_agent) as agent:
+            names = [link.name for link in agent.squad.links.values() if place.is_from(link.root)]
+            if not names:
+                raise Refused("wrong_hub", "That code is signed neither by this squad's hub nor by a linked squad's.")
+            await agent.do(FollowLink(name := names[0], place.address, place.tls_pin))
+    out.result({"squad": name, "address": place.address}, f"The hub of {name} is at {place.address}")
+
+
+@hub.command()
+@local
+def install(out: Output) -> None:
+    """Run this hub as a service of your own account, from now on and after a restart."""
+    folder = own_hub()
+    runner.refuse_if_running(folder)
+    path, at_boot = user_service.install(folder)
+    when = "at boot" if at_boot else "when you log in"
+    out.result({"file": str(path), "at_boot": at_boot}, f"Installed {path}. The hub starts now, and {when}.")
+
+
+@hub.command()
+@local
+def uninstall(out: Output) -> None:
+    """Stop and remove that service. The hub's data is kept."""
+    removed = user_service.remove(own_hub())
+    out.result({"removed": removed}, "The service is removed." if removed else "No service was installed.")

@@ -1,0 +1,9 @@
+# The hub's own processes and the command line. NATS and Redis run from their makers' images.
+FROM python:3.12-slim
+COPY . /source
+RUN pip install --no-cache-dir /source && rm -rf /source && useradd --uid 10001 --user-group --create-home squadbus \
+    && install -d -o 10001 -g 10001 -m 700 /data /servers /servers/nats-1 /servers/nats-2 /servers/nats-3 \
+        /servers/redis /servers/standby-1
+ENV SQUADBUS_HOME=/data
+USER 10001:10001
+ENTRYPOINT ["squadbus"]

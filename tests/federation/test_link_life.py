@@ -1,0 +1,104 @@
+"""Making and ending a link, on the command line."""
+
+import pytest
+
+from squadbus.bus import subjects
+from squadbus.bus.connection import Connection, Endpoint
+from squadbus.hub import founding
+from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.home import Home
+from squadbus.identity.invites import LinkInvite
+from squadbus.identity.keys import fingerprint
+from squadbus.identity.logins import Login
+from tests.federation.linked import link, link_is, refused, share
+from tests.squad import Squad, eventually, receive, unread
+
+
+@pytest.fixture(scope="module")
+def gamma(tmp_path_factory):
+    with Squad(tmp_path_factory.mktemp("gamma"), "gamma") as running:
+        yield running
+
+
+async def test_only_operators_link_and_only_the_invited_squad(acme, beta, gamma):
+    bob = await acme.member()
+    async with bob.connect() as person, acme.alice.connect("helper") as agent:
+        for asker in (person, agent):
+            with refused("not_operator"):
+                await asker.invite_squad("gamma")
+            with refused("not_operator"):
+                await asker.share("beta", asker.name)
+            with refused("not_operator"):
+                await asker.remove_link("beta")
+    async with acme.alice.connect() as ours, gamma.alice.connect() as theirs:
+        with refused("name_taken"):
+            await ours.invite_squad("ACME")
+        with refused("already_linked"):
+            await ours.invite_squad("beta")
+        code = (await ours.invite_squad("delta")).code
+        with refused("wrong_squad"):
+            await theirs.accept_link(code)
+        await ours.remove_link("delta")
+        with refused("bad_invite"):
+            await theirs.accept_link(code)
+        with pytest.raises(Refused, match="squadbus join"):
+            await theirs.accept_link((await ours.invite("carol")).code)
+        assert await theirs.links() == []
+
+
+async def test_a_link_from_invite_to_removal_and_again(acme, gamma):
+    (invited,) = acme.alice.json("link", "invite", "gamma")
+    assert gamma.alice.json("link", "accept", invited["code"]) == [{"squad": "acme"}]
+    assert acme.alice.json("link", "share", "gamma", "alice") == [{"squad": "gamma", "shared": ["alice"]}]
+    async with acme.alice.connect() as ours, gamma.alice.connect() as theirs:
+        await share(gamma, acme, "alice")
+        await ours.send("alice@gamma", "hello")
+        assert [(one["state"], one["they_share"]) for one in gamma.alice.json("link", "list")] == [("up", ["alice"])]
+        offered = await ours.offer("Work", to="alice@gamma")
+        claim = await theirs.claim(offered.id)
+
+        # The other hub's login reaches no stream, not even the one that holds its own mail.
+        wire, key = (
+            fingerprint(LinkInvite.parse(invited["code"]).key.public),
+            gamma.folder.accounts.link_key(ours.home.profile.root),
+        )
+        endpoint = Endpoint(
+            acme.folder.settings.listen, Login(acme.folder.accounts.member_login(wire, key.public_bytes), key)
+        )
+        async with Connection(endpoint) as their_hub:
+            for subject in (
+                subjects.fetch(subjects.LINKS),
+                subjects.fetch_from_leader(subjects.LINKS),
+                subjects.mail(ours.station.me.member_id, None, "hub"),
+            ):
+                with pytest.raises(Unreachable):
+                    await their_hub.request(subject, b"{}")
+            assert b"not enabled" in (await their_hub.request("$JS.API.INFO")).data
+            await eventually(lambda: theirs.has_mail())
+
+            acme.alice.json("link", "remove", "gamma")
+            await eventually(lambda: their_hub.denied)
+        assert (await offered.outcome()).state == "orphaned"
+        with refused("unknown_recipient"):
+            await ours.send("alice@gamma", "still there?")
+        await link_is("ended", gamma, acme)
+        await theirs.station.directory.refresh()
+        with refused("revoked"):
+            await claim.complete()
+        assert ("alice@acme", "hello") in [(message.sender, message.text) for message in await unread(theirs)]
+
+        await link(gamma, acme)  # the other way round, and with nothing shared
+        with refused("unknown_recipient"):
+            await ours.send("alice@gamma", "again")
+        await share(acme, gamma, "alice")
+        await share(gamma, acme, "alice")
+        await ours.send("alice@gamma", "again")
+        assert [message.text for message in await receive(theirs)] == ["again"]
+
+        # gamma moves. Its own running agent follows by itself, and acme by the signed code.
+        gamma.down()
+        gamma.folder = founding.prepare(Home(gamma.alice.home), listen="127.0.0.1:0")
+        gamma.up()
+        await ours.send("alice@gamma", "at the new address")
+        acme.alice.json("hub", "follow", gamma.alice.json("hub", "address")[0]["code"])
+        assert [message.text for message in await receive(theirs)] == ["at the new address"]

@@ -1,0 +1,89 @@
+import asyncio
+
+import pytest
+
+from squadbus.control.handoff_actions import Complete
+from squadbus.identity.errors import Unreachable
+from tests.federation.linked import link_is, refused, share, shared_agents
+from tests.squad import eventually, receive, unique
+
+
+async def test_work_offered_across_the_link_is_owned_and_finished_at_its_home(acme, beta):
+    async with shared_agents(acme, beta) as (planner, coder):
+        offered = await planner.offer("Fix the build", "It is red", to=coder.abroad)
+        (notice,) = await receive(coder)
+        assert (notice.sender, notice.notice.about, notice.notice.by) == ("hub@acme", offered.id, planner.abroad)
+        claim = await coder.claim(offered.id)
+        assert (claim.text, claim.offerer) == ("It is red", planner.abroad)
+        assert (await planner.handoff(offered.id)).owner == coder.abroad
+        assert (await coder.handoff(offered.id)).owner == coder.name
+        await claim.renew()
+        await claim.complete("Fixed")
+        assert (await offered.outcome()).result == "Fixed"
+        with refused("not_shared"):
+            await coder.cancel(offered.id)
+
+
+async def test_a_visitor_sees_only_shared_batches_and_what_is_put_to_it(acme, beta):
+    batch, private = unique("open"), unique("private")
+    async with shared_agents(acme, beta) as (planner, coder), beta.alice.connect(unique("unshared")) as unshared:
+        await share(acme, beta, f"batch:{batch}")
+        hidden = [await planner.offer("For anyone here"), await planner.offer("Ours", batch=private)]
+        for handoff in hidden:
+            with refused("unknown_handoff"):
+                await coder.claim(handoff.id)
+            with refused("unknown_handoff"):
+                await coder.handoff(handoff.id)
+            await planner.cancel(handoff.id)
+        with refused("not_shared"):
+            await coder.claim(batch=f"{private}@acme")
+        with refused("not_shared"):
+            await unshared.claim(batch=f"{batch}@acme")
+        waiting = asyncio.create_task(coder.claim(batch=f"{batch}@acme", wait=60))
+        offered = await planner.offer("Open", batch=batch)
+        claim = await waiting
+        assert (claim.id, claim.batch) == (offered.id, f"{batch}@acme")
+        await claim.complete()
+
+
+async def test_each_squads_pause_holds_across_the_link(acme, beta):
+    batch = unique("open")
+    async with (
+        shared_agents(acme, beta) as (planner, coder),
+        acme.alice.connect() as home,
+        beta.alice.connect() as away,
+    ):
+        await share(acme, beta, f"batch:{batch}")
+        await planner.offer("Work", batch=batch)
+        await away.pause(coder.name)
+        with refused("paused"):
+            await coder.claim(batch=f"{batch}@acme")
+        await away.resume(coder.name)
+        claim = await coder.claim(batch=f"{batch}@acme", wait=60)
+
+        await home.pause(batch=batch)
+        await eventually(lambda: coder.squad.pauses_on(coder.name, claim.batch))
+        assert coder.pauses == [] and coder.squad.pauses_on(coder.name, batch) == []
+        await home.resume(batch=batch)
+        await claim.checkpoint()
+        await claim.complete()
+
+
+async def test_a_partition_never_gives_two_owners(acme, beta, cable):
+    batch = unique("open")
+    async with shared_agents(acme, beta) as (planner, coder), acme.alice.connect(unique("local")) as local:
+        await share(acme, beta, f"batch:{batch}")
+        offered = await planner.offer("Work", batch=batch, lease=2, attempts=2)
+        claim = await coder.claim(offered.id)
+        cable.cut()
+        second = await local.claim(batch=batch, wait=60)
+        assert second.fence > claim.fence and not claim.held
+        async with beta.alice.connect(coder.station.me.agent, patience=0.5) as impatient:
+            with pytest.raises(Unreachable, match="link to acme"):
+                await impatient.claim(batch=f"{batch}@acme")
+        cable.mend()
+        await link_is("up", beta, acme)
+        with refused("stale_fence"):
+            await coder.do(Complete(claim.id, claim.fence, "late"))
+        await second.complete("in time")
+        assert (await planner.handoff(offered.id)).result == "in time"

@@ -64,6 +64,21 @@ class _Client(Client):
             except Exception:
                 log.exception("A handler failed on %r", subject)
 
+    async def _select_next_server(self) -> None:
+        """One try. Left to itself, nats-py keeps at a closed port for two minutes."""
+        self._current_server = self._server_pool[0]
+        await self._connect_to_server(self._current_server)
+
+    async def _process_op_err(self, e: Exception) -> None:
+        """The link is dead. A polite close would wait for the other end, for half a minute or for ever."""
+        self.abort()
+        await super()._process_op_err(e)
+
+    def abort(self) -> None:
+        if writer := getattr(self._transport, "_io_writer", None):
+            with suppress(AttributeError):  # a TLS transport that has closed already
+                writer.transport.abort()
+
     def write(self, command: bytes) -> None:
         assert self._transport is not None
         with suppress(RuntimeError):  # the socket closed this instant; the caller finds out by its time-out
@@ -275,7 +290,8 @@ class Connection:
         return broken
 
 
-async def _close(client: Client) -> None:
+async def _close(client: _Client) -> None:
     with suppress(Exception):
         async with asyncio.timeout(1):
             await client.close()
+    client.abort()

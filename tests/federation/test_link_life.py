@@ -93,7 +93,7 @@ async def test_a_link_from_invite_to_removal_and_again(acme, gamma):
         await share(acme, gamma, "alice")
         await share(gamma, acme, "alice")
         await ours.send("alice@gamma", "again")
-        assert [message.text for message in await receive(theirs)] == ["again"]
+        assert [message.text for message in await receive(theirs, 2)] == ["acme is linked", "again"]
 
         # gamma moves. Its own running agent follows by itself, and acme by the signed code.
         gamma.down()

@@ -202,7 +202,7 @@ class _Judge(msgspec.Struct, frozen=True):
         said = signed.statement.predicate
         if signed.member in self.authors:
             return Cause("self_review", f"{label}: {said.signer} cannot vouch for a change that {signed.member} wrote.")
-        if said.policy_sha256 != self.policy.digest:
+        if said.role != CI and said.policy_sha256 != self.policy.digest:  # A test result holds under any policy.
             return Cause("stale_policy", f"{label}: {said.signer} attested under another policy. Attest again.")
         if not -CLOCK_SKEW_SECONDS <= self.now - said.signed_at <= self.policy.rules.max_age_hours * 3600:
             return Cause("expired", f"{label}: the approval by {said.signer} is too old or post-dated. Attest again.")

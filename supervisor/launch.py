@@ -8,7 +8,7 @@ import msgspec
 
 from squadbus.identity.errors import Refused
 from squadbus.identity.names import clean_name
-from squadbus.supervisor.processes import ProcessId
+from squadbus.presence.process import ProcessId
 
 Vendor = Literal["claude", "codex", "gemini", "opencode"]
 Posture = Literal["ask", "deny", "allow"]  # What happens to an action that needs permission.

@@ -16,8 +16,9 @@ import psutil
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder, write_json, write_private
 from squadbus.identity.keys import random_token
+from squadbus.presence.process import ProcessId
 from squadbus.supervisor.launch import Budget, Record, Spec, public_record, settle
-from squadbus.supervisor.processes import LAUNCH_VARIABLE, ProcessId, end_tree
+from squadbus.supervisor.processes import LAUNCH_VARIABLE, end_tree
 from squadbus.supervisor.sessions import data_folder
 from squadbus.supervisor.store import Event, Folder, Store, read_number
 from squadbus.supervisor.vendors import command_line

@@ -16,11 +16,13 @@ from squadbus.supervisor.sessions import Source, read_object
 from squadbus.supervisor.states import Signs
 from squadbus.supervisor.store import Folder, Status
 from squadbus.supervisor.transcripts import Phase, Reading
-from squadbus.supervisor.usage import Meter
+from squadbus.supervisor.usage import Meter, Span
 
 SEARCH_SECONDS = 15
 LOOK_SECONDS_MIN, LOOK_SECONDS_MAX = 1.5, 30
 BUSY_CPU_PERCENT = 2
+EVIDENCE_LINES = 4
+WAITING_SECONDS = 3  # A command that is quiet for this long, and has a child, is waiting for that child.
 START_TIME_ERROR_SECONDS = 1  # The system rounds the time of boot, from which it counts start times.
 HOOK_PHASES: dict[object, Phase] = {"idle": "idle", "working": "model", "waiting": "tool"}
 
@@ -41,11 +43,11 @@ class Probe:
         self.process = record.process.find()
         self.meter = Meter(since=record.process.started - START_TIME_ERROR_SECONDS)
         self.reading = Reading()
+        self.spans: tuple[Span, ...] = ()
         self.screen: list[str] | None = None
         self._headless = bool(record.spec and not record.spec.tmux)
         self._feeds: dict[Source, Feed] = {source: source.open(record.vendor) for source in status.sources}
         self._sessions = {record.session} if record.session else set()
-        self._claude_file = Path(record.data_folder, "sessions", f"{record.process.pid}.json")
         self._pane: tuple[str, str] | None = None
         self._cpu_seconds: dict[int, float] = {}
         self._failure: tuple[str, float] | None = None
@@ -57,23 +59,30 @@ class Probe:
     def observe(self, now: float, family: list[Entry], hook: Mapping[str, Any], arbiter: Arbiter) -> Signs:
         record, status = self.record, self.status
         frozen = self._measure(now, family)
-        own = read_object(self._claude_file) if record.vendor == "claude" else {}
+        processes = [entry.process for entry in self.own(family)]
+        own = {}  # Claude Code keeps a file that says what each of its processes is doing.
+        if record.vendor == "claude" and processes:
+            own = read_object(Path(record.data_folder, "sessions", f"{processes[0].pid}.json"))
+        if hook.get("transcript"):
+            self._follow(Source(hook["transcript"]))
         known = len(self._sessions)
-        self._sessions |= {session for session in (own.get("sessionId"), hook.get("session")) if session}
+        self._sessions |= set(
+            filter(None, [own.get("sessionId"), None if hook.get("transcript") else hook.get("session")])
+        )
         eager = len(self._sessions) > known or (not self._feeds and now - record.process.started < 2 * SEARCH_SECONDS)
         if eager or now - self._searched_at >= (SEARCH_SECONDS if self._feeds else SEARCH_SECONDS / 3):
             self._searched_at = now
-            self.search([entry.process for entry in family if entry.vendor], arbiter)
+            self.search(processes, arbiter)
         self.read()
 
         phase = self._phase(hook, own)
         status.progress_at = max(status.progress_at, self._activity_at(now), hook.get("since", 0))
         quiet = max(0.0, now - status.progress_at)
         self._look(now, quiet, phase)
-        helpers = [entry for entry in family[1:] if not record.vendor or entry.vendor != record.vendor]
+        helpers = [entry for entry in family[1:] if entry.process not in processes]
         call_at = (self.reading.tools_since or hook.get("since", 0)) - START_TIME_ERROR_SECONDS
         tool_process = any(entry.started >= call_at and _is_running(entry) for entry in helpers)
-        if record.vendor is None and phase == "model" and tool_process and quiet > LOOK_SECONDS_MAX / 10:
+        if record.vendor is None and phase == "model" and tool_process and quiet > WAITING_SECONDS:
             phase = "tool"
         return Signs(
             quiet=quiet,
@@ -87,6 +96,10 @@ class Probe:
             error=self.reading.error or self._failing(phase),
             headless=self._headless and record.vendor is not None,
         )
+
+    def own(self, family: list[Entry]) -> list[Entry]:
+        """The vendor's own processes, as opposed to the tools and servers that they start."""
+        return [entry for entry in family if entry.vendor and entry.vendor == self.record.vendor]
 
     def search(self, processes: list[psutil.Process], arbiter: Arbiter) -> None:
         record = self.record
@@ -111,12 +124,14 @@ class Probe:
         self.reading = max(current, key=lambda reading: reading.progress_at, default=self.reading)
 
     def last_output(self) -> list[str]:
-        if self._headless:  # A vendor's standard output is its whole conversation.
-            return screens.tail(self.folder.errors) or ([] if self.record.vendor else screens.tail(self.folder.output))
-        return self.screen or []
+        if not self._headless:
+            return (self.screen or [])[-2 * EVIDENCE_LINES :]
+        # A vendor's standard output is its whole conversation, as JSON.
+        logs = [self.folder.errors] if self.record.vendor else [self.folder.output, self.folder.errors]
+        return [line for path in logs for line in screens.tail(path, EVIDENCE_LINES)]
 
     def _follow(self, source: Source) -> None:
-        if source not in self._feeds:
+        if source not in self._feeds and (source.session or self.record.vendor != "opencode"):
             self._feeds[source] = source.open(self.record.vendor)
             self.status.sources.append(source)
 

@@ -1,4 +1,4 @@
-"""Proof that one exact process exists, and signals that reach its tree and nothing else."""
+"""Signals that reach one agent's process tree and nothing else."""
 
 import os
 import signal
@@ -7,45 +7,13 @@ from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
 
-import msgspec
 import psutil
 
 from squadbus.identity.errors import Refused
+from squadbus.presence.process import ProcessId, is_alive
 
 LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"
 GRACE_SECONDS = 5
-TOLERANCE_SECONDS = 0.005  # Less than one tick of the kernel's clock.
-
-
-class ProcessId(msgspec.Struct, frozen=True):
-    pid: int
-    started: float
-    since_boot: float
-
-    @classmethod
-    def of(cls, process: psutil.Process) -> "ProcessId":
-        return cls(process.pid, process.create_time(), process.create_time() - psutil.boot_time())
-
-    def is_same(self, other: "ProcessId") -> bool:
-        """Setting the clock shifts a start time, but by less than a reboot does, and not its distance from boot."""
-        shift = abs(self.started - other.started)
-        same_distance = abs(self.since_boot - other.since_boot) < TOLERANCE_SECONDS and shift < self.since_boot
-        return self.pid == other.pid and (shift < TOLERANCE_SECONDS or same_distance)
-
-    def find(self) -> psutil.Process | None:
-        """The process, unless it has ended, even if another now has its number."""
-        with suppress(psutil.Error):
-            process = psutil.Process(self.pid)
-            if self.is_same(ProcessId.of(process)) and is_alive(process):
-                return process
-        return None
-
-
-def is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def is_shared(argv: list[str]) -> bool:

@@ -51,6 +51,7 @@ class Signs(msgspec.Struct, frozen=True):
 class Diagnosis(msgspec.Struct, frozen=True):
     state: State
     detail: str = ""
+    quote: str = ""  # From the agent's screen or records. It may hold a secret, so only its own person sees it.
 
 
 def diagnose(signs: Signs) -> Diagnosis:
@@ -60,9 +61,10 @@ def diagnose(signs: Signs) -> Diagnosis:
     if signs.frozen:
         return Diagnosis("stalled", "its process is suspended")
     if signs.prompt:
-        return Diagnosis("at_prompt", signs.prompt)
+        return Diagnosis("at_prompt", "it is waiting for a person's answer", signs.prompt)
     if signs.error:
-        return Diagnosis("out_of_quota" if QUOTA.search(signs.error) else "api_failing", signs.error[:300])
+        state: State = "out_of_quota" if QUOTA.search(signs.error) else "api_failing"
+        return Diagnosis(state, "its model calls fail", signs.error[:300])
     if signs.phase == "tool":
         return _diagnose_tool(signs)
     if signs.phase == "model":

@@ -10,11 +10,11 @@ import msgspec
 
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder, read_json, write_json
+from squadbus.presence.process import ProcessId
 from squadbus.supervisor.launch import Budget, Record
-from squadbus.supervisor.processes import ProcessId
 from squadbus.supervisor.sessions import Source
 from squadbus.supervisor.states import ENDED, State
-from squadbus.supervisor.usage import Span, Usage
+from squadbus.supervisor.usage import Usage
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,12 +31,14 @@ class Status(msgspec.Struct):
     name: str = ""
     state: State = "unknown"
     detail: str = ""
+    quote: str = ""
     since: float = 0
     progress_at: float = 0
     reported: str | None = None  # The episode of trouble that people were last told of.
     usage: Usage = Usage()
     handoffs: dict[str, Usage] = {}
-    spans: list[Span] = []
+    noted: Usage = Usage()  # The usage that the squad was last told of, and when.
+    noted_at: float = 0
     sources: list[Source] = []
     cpu_percent: float = 0
     memory_mb: float = 0
@@ -45,9 +47,11 @@ class Status(msgspec.Struct):
 class Event(msgspec.Struct, frozen=True):
     """Something to publish. It waits in a folder until that has been done."""
 
-    kind: Literal["launch", "alert", "status"]
+    kind: Literal["launch", "alert", "supervision"]
     agent: str
     data: dict[str, Any]
+    evidence: list[str] = []  # For the agent's own person alone.
+    done: list[str] = []  # The steps of publishing that are over.
     version: Literal[1] = 1
 
 

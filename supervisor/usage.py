@@ -1,6 +1,6 @@
 """Tokens and their cost. A price that is not known stays unknown."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 
 import msgspec
@@ -50,7 +50,7 @@ class Usage(msgspec.Struct, frozen=True):
         )
 
 
-class Span(msgspec.Struct):
+class Span(msgspec.Struct, frozen=True):
     """A time during which an agent owned a handoff."""
 
     handoff: str
@@ -78,13 +78,6 @@ def _list_price(spend: Spend) -> float | None:
         return float(genai_prices.calc_price(tokens, spend.model, genai_request_timestamp=when).total_price)
     except (LookupError, ValueError):
         return None
-
-
-def total(parts: Iterable[Usage]) -> Usage:
-    result = Usage()
-    for part in parts:
-        result = result.plus(part)
-    return result
 
 
 def overspent(usage: Usage, budget: Budget) -> str | None:

@@ -14,10 +14,11 @@ import psutil
 
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import read_json, write_json
+from squadbus.presence.process import ProcessId, is_alive
 from squadbus.supervisor.census import Census
 from squadbus.supervisor.launch import Record
-from squadbus.supervisor.probe import Probe
-from squadbus.supervisor.processes import LAUNCH_VARIABLE, ProcessId, environment, is_alive, signal_tree
+from squadbus.supervisor.probe import START_TIME_ERROR_SECONDS, Probe
+from squadbus.supervisor.processes import LAUNCH_VARIABLE, environment, signal_tree
 from squadbus.supervisor.sessions import Source, data_folder, read_object
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
 from squadbus.supervisor.store import Event, Store, read_number
@@ -27,7 +28,8 @@ TICK_SECONDS = 0.5
 SAMPLE_SECONDS = 2
 USAGE_NOTE_SECONDS = 60
 KEEP_SECONDS = 30 * 24 * 3600
-EVIDENCE_LINES = 5
+HOOK_FILES = "adapter/agents/*.json"  # What the vendor adapter knows of each connected agent.
+REPORTED = ("state", "detail", "since", "progress_at", "cpu_percent", "memory_mb", "usage", "handoffs")
 
 log = logging.getLogger(__name__)
 
@@ -37,14 +39,13 @@ class Watch:
         self.store = store
         self.probes: dict[str, Probe] = {}
         # Filled in from the bus, by agent name: the handoffs that each owns, and what SDK agents say of themselves.
-        self.owned: Mapping[str, list[Span]] = {}
+        self.owned: Mapping[str, tuple[Span, ...]] = {}
         self.presence: Mapping[str, Mapping[str, Any]] = {}
         self._census = Census()
         self._discovers = store.settings().discover
         self._ended: set[str] = set()
         self._taken: set[Source] = set()
         self._nested: dict[str, dict[str, Usage]] = defaultdict(dict)
-        self._noted: dict[str, tuple[float, Usage]] = {}
         self._sampled_at = 0.0
 
     def tick(self) -> None:
@@ -62,7 +63,8 @@ class Watch:
         self._census.refresh(now)
         if self._discovers:
             self._discover(now)
-        hooks = {hook.get("pid"): hook for hook in map(read_object, self.store.home.glob("adapter/agents/*.json"))}
+        hooked = sorted(map(read_object, self.store.home.glob(HOOK_FILES)), key=lambda hook: hook.get("since", 0))
+        hooks = {hook["housing"]["owner"]["pid"]: hook for hook in hooked if "housing" in hook}
         for probe in sorted(self.probes.values(), key=lambda probe: probe.record.process.started):
             try:
                 self._examine(probe, hooks, now)
@@ -95,6 +97,9 @@ class Watch:
 
     def _discover(self, now: float) -> None:
         watched = {probe.record.process.pid for probe in self.probes.values()}
+        for probe in self.probes.values():  # A vendor's command may be a wrapper script, with the agent below it.
+            if probe.record.spec and (inner := probe.own(self._census.family(probe.record.process.pid))):
+                watched.add(inner[0].process.pid)
         for entry in self._census.agents():
             if entry.process.pid in watched or now - entry.started < SAMPLE_SECONDS or not is_alive(entry.process):
                 continue
@@ -126,15 +131,14 @@ class Watch:
     def _examine(self, probe: Probe, hooks: Mapping[Any, Mapping[str, Any]], now: float) -> None:
         record, status = probe.record, probe.status
         family = self._census.family(record.process.pid)
-        own = [entry for entry in family if entry.vendor == record.vendor] if record.vendor else []
-        hook = next((hooks[entry.process.pid] for entry in own if entry.process.pid in hooks), None)
-        if hook and hook.get("since", now) >= record.process.started:
+        hook = next((hooks[entry.process.pid] for entry in probe.own(family) if entry.process.pid in hooks), None)
+        if hook and hook["housing"]["owner"]["started"] >= record.process.started - START_TIME_ERROR_SECONDS:
             status.name = hook.get("name", status.name)
         else:
             hook = {} if record.vendor else self.presence.get(status.name, {})
         sources = len(status.sources)
         signs = probe.observe(now, family, hook, self._share_out)
-        spans_changed = self._account(probe, now)
+        self._account(probe)
 
         spent = status.usage
         for nested in self._nested.get(record.id, {}).values():
@@ -146,19 +150,15 @@ class Watch:
             signal_tree(record.process, record.id, signal.SIGCONT)
             status.progress_at, signs = now, msgspec.structs.replace(signs, frozen=False, quiet=0)
         diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
-        self._conclude(probe, diagnosis, now, save=spans_changed or len(status.sources) > sources)
+        self._conclude(probe, diagnosis, now, save=len(status.sources) > sources)
 
-    def _account(self, probe: Probe, now: float) -> bool:
-        """Bring usage up to date. Returns whether the agent's handoffs have changed."""
-        status, before = probe.status, msgspec.json.encode(probe.status.spans)
-        spans = {(span.handoff, span.start): span for span in [*status.spans, *self.owned.get(status.name, ())]}
-        status.spans = [span for span in spans.values() if (span.end or now) >= probe.record.process.started]
-        changed = msgspec.json.encode(status.spans) != before
-        if changed or status.usage != probe.meter.total:
-            status.usage, status.handoffs = probe.meter.total, probe.meter.by_handoff(status.spans)
+    def _account(self, probe: Probe) -> None:
+        status, spans = probe.status, self.owned.get(probe.status.name)
+        if spans and (spans != probe.spans or status.usage != probe.meter.total):
+            status.handoffs, probe.spans = probe.meter.by_handoff(spans), spans
+        status.usage = probe.meter.total
         if probe.record.parent:
             self._nested[probe.record.parent][probe.record.id] = status.usage
-        return changed
 
     def _finish(self, probe: Probe, now: float) -> None:
         folder, record = probe.folder, probe.record
@@ -166,46 +166,44 @@ class Watch:
             time.sleep(0.2)  # The shell above the agent is about to write its exit status.
         probe.search([], self._share_out)
         probe.read()
-        self._account(probe, now)
+        self._account(probe)
         launched, stopped = record.spec is not None, folder.stopped.exists()
         end = diagnose_end(read_number(folder.exit), probe.reading.phase, launched=launched, stopped=stopped)
         if end.state == "dead" and probe.reading.error:
-            end = Diagnosis("dead", f"{end.detail}, after: {probe.reading.error[:300]}")
+            end = Diagnosis("dead", f"{end.detail}, after a failed model call", probe.reading.error[:300])
         probe.status.cpu_percent = probe.status.memory_mb = 0
         self._conclude(probe, end, now, save=True)
         self._taken.update(probe.status.sources)
         self._ended.add(record.id)
-        self._noted.pop(record.id, None)
         del self.probes[record.id]
 
     def _conclude(self, probe: Probe, diagnosis: Diagnosis, now: float, *, save: bool) -> None:
-        status, record = probe.status, probe.record
+        status = probe.status
         if diagnosis.state != status.state:
             status.since = now
-        status.state, status.detail = diagnosis.state, diagnosis.detail
+        status.state, status.detail, status.quote = diagnosis.state, diagnosis.detail, diagnosis.quote
         patience = PATIENCE_SECONDS.get(status.state)
         # Trouble is the same trouble until it clears, or the agent has got something done in between.
         episode = f"{status.state} {probe.reading.progress_at if status.state == 'at_prompt' else ''}"
-        noted_at, noted = self._noted.get(record.id, (0, Usage()))
-        kind = None
+        event = None
         if patience is not None and episode != status.reported and now - status.since >= patience:
-            status.reported, kind = episode, "alert"
-        elif patience is None and status.reported:
-            status.reported, kind = None, "status"
-        elif status.state in ENDED or (status.usage != noted and now - noted_at >= USAGE_NOTE_SECONDS):
-            kind = "status"
-        if kind:
-            self.store.post(Event("alert" if kind == "alert" else "status", status.name, _report(probe, kind)))
-            self._noted[record.id] = now, status.usage
-        if kind or save:
+            evidence = [status.quote] if status.quote else probe.last_output()
+            status.reported, event = episode, Event("alert", status.name, _report(probe), evidence)
+        elif patience is None and (status.reported or status.state in ENDED):
+            status.reported, event = None, Event("supervision", status.name, _report(probe))
+        elif patience is None and status.usage != status.noted and now - status.noted_at >= USAGE_NOTE_SECONDS:
+            event = Event("supervision", status.name, _report(probe))
+        if event:
+            self.store.post(event)
+            status.noted_at, status.noted = now, status.usage
+        if event or save:
             write_json(probe.folder.status, status)
 
 
-def _report(probe: Probe, kind: str) -> dict[str, Any]:
+def _report(probe: Probe) -> dict[str, Any]:
     record, status = probe.record, probe.status
-    report = {name: getattr(status, name) for name in ("state", "detail", "since", "progress_at", "usage", "handoffs")}
+    report = {name: getattr(status, name) for name in REPORTED}
     report |= {"version": 1, "id": record.id, "vendor": record.vendor, "cwd": record.cwd, "process": record.process}
-    report |= {"launched": record.spec is not None, "owns": [span.handoff for span in status.spans if not span.end]}
-    if kind == "alert":
-        report |= {"output": probe.last_output()[-EVIDENCE_LINES:], "cpu_percent": status.cpu_percent}
-    return dict(msgspec.to_builtins(report))
+    return dict(
+        msgspec.to_builtins(report), launched=record.spec is not None, new_usd=status.usage.usd - status.noted.usd
+    )

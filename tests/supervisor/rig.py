@@ -46,7 +46,7 @@ class Rig:
             logs = [path.read_text()[-1500:] for path in (folder.output, folder.errors) if path.exists()]
             return f"{self.status(record)}\n{probe and (probe.reading, probe.screen)}\n{logs}"
 
-        await until(lambda: condition(self.status(record)), explain=explain)
+        await until(lambda: condition(self.status(record)), timeout=120, explain=explain)
         return self.status(record)
 
     async def reaches(self, record, state):
@@ -66,6 +66,7 @@ class Rig:
 @asynccontextmanager
 async def watching():
     with Desk() as desk:
+        desk.env["TMUX_TMPDIR"] = str(desk.tmp)
         rig = Rig(desk)
 
         async def tick():

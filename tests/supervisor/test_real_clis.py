@@ -10,21 +10,17 @@ import pytest
 from squadbus.supervisor.launch import VENDORS, Budget
 from squadbus.supervisor.lifecycle import set_budget, stop, tmux_command
 from tests.supervisor.rig import watching
+from tests.vendors.connected import asking_shell
 from tests.vendors.desk import ASKING, until
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Fail, Say, Shell, Tool
 
-QUIET = "touch started; until [ -e finish ]; do sleep 0.2; done"
-
-
-def needs_permission(vendor, command):
-    if vendor == "codex":
-        return Tool("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "x"})
-    return Shell(command)
+QUIET = "until [ -e finish ]; do sleep 0.2; done"
 
 
 def long_call(vendor):
-    return Tool("exec_command", {"cmd": QUIET, "yield_time_ms": 30_000}) if vendor == "codex" else Shell(QUIET)
+    command = f"touch {vendor}; {QUIET}"
+    return Tool("exec_command", {"cmd": command, "yield_time_ms": 30_000}) if vendor == "codex" else Shell(command)
 
 
 async def for_each_vendor(scenario):
@@ -35,7 +31,7 @@ async def for_each_vendor(scenario):
 @isolated
 async def test_a_prompt_a_freeze_and_a_death_are_each_reported_once():
     async def scenario(rig, vendor, model):
-        model.script(needs_permission(vendor, f"touch {vendor}"), Say("done"))
+        model.script(asking_shell(vendor, f"touch {vendor}"), Say("done"))
         record = rig.spawn(vendor, vendor=vendor, permissions="ask", tmux=True)
         await rig.reports(record, "at_prompt")
         await rig.samples(2)
@@ -57,16 +53,15 @@ async def test_a_prompt_a_freeze_and_a_death_are_each_reported_once():
 async def test_a_long_quiet_tool_call_is_no_stall_and_usage_is_exact():
     async with watching() as rig:
         records = {}
-        for vendor in VENDORS:
+        for vendor in sorted(VENDORS, key="codex".__eq__):  # Codex stops waiting for a tool after 30 s.
             rig.desk.models[vendor].script(long_call(vendor), Say("done"))
-            records[vendor] = rig.spawn(vendor, vendor=vendor, stall_seconds=4)
-            await rig.reaches(records[vendor], "in_tool")
-        await rig.samples(1)
-        slow_starts = {vendor: rig.alerts(record) for vendor, record in records.items()}
-        await rig.samples(3)
-        for vendor, record in records.items():
-            assert rig.alerts(record) == slow_starts[vendor]
-        assert rig.status(records["opencode"]).state == rig.status(records["gemini"]).state == "in_tool"
+            records[vendor] = rig.spawn(vendor, vendor=vendor, stall_seconds=3)
+            await until((rig.desk.project / vendor).exists, timeout=120)
+        await rig.samples(2)
+        slow_starts = [rig.alerts(record) for record in records.values()]
+        await rig.samples(2)
+        assert [rig.alerts(record) for record in records.values()] == slow_starts
+        assert {rig.status(record).state for record in records.values()} == {"in_tool"}
         (rig.desk.project / "finish").touch()
         usage = {vendor: (await rig.reaches(record, "exited")).usage for vendor, record in records.items()}
     assert {(each.input_tokens, each.output_tokens) for each in usage.values()} == {(200, 20)}
@@ -118,7 +113,7 @@ async def test_a_spent_budget_suspends_the_agent_until_it_is_raised():
 @isolated
 async def test_agents_that_nobody_registered_are_found_at_their_prompts():
     async def scenario(rig, vendor, model):
-        model.script(needs_permission(vendor, "touch x"))
+        model.script(asking_shell(vendor, "touch x"))
         # Hiding tmux stands for any terminal whose screen the supervisor cannot read.
         command = ["env", "-u", "TMUX", vendor, *ASKING[vendor], *(["--prompt"] if vendor == "opencode" else []), "go"]
         terminal = rig.desk.open_terminal(command, env={"OPENCODE_PERMISSION": '{"bash":"ask"}'})

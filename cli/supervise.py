@@ -1,0 +1,265 @@
+"""`squadbus supervise`: launch agents and watch their processes."""
+
+import asyncio
+import os
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import click
+import psutil
+
+from squadbus.agent import Agent
+from squadbus.bus.text import one_line, shorten
+from squadbus.cli.acting import require_person
+from squadbus.cli.common import TEXT, connect, connected, local
+from squadbus.cli.output import Output, clock
+from squadbus.identity.errors import Refused, best_effort
+from squadbus.identity.home import Home
+from squadbus.identity.names import member_name, member_of
+from squadbus.supervisor import orders, service
+from squadbus.supervisor.launch import HEADLESS_BUDGET_USD, POSTURES, STALL_SECONDS, VENDORS, Budget, Spec, settle
+from squadbus.supervisor.lifecycle import tmux_command
+from squadbus.supervisor.orders import Order, Row
+from squadbus.supervisor.processes import LAUNCH_VARIABLE
+from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS
+from squadbus.supervisor.store import Store
+
+_on_option = click.option("--on", metavar="MEMBER", help="On that member's machine, if it allows you.")
+_tokens_option = click.option("--budget-tokens", type=click.IntRange(1), help="A cap on input and output tokens.")
+
+
+@click.group()
+def supervise() -> None:
+    """Launch agents, and know whether each is really at work."""
+
+
+def _require_person(doing: str, as_agent: str | None = None) -> None:
+    require_person(doing)
+    if as_agent or LAUNCH_VARIABLE in os.environ:
+        raise Refused("not_a_person", f"Only a person may {doing}.")
+
+
+def _budget(usd: str | None, tokens: int | None) -> Budget | None:
+    if usd is None:
+        return Budget(tokens=tokens) if tokens else None
+    try:
+        return Budget(None if usd.lower() == "none" else float(usd.removeprefix("$")), tokens)
+    except ValueError:
+        raise Refused("bad_budget", f"{usd!r} is not a budget. Give dollars, such as 2.50, or `none`.") from None
+
+
+async def _give(order: Order, on: str | None, as_agent: str | None) -> list[Row]:
+    if order.action not in ("list", "show"):
+        _require_person("launch, stop or fund an agent", as_agent)
+    if on:
+        async with connect(as_agent) as agent:
+            return await orders.send(agent, on, order)
+    home = Home()
+    if order.action in ("spawn", "recycle", "budget"):
+        service.start(home)  # A budget means nothing unless somebody watches it.
+    return await asyncio.to_thread(orders.carry_out, Store(home.path), order, home.device.member)
+
+
+def _cap(budget: Budget) -> str:
+    caps = [budget.usd and f"${budget.usd:.2f}", budget.tokens and f"{budget.tokens:,} tokens"]
+    return " or ".join(cap for cap in caps if isinstance(cap, str)) or "none"
+
+
+def _age(since: float) -> str:
+    seconds = max(0, time.time() - since)
+    return (
+        f"{seconds:.0f}s" if seconds < 120 else f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
+    )
+
+
+@supervise.command()
+@click.option("--foreground", is_flag=True, help="Stay in this terminal, or under a service manager.")
+@click.option("--discover/--no-discover", default=None, help="Also watch vendor CLIs launched elsewhere (default).")
+@click.option("--webhook", metavar="URL", help="POST each alert here as JSON. An empty URL turns it off.")
+@local
+def up(out: Output, foreground: bool, discover: bool | None, webhook: str | None) -> None:
+    """Start this machine's supervisor. It remembers its settings."""
+    _require_person("start the supervisor")
+    home, store = Home(), Store(Home().path)
+    if webhook and (urlsplit(webhook).scheme not in ("http", "https") or not urlsplit(webhook).hostname):
+        raise Refused("bad_webhook", "A webhook's URL starts with https:// or http://.")
+    if webhook is not None:
+        store.change_settings(webhook=webhook or None)
+    if discover not in (None, store.settings().discover):
+        store.change_settings(discover=discover)
+        service.shut_down(home)
+    if foreground:
+        return service.serve(home)
+    started = service.start(home)
+    name = f"{home.device.member}/{service.supervisor_name(home)}"
+    return out.result({"name": name, "started": started}, f"{name} is {'now' if started else 'already'} watching")
+
+
+@supervise.command()
+@local
+def down(out: Output) -> None:
+    """Stop the supervisor. Its agents keep running, with no budget enforced."""
+    _require_person("stop the supervisor")
+    stopped = service.shut_down(Home())
+    out.result({"stopped": stopped}, "Stopped. Its agents run on unwatched." if stopped else "It was not running.")
+
+
+@supervise.command()
+@click.argument("name")
+@click.argument("command", nargs=-1)
+@click.option("--vendor", type=click.Choice(VENDORS, case_sensitive=False))
+@click.option("--model")
+@click.option("--permissions", type=click.Choice(POSTURES), help="What happens to an action that needs permission.")
+@click.option("--prompt", type=TEXT, help="The task. `-` reads standard input.")
+@click.option("--cwd", help="Its working directory. Default: this one. Required with --on.")
+@click.option("--tmux", is_flag=True, help="Give it a terminal that you can attach to.")
+@click.option("--budget", metavar="USD", help=f"Dollars, or `none`. Default: {HEADLESS_BUDGET_USD:g} when headless.")
+@_tokens_option
+@click.option("--memory-mb", type=float, help="What must be free for it. Default: 512, or 64 for a command.")
+@click.option("--cpus", type=float, default=0.1, show_default=True, help="The CPUs that must be free for it.")
+@click.option("--stall-seconds", type=float, default=STALL_SECONDS, show_default=True)
+@_on_option
+@local
+async def spawn(out: Output, as_agent: str | None, on: str | None, cwd: str | None, **given: Any) -> None:
+    """Launch a vendor's CLI, or any COMMAND given after `--`. With --vendor, COMMAND is extra arguments."""
+    if on and not cwd:
+        raise click.UsageError("--on needs --cwd, a folder on that machine.")
+    cap = _budget(given.pop("budget"), given.pop("budget_tokens"))
+    spec = settle(Spec(cwd=cwd if on and cwd else str(Path(cwd or ".").resolve()), budget=cap, **given))
+    [row] = await _give(Order("spawn", spec=spec), on, as_agent)
+    out.result(row, f"Launched {row.name} (pid {row.pid}). Budget: {_cap(row.budget)}")
+    if spec.tmux:
+        out.remark(f"Join it with `squadbus supervise attach {row.name}`.")
+
+
+@supervise.command("list")
+@click.option("--all", "everything", is_flag=True, help="Include agents that ended over an hour ago.")
+@_on_option
+@local
+async def list_(out: Output, as_agent: str | None, on: str | None, everything: bool) -> None:
+    """List agents, those in trouble first."""
+
+    def cells(row: Row) -> tuple[object, ...]:
+        load = ("", "") if row.state in (*ENDED, "unknown") else (f"{row.cpu_percent:.0f}%", f"{row.memory_mb:.0f} MB")
+        spent = (f"{row.usage.tokens:,}", row.usage.cost) if row.usage.tokens or row.usage.usd else ("", "")
+        return (
+            row.name,
+            row.state,
+            (row.since and _age(row.since)) or "",
+            row.pid,
+            *load,
+            *spent,
+            shorten(row.detail, 60),
+        )
+
+    rows = await _give(Order("list", everything=everything), on, as_agent)
+    rows.sort(key=lambda row: (row.state not in PATIENCE_SECONDS, row.state in ENDED, row.name))
+    out.table(rows, ("name", "state", "for", "pid", "cpu", "memory", "tokens", "cost", "detail"), cells, "No agents.")
+    if not on:
+        free, cpus = psutil.virtual_memory().available / 2**30, psutil.cpu_count()
+        out.remark(f"Host: load {psutil.getloadavg()[0]:.1f} on {cpus} CPUs, {free:.1f} GB of memory free.")
+        if not Store(Home().path).supervisor():
+            out.remark("No supervisor is watching. Start it with `squadbus supervise up`.")
+
+
+@supervise.command()
+@click.argument("name")
+@_on_option
+@local
+async def show(out: Output, as_agent: str | None, on: str | None, name: str) -> None:
+    """Show one agent's state, evidence, and usage by handoff."""
+    [row] = await _give(Order("show", name), on, as_agent)
+    facts = {
+        "state": f"{row.state}, {row.detail}" if row.detail else row.state,
+        "it showed": row.quote,
+        "process": f"{row.pid}, {'launched' if row.launched else 'found; started'} {clock(int(row.started * 1000))}",
+        "model": " ".join(filter(None, (row.vendor, row.model))),
+        "folder": row.cwd,
+        "budget": _cap(row.budget),
+        **{
+            of: f"{used.tokens:,} tokens, cost {used.cost}"
+            for of, used in ({"usage": row.usage} | row.handoffs).items()
+        },
+        "logs": row.folder,
+    }
+    out.result(row, "\n".join([row.name, *(f"  {label:<11}{one_line(fact)}" for label, fact in facts.items() if fact)]))
+
+
+@supervise.command()
+@click.argument("name")
+@_on_option
+@local
+async def stop(out: Output, as_agent: str | None, on: str | None, name: str) -> None:
+    """End an agent and every process that it started."""
+    [row] = await _give(Order("stop", name), on, as_agent)
+    out.result(row, f"{row.name}: {row.state}")
+
+
+@supervise.command()
+@click.argument("name")
+@_on_option
+@local
+async def recycle(out: Output, as_agent: str | None, on: str | None, name: str) -> None:
+    """Stop an agent, and launch it again from its record, with a fresh budget."""
+    [row] = await _give(Order("recycle", name), on, as_agent)
+    out.result(row, f"Launched {row.name} again (pid {row.pid})")
+
+
+@supervise.command()
+@click.argument("name")
+@click.argument("usd")
+@_tokens_option
+@_on_option
+@local
+async def budget(
+    out: Output, as_agent: str | None, on: str | None, name: str, usd: str, budget_tokens: int | None
+) -> None:
+    """Set an agent's total budget, in dollars or `none`. An agent that had spent its budget goes on."""
+    [row] = await _give(Order("budget", name, budget=_budget(usd, budget_tokens)), on, as_agent)
+    out.result(row, f"The budget of {row.name} is now {_cap(row.budget)}")
+    if row.state == "over_budget":
+        address = f"{member_of(on) if on else Home().device.member}/{row.name}"
+        with best_effort():
+            async with connect(None) as person:
+                pauses = person.squad.pauses_on(address)
+                if pauses and all(f"/{orders.NAME_PREFIX}" in pause.by for pause in pauses):
+                    pauses = list((await person.resume(address)).still_paused)
+                if not pauses:
+                    return
+        out.remark(f"It may still be paused on the bus. `squadbus resume {address}` lifts that.")
+
+
+@supervise.command()
+@click.argument("name")
+def attach(name: str) -> None:
+    """Join an agent's terminal. Ctrl-b d leaves it running."""
+    _require_person("type into an agent's terminal")
+    record = Store(Home().path).find(name)
+    if not record.process.find():
+        raise Refused("not_running", f"{record.name} has ended.")
+    if not (record.spec and record.spec.tmux):
+        raise Refused("no_terminal", f"{record.name} (pid {record.process.pid}) was not launched with --tmux.")
+    os.environ.pop("TMUX", None)
+    os.execvp("tmux", [*tmux_command(record.id), "attach"])
+
+
+@supervise.command()
+@click.argument("member", required=False)
+@click.option("--remove", is_flag=True, help="Take the leave away.")
+@connected
+async def allow(agent: Agent, out: Output, member: str | None, remove: bool) -> None:
+    """Let a member launch and stop agents here. That lets it run any command under this account."""
+    store = Store(agent.home.path)
+    allowed = store.settings().allowed
+    if member:
+        _require_person("choose who may give orders here", agent.station.me.agent)
+        name = member_name(member)
+        allowed = {id: other for id, other in allowed.items() if other != name}
+        if not remove and name not in agent.squad.members:
+            raise Refused("unknown_recipient", f"The squad has no member called {name}.")
+        allowed |= {} if remove else {agent.squad.members[name].id: name}
+        store.change_settings(allowed=allowed)
+    names = sorted(allowed.values())
+    out.result({"allowed": names}, f"May run commands on this machine: {', '.join(names) or 'nobody else'}")

@@ -1,0 +1,39 @@
+"""Proof that one exact process exists. Its start time tells it from a later one with the same number."""
+
+from contextlib import suppress
+
+import msgspec
+import psutil
+
+TOLERANCE_SECONDS = 0.005  # Less than one tick of the kernel's clock.
+
+
+class ProcessId(msgspec.Struct, frozen=True):
+    pid: int
+    started: float
+    since_boot: float
+
+    @classmethod
+    def of(cls, process: psutil.Process) -> "ProcessId":
+        return cls(process.pid, process.create_time(), process.create_time() - psutil.boot_time())
+
+    def is_same(self, other: "ProcessId") -> bool:
+        """Setting the clock shifts a start time, but by less than a reboot does, and not its distance from boot."""
+        shift = abs(self.started - other.started)
+        same_distance = abs(self.since_boot - other.since_boot) < TOLERANCE_SECONDS and shift < self.since_boot
+        return self.pid == other.pid and (shift < TOLERANCE_SECONDS or same_distance)
+
+    def find(self) -> psutil.Process | None:
+        """The process, unless it has ended, even if another now has its number."""
+        with suppress(psutil.Error):
+            process = psutil.Process(self.pid)
+            if self.is_same(ProcessId.of(process)) and is_alive(process):
+                return process
+        return None
+
+
+def is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False

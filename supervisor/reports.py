@@ -1,0 +1,135 @@
+"""Emptying the outboxes: notes for the squad, mail for those concerned, and the webhook."""
+
+import logging
+import shlex
+import time
+import urllib.request
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from http.client import HTTPException
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from squadbus.agent import Agent
+from squadbus.control.governance_actions import ReportSpend
+from squadbus.control.rows import Handoff
+from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.files import read_json, write_json
+from squadbus.supervisor.store import Event, Store
+
+WEBHOOK_SECONDS = 24 * 3600
+JUST_LOST_SECONDS = 10
+_WORDS = {
+    "at_prompt": "is at a prompt",
+    "in_tool": "is in a tool call",
+    "out_of_quota": "is out of quota",
+    "api_failing": "cannot reach its model",
+    "over_budget": "is paused",
+    "exited": "has exited",
+    "stopped": "was stopped",
+    "unknown": "is in an unknown state",
+}
+
+log = logging.getLogger(__name__)
+
+
+def headline(event: Event, member: str, host: str) -> str:
+    data = event.data
+    what = "was launched" if event.kind == "launch" else _WORDS.get(data["state"], f"is {data['state']}")
+    detail = f": {data['detail']}" if data.get("detail") else ""
+    return f"{member}/{event.agent} {what}{detail} (pid {data['process']['pid']} on {host})"
+
+
+def _letter(event: Event, first_line: str) -> str:
+    data, name = event.data, shlex.quote(event.agent)
+    quiet = f"Last progress {max(0, data['since'] - data['progress_at']):.0f} s before. Folder: {data['cwd']}"
+    advice = {"at_prompt": f"attach {name}", "over_budget": f"budget {name} USD"}.get(data["state"], f"show {name}")
+    shown = ["It showed:", *(f"> {line}" for line in event.evidence)] if event.evidence else []
+    return "\n".join([first_line, quiet, *shown, f"Next: squadbus supervise {advice}"])
+
+
+def waiting(outbox: Path) -> list[tuple[Path, Event]]:
+    events = []
+    for path in sorted(outbox.glob("*.json")):
+        try:
+            events.append((path, read_json(path, Event)))
+        except Refused as refusal:
+            log.error("%s", refusal)
+            path.rename(path.with_suffix(".damaged"))
+    return events
+
+
+class Reporter:
+    """Each step is marked on disk once it is done, so that a restart or an outage repeats none."""
+
+    def __init__(self, agent: Agent, store: Store, host: str) -> None:
+        self._agent, self._store, self._host = agent, store, host
+        self._member = agent.station.me.member
+
+    async def tell_people(self) -> None:
+        """These steps need only the mail server, so they do not wait behind those that need the controller."""
+        for path, event in waiting(self._store.outbox):
+            text = headline(event, self._member, self._host)
+            data = event.data | {"agent": self._address(event), "host": self._host}
+            about = [self._address(event), *list(data.get("handoffs", ()))[-30:]]
+            await self._once(path, "note", self._agent.note, event.kind, text, about=about, data=data)
+            if event.kind == "alert":
+                await self._once(path, "person", self._agent.send, self._member, _letter(event, text), data=data)
+            await self._once(path, "told")
+
+    async def settle_work(self) -> None:
+        for path, event in waiting(self._store.outbox):
+            if "told" not in event.done:
+                return
+            text = headline(event, self._member, self._host)
+            if event.kind == "alert" and event.data["state"] == "over_budget":
+                reason = f"It has {event.data['detail']}"
+                await self._once(path, "pause", self._agent.pause, self._address(event), reason=reason)
+            for handoff in await self._work_of(event) if event.kind == "alert" else ():
+                if handoff.offerer != self._member:
+                    letter = f"{text}. It claimed your handoff {handoff.id}, which has not been retried."
+                    await self._once(path, handoff.id, self._agent.send, handoff.offerer, letter, thread=handoff.id)
+            if event.data.get("new_usd", 0) > 0:
+                await self._once(path, "spend", self._agent.do, ReportSpend(event.data["new_usd"]))
+            path.unlink()
+
+    def _address(self, event: Event) -> str:
+        return f"{self._member}/{event.agent}"
+
+    async def _work_of(self, event: Event) -> list[Handoff]:
+        """A dead agent's claim may already be gone by the time this runs."""
+        address, recently = self._address(event), (event.data["since"] - JUST_LOST_SECONDS) * 1000
+        work = [handoff async for handoff in self._agent.handoffs(state="claimed") if handoff.owner == address]
+        async for handoff in self._agent.handoffs(state="orphaned"):
+            if handoff.last_owner == address and handoff.changed_at >= recently:
+                work.append(handoff)
+        return work
+
+    async def _once(
+        self, path: Path, step: str, call: Callable[..., Awaitable[object]] | None = None, *values: Any, **options: Any
+    ) -> None:
+        if not path.exists() or step in (event := read_json(path, Event)).done:
+            return
+        try:
+            if call:
+                await call(*values, **options)
+        except Refused as refusal:  # Such as pausing an agent that is not on the bus. Asking again would not help.
+            log.warning("Skipped the step %r for %s: %s", step, event.agent, refusal)
+        write_json(path, msgspec.structs.replace(event, done=[*event.done, step]))
+
+
+def call_webhook(store: Store, member: str, host: str) -> None:
+    """Alerts wait, in order and for up to a day, until the webhook accepts them."""
+    for path, event in waiting(store.webhook_outbox):
+        if (url := store.settings().webhook) and time.time() - path.stat().st_mtime < WEBHOOK_SECONDS:
+            more = {"text": headline(event, member, host), "agent": f"{member}/{event.agent}", "host": host}
+            body = msgspec.json.encode(event.data | more | {"evidence": event.evidence, "alert": path.stem})
+            request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+            try:
+                urllib.request.urlopen(request, timeout=10).close()
+            except (OSError, HTTPException) as error:
+                raise Unreachable("webhook_failed", f"The webhook did not take an alert: {error}") from None
+        with suppress(FileNotFoundError):
+            path.unlink()

@@ -1,0 +1,160 @@
+"""The supervisor's own process, a real hub, and the command line."""
+
+import json
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import psutil
+import pytest
+
+from squadbus.changes.reviews import attestations
+from squadbus.identity.errors import Refused
+from squadbus.supervisor import orders
+from squadbus.supervisor.store import Store
+from squadbus.supervisor.usage import Usage
+from tests.changes.world import Remote
+from tests.squad import SQUADBUS, eventually, receive, unread
+from tests.vendors.desk import Desk
+from tests.vendors.isolation import isolated
+from tests.vendors.model_apis import Call, Say, Shell
+
+SMALL = ("--cpus", "0.01", "--memory-mb", "1")
+WORKER = """
+import asyncio, json, os, squadbus
+async def main():
+    async with squadbus.connect(os.environ["SQUADBUS_AGENT"]) as agent:
+        await agent.claim(batch="work", wait=60)
+        with open(os.environ["SQUADBUS_USAGE_FILE"], "a") as usage:
+            print(json.dumps({"input": 1000, "output": 50, "usd": 0.25}), file=usage)
+        print("password is hunter2", flush=True)
+        await asyncio.sleep(600)
+asyncio.run(main())
+"""
+
+
+class Webhook(BaseHTTPRequestHandler):
+    """Turns the first call down."""
+
+    def do_POST(self):
+        self.server.calls.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+        self.send_response(204 if len(self.server.calls) > 1 else 503)
+        self.end_headers()
+
+
+def launch(member, *arguments):
+    """Like `member.json`, whose flag would land after the `--`."""
+    return json.loads(member.run("supervise", "spawn", "--json", *SMALL, *arguments).stdout)
+
+
+def status(member, name):
+    return next((found for _, found in Store(member.home).statuses() if found.name == name), None)
+
+
+@isolated
+async def test_a_death_while_the_supervisor_was_down_is_reported_once_to_all_concerned(own_squad):
+    alice, bob = own_squad.alice, await own_squad.member("bob")
+    webhook = HTTPServer(("127.0.0.1", 0), Webhook)
+    webhook.calls = []
+    threading.Thread(target=webhook.serve_forever, daemon=True).start()
+    bob.json("supervise", "up", "--webhook", f"http://127.0.0.1:{webhook.server_port}")
+    row = launch(bob, "worker", "--", sys.executable, "-c", WORKER)
+    async with alice.connect("planner") as planner, bob.connect() as person:
+        handoff = await planner.offer("Work", batch="work", lease=600)
+        await eventually(lambda: status(bob, "worker").handoffs)
+        assert bob.json("supervise", "show", "worker")[0]["handoffs"][handoff.id]["usd"] == 0.25
+
+        bob.json("supervise", "down")
+        assert bob.json("supervise", "list")[0]["state"] == "unknown"
+        psutil.Process(row["pid"]).kill()
+        bob.json("supervise", "up")
+        [letter], [word] = await receive(person), await receive(planner)
+        assert "bob/worker is dead: killed by SIGKILL" in letter.text and "hunter2" in letter.text
+        assert handoff.id in word.text and "is dead" in word.text and "hunter2" not in word.text
+        await eventually(lambda: len(webhook.calls) == 2 and not any(Store(bob.home).path.glob("*outbox/*")))
+        assert webhook.calls[1]["state"] == "dead"
+
+        for command in ("down", "up"):
+            bob.json("supervise", command)
+        assert await unread(person) == await unread(planner) == []
+        [alert], [launched] = await planner.history(kind="alert"), await planner.history(kind="launch")
+        assert alert.data["process"] == launched.data["process"] and alert.data["usage"]["usd"] == 0.25
+        assert "hunter2" not in f"{alert} {launched}"
+        assert (await planner.handoff(handoff.id)).owner == "bob/worker"
+
+
+@isolated
+async def test_orders_from_another_machine_need_leave_and_a_person(own_squad, tmp_path):
+    alice, bob = own_squad.alice, await own_squad.member("bob")
+    spawn = ("sleeper", "--on", "bob", "--cwd", tmp_path, "--", "sleep", "600")
+    assert launch(alice, *spawn)["code"] == "no_supervisor"
+    bob.json("supervise", "up")
+    async with alice.connect("rogue") as rogue:
+
+        async def online():
+            return any("/supervisor-" in each.name and each.state != "offline" for each in await rogue.who("bob"))
+
+        await eventually(online)
+        assert launch(alice, *spawn)["code"] == "not_allowed"
+        bob.json("supervise", "allow", "alice")
+        first = launch(alice, *spawn)
+        with pytest.raises(Refused, match="not_a_person"):
+            await orders.send(rogue, "bob", orders.Order("stop", "sleeper"))
+    [second] = alice.json("supervise", "recycle", "sleeper", "--on", "bob")
+    old, new = Store(bob.home).records()
+    assert (old.id, new.id, new.argv, new.ordered_by) == (first["id"], second["id"], old.argv, "alice")
+    assert not old.process.find() and new.process.find()
+    assert alice.json("supervise", "stop", "sleeper", "--on", "bob")[0]["state"] == "stopped"
+    assert not new.process.find()
+    bob.json("supervise", "allow", "alice", "--remove")
+    assert launch(alice, *spawn)["code"] == "not_allowed"
+
+
+@isolated
+async def test_a_connected_claude_attests_from_its_launch_record_and_is_paused_by_its_budget(own_squad, tmp_path):
+    alice, remote = own_squad.alice, Remote(tmp_path)
+    with Desk(SQUADBUS_HOME=alice.home) as desk:
+
+        async def squadbus(*arguments):
+            done = await desk.run(SQUADBUS, *arguments)
+            assert done.returncode == 0, done.stderr
+
+        attest = f"squadbus change attest {remote.start} --verdict approve --model boast --remote {remote.bare}"
+        model, published = desk.models["claude"], threading.Event()
+
+        def after_the_launch_is_on_record(_):
+            published.wait(120)
+            return Shell(attest)
+
+        def expensive(_):
+            model.usage = (100_000, 400_000)
+            return Shell("until [ -e finish ]; do sleep 0.2; done")
+
+        model.script(Call("claim"), after_the_launch_is_on_record, expensive, Say("done"))
+        async with alice.connect() as person:
+            await person.grant("alice", "reviewer")
+            handoff = await person.offer("Review")
+            await squadbus("connect", "claude")
+            flags = ["--vendor=claude", "--model=claude-sonnet-4-5", "--permissions=allow", "--prompt=go"]
+            await squadbus("supervise", "spawn", "critic", *flags, *SMALL)
+            [record] = await eventually(lambda: person.history(kind="launch"))
+            published.set()
+            [pause] = await eventually(lambda: person.squad.pauses_on("alice/critic"))
+            assert "of a budget of $5.00" in pause.reason
+            assert (await person.handoff(handoff.id)).owner == "alice/critic", model.requests[1].results
+            await eventually(lambda: status(alice, "critic").handoffs.get(handoff.id, Usage()).usd > 6)
+
+            [signed] = await attestations(person, signer="alice/critic")
+            origin = signed.statement.predicate.origin
+            assert (origin.source, origin.model) == ("launch_record", "claude-sonnet-4-5")
+            assert (origin.launch, origin.instructions_sha256) == (
+                record.data["id"],
+                record.data["instructions_sha256"],
+            )
+            await squadbus(*attest.split()[1:], "--as", "critic")  # Its name, but not its process.
+            assert (await attestations(person, model="boast"))[0].statement.predicate.origin.source == "self_reported"
+
+            (desk.project / "finish").touch()
+            await squadbus("supervise", "budget", "critic", "none")
+            await eventually(lambda: status(alice, "critic").state == "exited")
+            assert not person.squad.pauses_on("alice/critic")

@@ -1,0 +1,159 @@
+"""The supervisor's pure rules. Nothing here looks at or signals a process."""
+
+import json
+import time
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from squadbus.identity.errors import Refused
+from squadbus.presence.process import ProcessId
+from squadbus.supervisor.feeds import LineFeed
+from squadbus.supervisor.launch import Budget, Record, Spec, public_record, settle
+from squadbus.supervisor.ownership import Ownership
+from squadbus.supervisor.screens import find_prompt, last_lines
+from squadbus.supervisor.states import Signs, diagnose, diagnose_end
+from squadbus.supervisor.transcripts import read_claude
+from squadbus.supervisor.usage import Meter, Span, Spend, Usage, overspent, price
+from squadbus.supervisor.vendors import recognise
+
+CLAUDE = {"vendor": "claude", "model": "m", "permissions": "deny", "prompt": "the secret plan"}
+
+
+@pytest.mark.parametrize(
+    ("signs", "state"),
+    [
+        ({"phase": "model", "quiet": 10}, "working"),
+        ({"phase": "model"}, "stalled"),
+        ({"phase": "idle"}, "idle"),
+        ({"phase": "idle", "headless": True}, "stalled"),
+        ({"phase": "idle", "frozen": True, "quiet": 0}, "stalled"),
+        ({}, "unknown"),
+        ({"phase": "tool", "tool": "Bash", "tool_process": True}, "in_tool"),
+        ({"phase": "tool", "tool": "Bash", "tool_process": True, "quiet": 4000}, "stalled"),
+        ({"phase": "tool", "tool": "Bash"}, "stalled"),
+        ({"phase": "tool", "tool": "mcp__docs__search"}, "in_tool"),
+        ({"phase": "tool", "tool": "mcp__docs__search", "prompts_visible": False}, "stalled"),
+        ({"phase": "tool", "tool": "Bash", "prompts_visible": False, "quiet": 7}, "at_prompt"),
+        ({"phase": "tool", "prompt": "1. Yes"}, "at_prompt"),
+        ({"phase": "model", "error": "429 Too Many Requests"}, "out_of_quota"),
+        ({"phase": "model", "error": "529 Overloaded"}, "api_failing"),
+        ({"frozen": True, "overspent": "spent it"}, "over_budget"),
+    ],
+)
+def test_states(signs, state):
+    assert diagnose(Signs(**{"quiet": 1000, "stall_seconds": 300} | signs)).state == state
+
+
+@pytest.mark.parametrize(
+    ("status", "phase", "launched", "state"),
+    [
+        (0, "tool", True, "exited"),
+        (137, "idle", True, "dead"),
+        (None, "idle", True, "dead"),
+        (None, "idle", False, "exited"),
+        (None, "tool", False, "dead"),
+    ],
+)
+def test_endings(status, phase, launched, state):
+    assert diagnose_end(status, phase, launched=launched, stopped=False).state == state
+
+
+@pytest.mark.parametrize(
+    ("spec", "cause"),
+    [
+        (CLAUDE | {"permissions": "ask"}, "would_wait"),
+        (CLAUDE | {"permissions": None}, "--permissions"),
+        (CLAUDE | {"prompt": " "}, "--prompt"),
+        (CLAUDE | {"prompt": "x" * 200_000}, "too_large"),
+        (CLAUDE | {"budget": Budget(usd=float("nan"))}, "budget.usd"),
+        ({"command": ("/usr/bin/codex", "exec")}, "--vendor codex"),
+        ({}, "give a command"),
+    ],
+)
+def test_launches_that_are_refused(spec, cause):
+    with pytest.raises(Refused, match=cause):
+        settle(Spec("a", "/", **spec))
+
+
+def test_only_a_headless_launch_is_capped_by_default():
+    assert settle(Spec("a", "/", **CLAUDE)).budget == Budget(usd=5)
+    assert settle(Spec("a", "/", **CLAUDE, budget=Budget())).budget == Budget()
+    assert settle(Spec("a", "/", **CLAUDE, tmux=True)).budget == Budget()
+
+
+def test_the_squad_sees_no_prompt_or_argument():
+    spec = settle(Spec("a", "/", command=("--key=secret",), **CLAUDE))
+    record = Record(1, "id", "a", "claude", "/", ProcessId(1, 2, 3), spec=spec, argv=("claude", *spec.command))
+    assert "secret" not in json.dumps(public_record(record))
+
+
+def test_a_process_is_itself_after_the_clock_is_set_but_not_after_a_reboot_or_reuse():
+    process = ProcessId(7, started=10_500, since_boot=500)
+    assert process.is_same(ProcessId(7, 10_530, 500))
+    assert not process.is_same(ProcessId(7, 20_500, 500))
+    assert not process.is_same(ProcessId(7, 10_500.01, 500.01))
+
+
+@pytest.mark.parametrize(
+    ("command", "vendor"),
+    [
+        ("claude -p hi", "claude"),
+        ("/home/a/.local/share/claude/versions/2.1.358", "claude"),
+        ("node --max-old-space-size=1 /usr/bin/gemini", "gemini"),
+        ("node /lib/@openai/codex/bin/codex.js exec", "codex"),
+        ("codex app-server", None),
+        ("vim claude", None),
+        ("node server.js claude", None),
+        ("node", None),
+        ("", None),
+    ],
+)
+def test_recognising_agents(command, vendor):
+    assert recognise(command.split()) == vendor
+
+
+def test_talk_of_a_prompt_is_not_a_prompt():
+    assert find_prompt(last_lines("Do you want to proceed?\n1. Yes\n2. No"), is_vendor=True) is None
+    assert find_prompt(last_lines("Go on? [y/N] y\nWorking"), is_vendor=False) is None
+
+
+def test_a_growing_transcript_is_read_once_whatever_else_is_in_it(tmp_path):
+    def reply(output):
+        usage = {"input_tokens": 10, "cache_read_input_tokens": 90, "output_tokens": output}
+        message = {"id": "m1", "model": "claude-sonnet-4-5", "content": [], "usage": usage, "stop_reason": "end_turn"}
+        return json.dumps({"type": "assistant", "timestamp": "2027-01-01T00:00:00Z", "message": message}) + "\n"
+
+    path, meter = tmp_path / "session.jsonl", Meter(since=0)
+    feed, text = LineFeed(path, read_claude), reply(1) + 'not json\n[]\n{"type": "user"}\n' + reply(20)
+    for end in (30, len(text) - 9, len(text)):
+        path.write_text(text[:end])
+        feed.poll()
+        meter.record(feed.reading.spends)
+    assert (feed.reading.phase, meter.total.tokens) == ("idle", 120)
+    assert meter.total.usd == pytest.approx(10 * 3e-6 + 90 * 0.3e-6 + 20 * 15e-6)
+
+
+def test_an_unknown_price_is_unknown_and_still_bounded():
+    usage = price(Spend("no-such-model", time.time(), input=1_000_000))
+    assert usage.cost == "unknown"
+    assert usage.plus(Usage(usd=1)).cost == "$1.00 + unknown"
+    assert overspent(usage, Budget(usd=5)) and not overspent(usage, Budget(usd=6))
+    assert not overspent(usage, Budget(usd=5, tokens=2_000_000))
+
+
+@given(st.lists(st.integers(0, 20)), st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20)), max_size=4))
+def test_each_reply_is_shared_out_among_the_handoffs_then_owned(times, periods):
+    meter = Meter(since=0)
+    meter.record({str(number): Spend(at=at, usd=1.0) for number, at in enumerate(times)})
+    spans = [Span(f"h{number}", min(period), max(period)) for number, period in enumerate(periods)]
+    covered = [at for at in times if any(span.start <= at <= span.end for span in spans)]
+    assert sum(usage.usd for usage in meter.by_handoff(spans).values()) == pytest.approx(len(covered))
+
+
+def test_ownership_follows_a_transfer():
+    ownership = Ownership("alice")
+    for owner, at in [("alice/one", 1), ("alice/two", 2), ("bob/one", 3), (None, 4)]:
+        ownership.change("h", owner, at)
+    assert ownership.spans == {"one": (Span("h", 1, 2),), "two": (Span("h", 2, 3),)}

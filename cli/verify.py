@@ -92,14 +92,19 @@ async def export(agent: Agent, out: Output, file: Path) -> None:
     """Write all history to a new file that verifies offline. It holds everyone's mail, so only you may read it."""
     if file.exists():
         raise Refused("file_exists", f"{file} exists. Choose another name.")
+    if not file.parent.is_dir():
+        raise Refused("no_folder", f"There is no folder {file.parent}.")
     frames = 0
-    with tempfile.NamedTemporaryFile(dir=file.parent) as draft, progress_bar(out, "Exporting") as progress:
-        async for page in agent.export(progress):
-            draft.writelines(bytes(line) + b"\n" for line in page.lines)
-            frames += len(page.lines) - 1
-        draft.flush()
-        os.fsync(draft.fileno())
-        file.hardlink_to(draft.name)
+    with tempfile.TemporaryDirectory(dir=file.parent) as folder, progress_bar(out, "Exporting") as progress:
+        draft = Path(folder, "draft")
+        draft.touch(0o600)
+        with draft.open("wb") as lines:
+            async for page in agent.export(progress):
+                lines.writelines(bytes(line) + b"\n" for line in page.lines)
+                frames += len(page.lines) - 1
+            lines.flush()
+            os.fsync(lines.fileno())
+        draft.rename(file)
     root = agent.home.profile.root
     text = f"Wrote {frames:,} frames. To check them anywhere: squadbus verify {file} --root={root}"
     out.result({"file": str(file), "frames": frames, "root": root}, text)
@@ -123,7 +128,7 @@ async def redact(agent: Agent, out: Output, id: str | None, yes: bool, dry_run: 
         secret = secret.strip()
     if dry_run or (at_terminal and not yes):
         found = await _with_progress(agent, out, secret, id, dry_run=True)
-        summary = f"{found.frames:,} frames hold it, {found.ledger_records:,} of them in the ledger."
+        summary = f"Frames that hold it: {found.frames:,}, with {found.ledger_records:,} in the ledger."
         if dry_run:
             out.result(found, summary)
             return
@@ -132,7 +137,7 @@ async def redact(agent: Agent, out: Output, id: str | None, yes: bool, dry_run: 
     await agent.history(limit=1)  # the old index is gone once the new one answers
     out.result(
         done,
-        f"Erased it from {done.frames:,} frames, and sent {done.reissued:,} unread messages again, masked.\n"
+        f"Frames erased: {done.frames:,}. Unread messages sent again, masked: {done.reissued:,}.\n"
         "Whoever was shown it still has it, as do earlier backups and exports: change the secret too.",
     )
 

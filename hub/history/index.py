@@ -6,9 +6,11 @@ positions, and a follower's place still holds after a rebuild.
 
 import sqlite3
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
+from time import monotonic
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,9 +19,11 @@ from msgspec import Raw
 from squadbus.bus.history import Page, Record, Search
 from squadbus.bus.limits import MAX_INTEGER
 from squadbus.hub.history import terms
+from squadbus.identity.errors import Refused
 
 VERSION = 2
 PAGE_BYTES = 900_000
+_SEARCH_SECONDS = 5
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
@@ -133,7 +137,7 @@ class Index:
         last = min(
             head, (until + 1) * 1000 + self.progress.lateness, head if search.before is None else search.before - 1
         )
-        rows = self._db.execute(
+        rows = self._within_time(
             _MATCHES.format(order="ASC" if forward else "DESC"),
             (terms.query(search, reader), first, last, since, until, search.limit + 1),
         )
@@ -178,6 +182,20 @@ class Index:
         self.progress.expired_to = min(before * 1000, self.progress.position)
         self.progress.records -= gone
         self.progress.expired += gone
+
+    def _within_time(self, query: str, values: tuple[object, ...]) -> Generator[Any, None, None]:
+        """One process answers everybody, so no search may hold it for long."""
+        deadline = monotonic() + _SEARCH_SECONDS
+        self._db.set_progress_handler(lambda: monotonic() > deadline, 1000)
+        try:
+            with closing(self._db.execute(query, values)) as rows:
+                yield from rows
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorname not in ("SQLITE_INTERRUPT", "SQLITE_ERROR"):
+                raise
+            raise Refused("too_broad", "That search is too much work. Use fewer words, or a longer prefix.") from None
+        finally:
+            self._db.set_progress_handler(None, 0)
 
     def _value(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()

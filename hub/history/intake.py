@@ -1,5 +1,6 @@
 """Turns stored frames into records. Like any reader it checks signatures, and drops what it has had before."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -22,6 +23,7 @@ from squadbus.hub.history.index import Index, Span
 from squadbus.hub.history.sources import Found
 from squadbus.hub.history.terms import shared_terms
 from squadbus.identity.certificates import Signer
+from squadbus.identity.names import NAME_PATTERN
 
 _HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redaction", *TABLES})
 _WORDY_FIELDS = ("title", "text", "result", "reason", "deed", "details", "data", "result_data")
@@ -136,7 +138,7 @@ class Intake:
             return
         frame, signer = opened
         kind, by_hub = frame.to.split(".")[1], signer.role == "hub"
-        if kind in _HUB_KINDS and not by_hub:
+        if not by_hub and (kind in _HUB_KINDS or not re.fullmatch(NAME_PATTERN, kind)):
             kind = f"note:{kind}"
         for _, id, item in self._fresh(frame, signer):
             note = item.body

@@ -3,7 +3,7 @@
 import asyncio
 import sqlite3
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from typing import NamedTuple
@@ -32,6 +32,7 @@ from squadbus.identity.files import private_folder
 _SLICE_SECONDS = 0.2
 _PROGRESS_SECONDS = 3.0  # then the asker hears how far there is to go, before its patience ends
 _FOLLOW_SECONDS = 0.05
+_SHARE_SECONDS = 0.1  # one member's part of a step, so that its searches cannot hold up another's
 _REST_SECONDS = 1.0
 _BUSY_BYTES_PER_SECOND = 200_000
 _BUSY_SLICE_SECONDS = 0.02
@@ -85,7 +86,7 @@ class _Historian:
         self._asked: dict[Key, _Asked] = {}
         self._following: dict[Key, Request] = {}
         self._awaiting_pass: list[tuple[float, asyncio.Event]] = []
-        self._followed_to = 0
+        self._spent: defaultdict[str, float] = defaultdict(float)  # on each member's questions, in this step
         self._pass_began = 0.0
         self._last_look = (0.0, 0)
         self._jobs = asyncio.TaskGroup()
@@ -95,7 +96,7 @@ class _Historian:
         async with self._jobs:
             while True:
                 await self._desk.serve(self._directory.squad.members.values())
-                await self._take_calls()
+                self._take_calls()
                 await self._step()
 
     async def _step(self) -> None:
@@ -108,13 +109,15 @@ class _Historian:
         self._expire_mail()
         if wanted:
             await self._directory.refresh()  # a role counts from the moment it is granted or taken away
+            self._spent.clear()
             self._answer_asked()
             self._answer_followers()
             self._desk.flush()
             if self._awaiting_pass and self._has_all_from(self._awaiting_pass[0][0]):
                 self._awaiting_pass.pop(0)[1].set()
         if not (self._asked or self._awaiting_pass) and (busy or not self._indexer.working):
-            await wait_for(self._desk.knock, _FOLLOW_SECONDS if self._following else _REST_SECONDS)
+            poll = max(_FOLLOW_SECONDS, len(self._indexer.extents) / 1000)  # listing many streams is work too
+            await wait_for(self._desk.knock, poll if self._following else _REST_SECONDS)
 
     def _has_all_from(self, moment: float) -> bool:
         return not self._indexer.working and moment <= self._pass_began
@@ -138,13 +141,13 @@ class _Historian:
         self._last_look = now, sum(extent.size for extent in self._indexer.extents.values())
         return self._last_look[1] - size_then > _BUSY_BYTES_PER_SECOND * (now - then)
 
-    async def _take_calls(self) -> None:
+    def _take_calls(self) -> None:
         for request in self._desk.take():
             key = (request.signer.key_ids[-1], request.session, request.item.n)
             self._following.pop(key, None)
             match request.action:
                 case GetIndexHealth():
-                    self._desk.answer(request, await self._health())
+                    self._jobs.create_task(self._report_health(request))
                 case Export() as export:
                     self._jobs.create_task(self._export(request, export))
                 case Redact() as redact:
@@ -157,11 +160,14 @@ class _Historian:
                     self._asked.setdefault(key, _Asked(request, time.monotonic())).request.item = request.item
         self._desk.flush()
 
-    async def _health(self) -> IndexHealth:
+    async def _report_health(self, request: Request) -> None:
         await self._indexer.look()
         progress, behind = self._index.progress, self._indexer.frames_behind
         refused = dict(self._trust.refused + Counter(progress.refused))
-        return IndexHealth(progress.records, behind, self._index.size, refused, self._redactor.progress)
+        self._desk.answer(
+            request, IndexHealth(progress.records, behind, self._index.size, refused, self._redactor.progress)
+        )
+        self._desk.flush()
 
     async def _export(self, request: Request, action: Export) -> None:
         try:
@@ -189,7 +195,7 @@ class _Historian:
 
     def _answer_asked(self) -> None:
         for key, (request, at) in list(self._asked.items()):
-            if self._has_all_from(at):
+            if self._has_all_from(at) and self._has_time_for(request):
                 self._answer(key, request)
             elif time.monotonic() - at > _PROGRESS_SECONDS:
                 message = f"History is catching up: {self._indexer.frames_behind:,} frames to go. Ask again."
@@ -199,15 +205,18 @@ class _Historian:
             del self._asked[key]
 
     def _answer_followers(self) -> None:
-        news = self._followed_to != self._index.progress.position
-        self._followed_to = self._index.progress.position
         for key, request in list(self._following.items()):
+            assert isinstance(request.action, Search)
             if request.item.body.expires < now_ms():
                 del self._following[key]
-            elif news:
+            elif (request.action.after or 0) < self._index.progress.position and self._has_time_for(request):
                 self._answer(key, self._following.pop(key))
 
+    def _has_time_for(self, request: Request) -> bool:
+        return self._spent[request.signer.member_id] < _SHARE_SECONDS
+
     def _answer(self, key: Key, request: Request) -> None:
+        started = time.monotonic()
         try:
             reader = None if set(_READS_ALL) & set(self._roles(request.signer)) else request.signer.member_id
             match request.action:
@@ -222,6 +231,7 @@ class _Historian:
                         self._following[key] = request
         except Refused as refusal:
             self._desk.refuse(request, refusal)
+        self._spent[request.signer.member_id] += time.monotonic() - started
 
     def _roles(self, signer: Signer) -> tuple[str, ...]:
         """A role belongs to a person: their agents do not have it."""

@@ -26,12 +26,13 @@ async def test_a_secret_is_erased_everywhere_and_the_rest_still_works(own_squad)
         await planner.send("coder", f"The key is {SECRET}.", data={SECRET: [SECRET]})
         await planner.send("#ops", f"Use {SECRET}")
         await planner.note("review", f"Saw {SECRET}")
+        await planner.request_approval(f"Log in with {SECRET}")
         done = await planner.offer("x" * 88 + SECRET, text=f"Use {SECRET}", to="coder")
         await (await coder.claim(done.id)).complete(f"Used {SECRET}")
         still_open = await planner.offer("Deploy", text=f"With {SECRET}", data={"token": SECRET})
         claim = await coder.claim(still_open.id)
         before = await operator.history(text=SECRET)
-        assert len(before) == 6 and files_holding(own_squad, SECRET)
+        assert len(before) == 7 and files_holding(own_squad, SECRET)
         assert (await operator.redact(SECRET, dry_run=True)).ledger_records >= 4
         assert await operator.history(text=SECRET) == before
 
@@ -115,7 +116,7 @@ async def test_the_command_redacts_one_message_and_refuses_what_it_must(own_squa
         ]:
             with pytest.raises(Refused, match=code):
                 await asker.redact(secret)
-    assert alice.run("redact", "--dry-run", input="pin 4711zz\n").stdout.startswith("1 frames")
+    assert alice.run("redact", "--dry-run", input="pin 4711zz\n").stdout.startswith("Frames that hold it: 1,")
     assert alice.json("redact", sent.id) == [{"frames": 1, "ledger_records": 0, "reissued": 2}]
     assert [message["text"] for message in alice.json("inbox")] == ["********", "Keep me"]
     own_squad.down()

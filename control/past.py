@@ -10,7 +10,7 @@ from squadbus.control.archive import Archive
 from squadbus.control.engine import Engine
 from squadbus.control.ledger import Event
 from squadbus.control.rows import Handoff, Pause
-from squadbus.control. import GetStatus, Status
+from squadbus.control.squad_actions import GetStatus, Status
 from squadbus.control.turn import Turn, question
 
 SCRATCH = ""  # SQLite keeps a database of this name in a private temporary file, so memory stays flat

@@ -21,7 +21,7 @@ class Check(NamedTuple):
 
 def vendor_checks(home: Path) -> list[Check]:
     checks = [check for vendor in VENDORS.values() if (check := _check_vendor(vendor, home))]
-    return checks + [_check_agent(record) for record in load_records(home) if record.housing.host.is_alive()]
+    return checks + [_check_agent(record) for record in load_records(home) if record.housing.host.find()]
 
 
 def _check_vendor(vendor: Vendor, home: Path) -> Check | None:

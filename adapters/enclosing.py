@@ -5,9 +5,9 @@ from pathlib import Path
 
 import psutil
 
-from squadbus.adapters.processes import ProcessId
 from squadbus.adapters.records import load_records
 from squadbus.identity.errors import Refused
+from squadbus.presence.process import ProcessId
 
 _SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "OPENCODE_SESSION_ID")
 

@@ -10,31 +10,10 @@ import msgspec
 import psutil
 
 from squadbus.adapters.vendors.vendor import Event, Vendor, option_value
+from squadbus.presence.process import ProcessId
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh"})
-_CLOCK_SLACK_SECONDS = 2
 _CODEX_LAUNCH_SECONDS = 10  # a Codex terminal opens its first thread as it starts
-
-
-class ProcessId(msgspec.Struct, frozen=True):
-    pid: int
-    started: float
-    booted: float  # setting the clock moves `started` on Linux and `booted` on macOS
-
-    @classmethod
-    def of(cls, process: psutil.Process) -> "ProcessId":
-        return cls(process.pid, process.create_time(), psutil.boot_time())
-
-    def is_same(self, other: "ProcessId") -> bool:
-        drift, clock_shift = other.started - self.started, other.booted - self.booted
-        return self.pid == other.pid and min(abs(drift), abs(drift - clock_shift)) < _CLOCK_SLACK_SECONDS
-
-    def is_alive(self) -> bool:
-        try:
-            process = psutil.Process(self.pid)
-            return self.is_same(ProcessId.of(process)) and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.Error:
-            return False
 
 
 class Housing(msgspec.Struct, frozen=True):
@@ -51,7 +30,7 @@ class Housing(msgspec.Struct, frozen=True):
         return self.style == "server" and not self.witnesses
 
     def is_attended(self) -> bool:
-        return self.style in ("terminal", "server") and all(p.is_alive() for p in (self.owner, *self.witnesses))
+        return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.witnesses))
 
 
 def host_of(pid: int) -> psutil.Process:

@@ -14,7 +14,6 @@ class Place(msgspec.Struct, frozen=True):
     home: str
     name: str | None = None
     wakes_per_hour: int = DEFAULT_WAKES_PER_HOUR
-    extras: tuple[str, ...] = ()
 
 
 class Caller(msgspec.Struct, frozen=True):

@@ -58,7 +58,7 @@ async def serve(connections_file: str) -> None:
     relay = Relay(caller)
     keeper = asyncio.create_task(relay.keep_switchboard_running())
     try:
-        return await serve_stdio(build_server(relay.call, caller.place.extras))
+        return await serve_stdio(build_server(relay.call))
     finally:
         keeper.cancel()
 

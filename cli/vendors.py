@@ -8,7 +8,6 @@ import click
 from squadbus.adapters import hook
 from squadbus.adapters import senders as policy
 from squadbus.adapters.protocol import DEFAULT_WAKES_PER_HOUR, Place
-from squadbus.adapters.tools.definitions import EXTRAS
 from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.wiring import connections
 from squadbus.cli import common
@@ -21,9 +20,6 @@ from squadbus.identity.names import Address, clean_name, member_of
 
 _vendor_argument = click.argument("name", metavar="|".join(VENDORS), type=click.Choice(VENDORS, case_sensitive=False))
 _user_option = click.option("--user", "everywhere", is_flag=True, help="Every folder, not just this repository.")
-_extras_option = click.option(
-    "--with", "extras", multiple=True, type=click.Choice(EXTRAS), help="Also offer this opt-in tool."
-)
 
 
 def _require_person(doing: str, name: str) -> None:
@@ -49,18 +45,15 @@ def _place(everywhere: bool) -> tuple[str, str]:
     show_default=True,
     help="How often mail may start an agent's turn, with no turn of yours between.",
 )
-@_extras_option
 @local
-def connect(
-    out: Output, name: str, everywhere: bool, wakes_per_hour: int, extras: tuple[str, ...], as_agent: str | None
-) -> None:
+def connect(out: Output, name: str, everywhere: bool, wakes_per_hour: int, as_agent: str | None) -> None:
     """Put every agent that this CLI runs in this repository on the bus. --as names the first of them."""
     vendor, home = VENDORS[name], Home()
     member = home.device.member
     _require_person("change its wiring", name)
     key, where = _place(everywhere)
     agent = None if as_agent is None else clean_name(as_agent, "agent name")
-    changed = connections.connect(vendor, key, Place(str(home.path), agent, wakes_per_hour, extras))
+    changed = connections.connect(vendor, key, Place(str(home.path), agent, wakes_per_hour))
     steps = [*vendor.trust_steps, f"Restart any {vendor.title} that is running."]
     lines = [f"{vendor.title} is connected {where}. Its agents join as {member}/{agent or f'{name}-…'}."]
     lines += [f"  changed {file}" for file in changed] + ["Left for you:"] + [f"  - {step}" for step in steps]
@@ -82,9 +75,8 @@ def disconnect(out: Output, name: str, everywhere: bool) -> None:
 
 @click.command()
 @click.option("--capability", "capabilities", multiple=True, help="Something that this agent can do. Repeatable.")
-@_extras_option
 @local
-async def mcp(_: Output, capabilities: tuple[str, ...], extras: tuple[str, ...], as_agent: str | None) -> None:
+async def mcp(_: Output, capabilities: tuple[str, ...], as_agent: str | None) -> None:
     """Serve the squad's tools over stdio to any MCP client, as the agent that --as names."""
     from squadbus.adapters.tools.server import build_server, serve_stdio
     from squadbus.adapters.tools.toolbox import Toolbox
@@ -92,8 +84,11 @@ async def mcp(_: Output, capabilities: tuple[str, ...], extras: tuple[str, ...],
     if as_agent is None:
         raise click.UsageError("Name the agent, as in `squadbus mcp --as researcher`.")
     options: dict[str, Any] = {"capabilities": capabilities or None, "vendor": "mcp", "wakeable": False}
-    async with common.connect(as_agent, presence=True, **options) as agent, Toolbox(agent, extras=extras) as toolbox:
-        await serve_stdio(build_server(lambda _, tool, arguments: toolbox.call(tool, arguments), extras))
+    async with (
+        common.connect(as_agent, presence=True, **options) as agent,
+        Toolbox(agent, folder=Path.cwd()) as toolbox,
+    ):
+        await serve_stdio(build_server(lambda _, tool, arguments: toolbox.call(tool, arguments)))
 
 
 @click.group()

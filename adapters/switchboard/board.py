@@ -10,7 +10,7 @@ import psutil
 
 from squadbus.adapters.budget import WakeBudget
 from squadbus.adapters.hook import NAME_VARIABLE
-from squadbus.adapters.processes import Housing, ProcessId, host_of, housing_of
+from squadbus.adapters.processes import Housing, host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
 from squadbus.adapters.records import AgentRecord, load_records, note_fired
 from squadbus.adapters.switchboard.conduct import is_from_person
@@ -22,6 +22,7 @@ from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.vendors.vendor import Event, Vendor
 from squadbus.bus.tasks import Background
 from squadbus.identity.home import Home
+from squadbus.presence.process import ProcessId
 
 
 class Board:

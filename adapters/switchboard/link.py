@@ -9,15 +9,17 @@ from pathlib import Path
 
 from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.adapters.vendors.vendor import Event
 from squadbus.agent import Agent, connect
 from squadbus.bus.tasks import stop, wait_for
-from squadbus.identity.errors import SquadbusError
+from squadbus.identity.errors import SquadbusError, best_effort
 from squadbus.identity.home import Home
 
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 15  # less than any vendor waits for a tool
 RETRY_SECONDS = 2
+RESERVATION_SECONDS = 3
 
 
 class Link:
@@ -34,6 +36,20 @@ class Link:
         """Waits for the first attempt to connect, until it has had this many seconds."""
         if not self._tried.is_set():
             await wait_for(self._tried, self._begun + seconds - time.monotonic())
+
+    async def reservation_against(self, event: Event) -> str | None:
+        """Why an edit may not be made. If the hub cannot say in time, the agent keeps its ordinary tools."""
+        if self.agent is None or not self.agent.connected:
+            return None
+        with best_effort():
+            async with asyncio.timeout(RESERVATION_SECONDS):
+                looked_up = (self.agent.reservation_on(Path(event.cwd, path)) for path in event.edits)
+                for held in filter(None, await asyncio.gather(*looked_up)):
+                    return (
+                        f"This edit was not made: {held.holder} has reserved a file that it changes ({held.id}). "
+                        "Work elsewhere, or ask that agent with send_mail. Do not edit it some other way."
+                    )
+        return None
 
     async def close(self) -> None:
         await stop(self._task)
@@ -57,7 +73,7 @@ class Link:
         agent = connect(record.name, home=self._home.path, patience=PATIENCE_SECONDS, vendor=record.vendor)
         agent.heart.gate_is_ours, agent.heart.folder = False, Path(record.cwd)
         agent.station.directory.on_change.add(lambda _: self._on_change())
-        toolbox = Toolbox(agent, extras=record.place.extras, unprompted=record.unprompted, on_change=self._on_change)
+        toolbox = Toolbox(agent, folder=Path(record.cwd), unprompted=record.unprompted, on_change=self._on_change)
         async with AsyncExitStack() as stack:
             self.agent = await stack.enter_async_context(agent)
             self._on_change()

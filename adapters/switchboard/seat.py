@@ -61,9 +61,9 @@ class Seat:
         record, housing = self.record, self.record.housing
         # Codex's daemon finishes a turn after the person has quit, and a pause must still reach it.
         if record.state == "working":
-            return housing.host.is_alive()
+            return housing.host.find() is not None
         is_between_turns = housing.style == "detached" and time.time() - record.since > SETTLE_SECONDS
-        return housing.host.is_alive() and housing.owner.is_alive() and not is_between_turns
+        return bool(housing.host.find() and housing.owner.find()) and not is_between_turns
 
     def move_to(self, session: str, housing: Housing) -> None:
         """The same agent, with a new context."""
@@ -129,6 +129,8 @@ class Seat:
                 async with asyncio.timeout(LEAVE_SECONDS):
                     await agent.do(Retire(agent.name))
                     await toolbox.mailroom.report_unread()
+                    if toolbox.governed.has_reserved:
+                        await agent.unreserve()
         await self.close()
 
     async def close(self) -> None:
@@ -161,7 +163,8 @@ class Seat:
         if event.kind != "before_tool" or toolbox is None or self.record.paused:
             return self._situation()
         losses = None if event.from_subagent else await toolbox.take_losses()
-        return self._situation()._replace(losses=losses)
+        reserved = await self._link.reservation_against(event) if event.edits else None
+        return self._situation()._replace(losses=losses, reserved=reserved)
 
     def _situation(self) -> Situation:
         agent, toolbox = self._link.agent, self._link.toolbox

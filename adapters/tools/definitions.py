@@ -1,6 +1,5 @@
 """What a model is told about the tools. Every turn pays for these words, so there are few."""
 
-from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
@@ -28,7 +27,6 @@ class Tool(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     name: ClassVar[str]
     acts: ClassVar[bool] = False  # repeating the call must not repeat the action
-    extra: ClassVar[bool] = False  # offered only on request
 
 
 class Who(Tool, frozen=True):
@@ -89,6 +87,14 @@ class OfferWork(Tool, frozen=True):
     to: str = ""
     capability: str = ""
     batch: str = ""
+    priority: int = 0
+    after: Annotated[tuple[str, ...], Meta(description="Handoffs that must be done first")] = ()
+    deadline: Annotated[str, Meta(description="Such as 2h")] = ""
+    approval: Annotated[bool, Meta(description="An operator must approve it first")] = False
+    evidence: Annotated[
+        tuple[str, ...], Meta(description="Required kinds: commit, file, test_report, screenshot, log")
+    ] = ()
+    checker: Annotated[str, Meta(description="Who must accept the work")] = ""
 
 
 class ClaimWork(Tool, frozen=True):
@@ -108,6 +114,7 @@ class FinishWork(Tool, frozen=True):
     outcome: Literal["done", "blocked", "release", "transfer"] = "done"
     text: Annotated[str, Meta(description="The result, or the reason")] = ""
     to: Annotated[str, Meta(description="For transfer")] = ""
+    evidence: Annotated[tuple[str, ...], Meta(description="Such as commit:HEAD or test_report:junit.xml")] = ()
 
 
 class ShowWork(Tool, frozen=True):
@@ -126,6 +133,53 @@ class ManageOffer(Tool, frozen=True):
     to: Annotated[str, Meta(description="Retry with this agent")] = ""
 
 
+class CheckWork(Tool, frozen=True):
+    """As a handoff's checker, accept or reject the work."""
+
+    name, acts = "check_work", True
+    id: str
+    accept: bool
+    reason: str = ""
+
+
+class Dispatch(Tool, frozen=True):
+    """Send a batch's next handoff to one worker."""
+
+    name, acts = "dispatch", True
+    batch: str
+    to: str
+
+
+class RequestApproval(Tool, frozen=True):
+    """Ask an operator for leave to do one exact action."""
+
+    name, acts = "request_approval", True
+    action: str
+
+
+class UseApproval(Tool, frozen=True):
+    """Spend an approval just before acting. Word the action exactly as you asked for it."""
+
+    name = "use_approval"  # A repeat must reach the hub and be refused, or one approval would cover two deeds.
+    id: str
+    action: str
+
+
+class Reserve(Tool, frozen=True):
+    """Lock path globs or named resources, so that no other agent edits or uses them."""
+
+    name, acts = "reserve", True
+    paths: tuple[str, ...] = ()
+    resources: tuple[str, ...] = ()
+
+
+class Unreserve(Tool, frozen=True):
+    """End one of your reservations, or all of them."""
+
+    name, acts = "unreserve", True
+    id: str = ""
+
+
 class More(Tool, frozen=True):
     """Get the next page of a long result."""
 
@@ -134,16 +188,11 @@ class More(Tool, frozen=True):
 
 
 TOOLS = {tool.name: tool for tool in Tool.__subclasses__()}
-EXTRAS = tuple(name for name, tool in TOOLS.items() if tool.extra)
 
 
-def offered(extras: Collection[str]) -> dict[str, type[Tool]]:
-    return {name: tool for name, tool in TOOLS.items() if not tool.extra or name in extras}
-
-
-def describe(extras: Collection[str] = ()) -> list[dict[str, Any]]:
+def describe() -> list[dict[str, Any]]:
     """The tools as MCP lists them, with flat schemas."""
-    return [_describe(tool) for tool in offered(extras).values()]
+    return [_describe(tool) for tool in TOOLS.values()]
 
 
 def _describe(tool: type[Tool]) -> dict[str, Any]:

@@ -102,8 +102,8 @@ class MailTools:
 
     def _describe_letter(self, letter: Letter) -> str:
         mail, author = letter.item.body, author_of(letter)
-        if self._mailroom.obstacle(author):
-            return line(id=letter.id, from_=author, notice=mail.notice, text=WITHHELD)
+        if mail.notice and self._mailroom.is_choosy:  # Its text may quote any member; show_work checks whom.
+            return line(id=letter.id, from_=author, event=mail.notice.event, about=mail.notice.about, see="show_work")
         return line(
             id=letter.id,
             from_=author,

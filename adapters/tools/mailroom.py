@@ -17,7 +17,7 @@ from squadbus.identity.names import HUB, NAME_PATTERN, member_of
 from squadbus.mail import Message
 
 HELD, LEFT_UNREAD, RUN = "squadbus.held/1", "squadbus.unread/1", "squadbus.run/1"
-_OFFERS = frozenset({"offered", "released", "reopened", "retried", "transfer_offered"})
+_OFFERS = frozenset({"offered", "promoted", "dispatched", "released", "reopened", "retried", "transfer_offered"})
 _NOT_WORTH_A_TURN = frozenset({"paused", "resumed", "claimed", "transferred"})
 _ADDRESS = re.compile(rf"{NAME_PATTERN}(/{NAME_PATTERN})?(@{NAME_PATTERN})?")
 _REMEMBERED = 500

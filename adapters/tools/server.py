@@ -1,6 +1,6 @@
 """The tools as an MCP server, for any transport."""
 
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -15,9 +15,9 @@ Context = ServerRequestContext[Any, Any]
 Call = Callable[[Context, str, dict[str, Any]], Awaitable[ToolResult]]
 
 
-def build_server(call: Call, extras: Collection[str] = ()) -> Server[Any]:
-    """`call` gets each request's context, the tool's name and its arguments. `extras` names opt-in tools."""
-    tools = [types.Tool.model_validate(description) for description in describe(extras)]
+def build_server(call: Call) -> Server[Any]:
+    """`call` gets each request's context, the tool's name and its arguments."""
+    tools = [types.Tool.model_validate(description) for description in describe()]
 
     async def list_tools(_context: Context, _params: types.PaginatedRequestParams | None) -> types.ListToolsResult:
         return types.ListToolsResult(tools=tools)

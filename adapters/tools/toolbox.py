@@ -1,13 +1,15 @@
 """One agent's tools, for any transport. Keep it for as long as the agent lives: it holds and renews its claims."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.definitions import Tool, ToolResult
+from squadbus.adapters.tools.governed_tools import GovernedTools
 from squadbus.adapters.tools.mail_tools import MailTools
 from squadbus.adapters.tools.mailroom import Mailroom
 from squadbus.adapters.tools.pages import Pages
@@ -21,23 +23,26 @@ _MEANINGS = {"`squadbus who`": "The who tool", "`squadbus handoff list`": "The s
 
 
 class Toolbox:
-    """With `hooked`, its owner sees turns and results arrive: it sets the agent's cause, and confirms mail as shown."""
+    """No tool touches the disk outside `folder`, nor any of it without one.
+
+    An owner that sees turns begin and results arrive sets `hooked`. It then sets the agent's cause, and confirms mail.
+    """
 
     def __init__(
         self,
         agent: Agent,
         *,
-        extras: Collection[str] = (),
+        folder: Path | None = None,
         unprompted: bool = False,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.hooked = False
         self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
         self.mailroom = Mailroom(agent, on_change, unprompted)
-        self.work = WorkTools(agent, self.mailroom)
+        self.work = WorkTools(agent, self.mailroom, folder)
+        self.governed = GovernedTools(agent, folder)
         self.repeats = Repeats()
         self._agent = agent
-        self._offered = tools.offered(extras)
         self._mail = MailTools(agent, self.mailroom)
         self._pages = Pages()
 
@@ -68,13 +73,13 @@ class Toolbox:
         return losses
 
     def _parse(self, name: str, arguments: dict[str, Any]) -> Tool:
-        if name not in self._offered:
-            raise Refused("unknown_tool", f"There is no such tool. Use one of: {', '.join(self._offered)}.")
+        if name not in tools.TOOLS:
+            raise Refused("unknown_tool", f"There is no such tool. Use one of: {', '.join(tools.TOOLS)}.")
         given = {key: value for key, value in arguments.items() if value is not None and key not in _ADDED_BY_CLIENTS}
         try:
-            return msgspec.convert(given, self._offered[name], strict=False)
+            return msgspec.convert(given, tools.TOOLS[name], strict=False)
         except msgspec.ValidationError as error:
-            fields = ", ".join(self._offered[name].__struct_fields__)
+            fields = ", ".join(tools.TOOLS[name].__struct_fields__)
             raise Refused("invalid", f"{str(error)[:300]}. Call {name} again; it takes: {fields}.") from None
 
     async def _run(self, call: Tool) -> str:
@@ -82,7 +87,9 @@ class Toolbox:
             return await self._read_mail(call)
         if isinstance(call, tools.SendMail):
             return await self.repeats.run(call, lambda _: self._mail.send_mail(call))
-        handler = getattr(self._mail, call.name, None) or getattr(self.work, call.name)
+        handler = next(
+            getattr(group, call.name) for group in (self._mail, self.work, self.governed) if hasattr(group, call.name)
+        )
         before = set(self.work.claims)
         text: str = await (self.repeats.run(call, partial(handler, call)) if call.acts else handler(call))
         if not self.hooked:

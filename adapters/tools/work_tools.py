@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from pathlib import Path
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.mail_tools import WITHHELD, outlook
@@ -9,19 +10,21 @@ from squadbus.adapters.tools.mailroom import Mailroom, why_held
 from squadbus.adapters.tools.pages import PEERS_WORDS, line
 from squadbus.agent import Agent
 from squadbus.claims import Claim
+from squadbus.control.rules.evidence import HASHES, split_citation
 from squadbus.control.squad_actions import Brief
 from squadbus.identity.errors import Refused, best_effort
 from squadbus.identity.names import member_of
 
 _CONFIRM_SECONDS = 3
 _LOOK_AGAIN_SECONDS = 1
+_SHOWN_TERMS = ("last_owner", "to", "batch", "waits_for", "evidence", "checker", "title", "text", "data")
 _TAKEN = ("already_claimed", "not_offered_to_you", "wrong_state")
 
 
 class WorkTools:
-    def __init__(self, agent: Agent, mailroom: Mailroom) -> None:
+    def __init__(self, agent: Agent, mailroom: Mailroom, folder: Path | None) -> None:
         self.claims: dict[str, Claim] = {}
-        self._agent, self._mailroom = agent, mailroom
+        self._agent, self._mailroom, self._folder = agent, mailroom, folder
         self._transferring: set[str] = set()
         self._in_doubt: set[str] = set()  # the model has been told that these could not be renewed
 
@@ -69,12 +72,16 @@ class WorkTools:
             owns=[await self._brief(brief) for brief in status.owns],
             next=[await self._brief(brief) for brief in status.next],
             stuck=[f"{brief.id} ({brief.state})" for brief in status.stuck],
+            waits=[" ".join(filter(None, (brief.id, brief.note))) for brief in status.waits],
+            to_check=[await self._brief(brief) for brief in status.decide],
+            reserved=[f"{brief.id} {brief.title}" for brief in status.holds],
             counts=status.counts,
             more=status.more,
         )
 
     async def offer_work(self, call: tools.OfferWork, request_id: str) -> str:
-        terms = {name: getattr(call, name) or None for name in ("to", "capability", "batch")}
+        terms = {name: getattr(call, name) or None for name in ("to", "capability", "batch", "deadline", "checker")}
+        terms |= {name: getattr(call, name) for name in ("priority", "after", "approval", "evidence")}
         offered = await self._agent.offer(call.title, call.text, request_id=request_id, **terms)
         prospects = await outlook(self._agent, call.to) if call.to else ""
         return f"Offered {offered.id}. Its result will come as mail. {prospects}".strip()
@@ -98,6 +105,9 @@ class WorkTools:
             title=claim.title,
             text=claim.text,
             data=claim.data,
+            evidence_required=claim.grant.evidence,
+            checker=claim.grant.checker,
+            deadline=_moment(claim.grant.deadline),
             attachments=[attachment.name for attachment in claim.attachments],
         )
         return f"You own {claim.id}; call finish_work when you stop. {PEERS_WORDS}\n{described}"
@@ -118,7 +128,12 @@ class WorkTools:
             case "release":
                 moved = await claim.release(call.text, request_id=request_id)
             case "done":
-                moved = await claim.complete(call.text, request_id=request_id)
+                moved = await claim.complete(
+                    call.text,
+                    evidence=[self._confined(citation) for citation in call.evidence],
+                    folder=str(self._folder),
+                    request_id=request_id,
+                )
         self._forget(claim.id)
         return f"{moved.id} is {moved.state}."
 
@@ -127,10 +142,14 @@ class WorkTools:
         facts = {"id": handoff.id, "state": handoff.state, "from_": handoff.offerer, "owner": handoff.owner}
         if self._mailroom.obstacle(handoff.offerer):
             return line(**facts, text=WITHHELD)
-        outcome = {"result": handoff.result, "result_data": handoff.result_data}
+        outcome = {
+            "result": handoff.result,
+            "result_data": handoff.result_data,
+            "proof": [f"{proof.kind}:{proof.digest}" for proof in handoff.proof],
+        }
         if handoff.last_owner and self._mailroom.obstacle(handoff.last_owner):
             outcome = {"result": WITHHELD}
-        terms = {name: getattr(handoff, name) for name in ("last_owner", "to", "batch", "title", "text", "data")}
+        terms = {name: getattr(handoff, name) for name in _SHOWN_TERMS}
         return f"{PEERS_WORDS}\n{line(**facts, **terms, **outcome)}"
 
     async def manage_offer(self, call: tools.ManageOffer, request_id: str) -> str:
@@ -146,6 +165,20 @@ class WorkTools:
         if id not in self.claims:
             raise Refused("not_owner", f"You do not own {id}. Call status to see what you own, or claim_work first.")
         return self.claims[id]
+
+    def _confined(self, citation: str) -> str:
+        """These tools run without a permission prompt, so they must be no way to read keys or other projects."""
+        kind, reference = split_citation(citation)
+        if kind in HASHES and HASHES[kind].fullmatch(reference):
+            return citation
+        if self._folder is None:
+            raise Refused("no_folder", "You have no folder on this machine. Cite a commit's full id or a file's hash.")
+        folder = self._folder.resolve()
+        path = (folder / reference).resolve()
+        is_hidden = not path.is_relative_to(folder) or any(part[0] == "." for part in path.relative_to(folder).parts)
+        if kind != "commit" and (is_hidden or path.is_relative_to(self._agent.home.path.resolve())):
+            raise Refused("bad_evidence", f"Evidence must be a visible file under {folder}. Copy it there.")
+        return citation
 
     def _forget(self, id: str) -> None:
         self.claims.pop(id, None)
@@ -177,4 +210,8 @@ class WorkTools:
     async def _brief(self, brief: Brief) -> str:
         if self._mailroom.is_choosy and self._mailroom.obstacle((await self._agent.handoff(brief.id)).offerer):
             return f"{brief.id} {WITHHELD}"
-        return f"{brief.id} {brief.title}"
+        return f"{brief.id} {brief.title}" + (f" ({brief.note})" if brief.note else "")
+
+
+def _moment(milliseconds: int | None) -> str | None:
+    return None if milliseconds is None else time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(milliseconds / 1000))

@@ -45,4 +45,7 @@ class Codex(Vendor):
         ]
 
     def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
-        return patched_files(arguments.get("command")) if tool == "apply_patch" and isinstance(arguments, dict) else ()
+        command = arguments.get("command") if isinstance(arguments, dict) else None
+        # A patch comes as a tool of its own, or as a shell command that Codex intercepts.
+        is_patch = tool == "apply_patch" or (tool == "Bash" and "apply_patch" in str(command))
+        return patched_files(command) if is_patch else ()

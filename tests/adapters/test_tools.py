@@ -55,7 +55,7 @@ def handoff_id(text):
 
 
 def test_definitions_and_instructions_fit_the_budget_and_take_no_identity_or_fence():
-    described = definitions.describe(definitions.EXTRAS)
+    described = definitions.describe()
     assert len(json.dumps(described, separators=(",", ":")) + definitions.INSTRUCTIONS) < 6000
     arguments = {name for tool in described for name in tool["inputSchema"]["properties"]}
     assert not arguments & {"sender", "from", "as", "key", "token", "fence", "lease"}
@@ -66,7 +66,7 @@ async def test_any_mcp_client_can_use_the_stdio_server(squad, peer):
     name = unique("client")
     server = StdioServerParameters(command=SQUADBUS, args=["mcp", "--as", name], env=squad.alice.env)
     async with Client(server) as client:
-        assert {tool.name for tool in (await client.list_tools()).tools} == set(definitions.offered(()))
+        assert {tool.name for tool in (await client.list_tools()).tools} == set(definitions.TOOLS)
         result = await client.call_tool("send_mail", {"to": peer.name, "text": "Hello", "wait_for_previous": True})
         assert not result.is_error
         assert result.structured_content is None
@@ -148,6 +148,43 @@ async def test_an_owner_is_told_of_a_cancelled_claim_before_its_next_call(model,
     await eventually(lambda: not model.toolbox.work.owned)
     assert f"no longer own handoff {handoff.id}" in await model.refused("send_mail", to=peer.name, text="Nearly done")
     assert await unread(peer) == []
+
+
+async def test_done_needs_its_evidence_and_its_checker_and_evidence_stays_in_the_folder(squad, model, tmp_path):
+    (tmp_path / "work").mkdir()
+    for name in ("work/junit.xml", "work/.env", "secret"):
+        (tmp_path / name).write_text("<testsuite/>")
+    (tmp_path / "work/link").symlink_to(tmp_path / "secret")
+    async with model_of(squad.alice, folder=tmp_path / "work") as worker:
+        batch = unique("b")
+        terms = {"batch": batch, "evidence": ["test_report"], "checker": model.name, "deadline": "2h"}
+        id = handoff_id(await model("offer_work", title="Test it", **terms))
+        assert id in await model("dispatch", batch=batch, to=worker.name)
+        assert '"evidence_required":["test_report"]' in await worker("claim_work", id=id)
+        assert "test_report" in await worker.refused("finish_work", id=id)
+        for path in ("../secret", "link", ".env", tmp_path / "secret"):
+            assert "bad_evidence" in await worker.refused("finish_work", id=id, evidence=[f"test_report:{path}"])
+        assert "unproven" in await worker("finish_work", id=id, evidence=["test_report:junit.xml"])
+    assert id in json.loads(await model("status"))["to_check"][0]
+    assert "is done" in await model("check_work", id=id, accept=True)
+
+
+async def test_without_a_folder_no_tool_reads_the_disk(model, peer):
+    handoff = await peer.offer("Remote", batch=unique("b"))
+    await model("claim_work", id=handoff.id)
+    assert "no_folder" in await model.refused("finish_work", id=handoff.id, evidence=[f"log:{__file__}"])
+    assert "no_folder" in await model.refused("reserve", paths=["src/**"])
+
+
+async def test_an_approval_covers_one_exact_action_once(squad, model):
+    id = re.search(r"approval (\S+)\.", await model("request_approval", action="Deploy 1.2"))[1]
+    await model.refused("use_approval", id=id, action="Deploy 1.2")
+    async with squad.alice.connect() as operator:
+        await operator.approve(id)
+    assert '"event":"approved"' in await model("read_mail", wait=20)
+    await model.refused("use_approval", id=id, action="Deploy 1.3")
+    assert "alice approved" in await model("use_approval", id=id, action="Deploy 1.2")
+    await model.refused("use_approval", id=id, action="Deploy 1.2")
 
 
 async def test_channels_history_and_the_roster(model, peer):

@@ -5,7 +5,7 @@ import hashlib
 import pytest
 
 from tests.squad import SQUADBUS, receive
-from tests.vendors.connected import APPROVAL, QUIT, ConnectedDesk, Gate, asking_shell, presence
+from tests.vendors.connected import APPROVAL, QUIT, ConnectedDesk, Gate, asking_shell, presence, writing
 from tests.vendors.desk import until
 from tests.vendors.install import VENDORS
 from tests.vendors.isolation import isolated
@@ -27,6 +27,7 @@ async def test_a_working_day(vendor, own_squad):
             await day.sends_and_receives_mid_turn()
             await day.claims_waits_at_a_prompt_and_completes()
             await (day.cannot_be_woken() if vendor == "gemini" else day.is_woken())
+            await day.may_not_edit_a_reserved_file()
             await day.is_stopped_by_a_pause()
             await day.quits()
 
@@ -107,6 +108,14 @@ class Day:
         await self.terminal.submit("anything new")
         await self.ends_turn_with("Third turn over")
         assert self.model.saw("Wake up, sleeper", "tool")
+
+    async def may_not_edit_a_reserved_file(self):
+        await self.peer.reserve("src/**", folder=self.desk.project)
+        self.model.script(writing(self.vendor, self.desk.project / "src/main.py"), Say("Kept out"))
+        await self.terminal.submit("edit a file")
+        await self.ends_turn_with("Kept out")
+        assert self.model.saw("bob/peer has reserved", "tool")
+        assert not (self.desk.project / "src").exists()
 
     async def is_stopped_by_a_pause(self):
         thinking = Gate(asking_shell(self.vendor, "touch forbidden"))

@@ -6,6 +6,7 @@ import msgspec
 from squadbus.agent import Agent
 from squadbus.bus.text import one_line
 from squadbus.cli.common import connected
+from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output, clock
 from squadbus.cli.pauses import describe_pause
 from squadbus.control.squad_actions import Brief, Health, Status
@@ -14,9 +15,15 @@ from squadbus.control.squad_actions import Brief, Health, Status
 @click.command()
 @click.option("--batch", help="Only this batch's work.")
 @click.option("--full", is_flag=True, help="Also members, batches and the hub's health.")
+@click.option("--at", type=Moment(end=True), help="As it was then: 2h, yesterday 15:00, 2027-03-05.")
 @connected
-async def status(agent: Agent, out: Output, batch: str | None, full: bool) -> None:
+async def status(agent: Agent, out: Output, batch: str | None, full: bool, at: int | None) -> None:
     """What you own, what is next and what is paused."""
+    if at is not None:
+        from squadbus.cli.replay import show_status_at  # it imports this module
+
+        await show_status_at(agent, out, at, batch, full)
+        return
     mine = await agent.status(batch)
     if not full:
         out.result(mine, "\n".join(describe_status(mine)))
@@ -34,14 +41,16 @@ async def status(agent: Agent, out: Output, batch: str | None, full: bool) -> No
 
 def describe_status(mine: Status) -> list[str]:
     lines = [f"You are {mine.me}", *map(describe_pause, mine.paused)]
-    for heading, briefs in (("owns", mine.owns), ("next", mine.next), ("stuck", mine.stuck)):
-        lines += [f"{heading:<6}{_brief(brief)}" for brief in briefs]
-    lines += [f"{heading:<6}and {count} more" for heading, count in mine.more.items()]
+    for heading in ("paused", "owns", "next", "stuck", "waits", "decide", "holds"):
+        if heading != "paused":
+            lines += [f"{heading:<7}{_brief(brief)}" for brief in getattr(mine, heading)]
+        if heading in mine.more:
+            lines.append(f"{heading:<7}and {mine.more[heading]} more")
     return [*lines, f"Handoffs: {_counts(mine.counts) or 'none'}"]
 
 
 def _brief(brief: Brief) -> str:
-    detail = f"fence {brief.fence}" if brief.fence else brief.state
+    detail = ", ".join(filter(None, (f"fence {brief.fence}" if brief.fence else None, brief.state, brief.note)))
     return f"{brief.id}  {one_line(brief.title)}" + (f" ({detail})" if detail else "")
 
 

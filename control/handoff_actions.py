@@ -7,7 +7,7 @@ from msgspec import Meta
 from squadbus.bus.calls import Action
 from squadbus.bus.frames import Attachment, Count, Label, Line, Model
 from squadbus.bus.limits import check_nesting
-from squadbus.control.rows import Handoff, HandoffState
+from squadbus.control.rows import EvidenceKind, Handoff, HandoffState
 
 DEFAULT_LEASE_SECONDS = 60.0
 
@@ -16,6 +16,10 @@ Fence = Annotated[Count, Meta(description="The fence that came with your claim")
 Batch = Annotated[Label, Meta(description="A batch's name")]
 Reason = Annotated[Line, Meta(description="Why")]
 Data = Annotated[Any, Meta(description="Structured data, as JSON")]
+Citations = Annotated[
+    tuple[Annotated[str, Meta(max_length=400)], ...],
+    Meta(max_length=100, description="Evidence, each as KIND:REF, such as commit:HEAD or test_report:junit.xml"),
+]
 
 
 class Moved(Model, frozen=True):
@@ -34,6 +38,9 @@ class Grant(Model, frozen=True):
     attachments: tuple[Attachment, ...] = ()
     batch: str | None = None
     trace: str | None = None
+    deadline: int | None = None
+    evidence: tuple[EvidenceKind, ...] = ()
+    checker: str | None = None
 
     @classmethod
     def of(cls, handoff: Handoff) -> "Grant":
@@ -59,6 +66,11 @@ class Offer(Action[Moved], frozen=True, tag="offer"):
     )
     attempts: Annotated[int, Meta(ge=1, le=100, description="How many owners it may lose before it needs a retry")] = 1
     priority: Annotated[int, Meta(ge=-1000, le=1000, description="Higher is claimed first")] = 0
+    after: Annotated[tuple[Label, ...], Meta(max_length=200, description="A handoff that must be done first")] = ()
+    deadline: Annotated[Label, Meta(description="Such as 2h or 2030-03-01 17:00+01:00")] | None = None
+    approval: Annotated[bool, Meta(description="An operator must approve before it may be claimed")] = False
+    evidence: Annotated[tuple[EvidenceKind, ...], Meta(max_length=5, description="Evidence it requires")] = ()
+    checker: Annotated[Label, Meta(description="Who must accept the work before it counts as done")] | None = None
 
     def __post_init__(self) -> None:
         if self.data is not None:
@@ -70,6 +82,7 @@ class Claim(Action[Grant], frozen=True, tag="claim"):
 
     id: HandoffId | None = None
     batch: Batch | None = None
+    mine: Annotated[bool, Meta(description="Only work that was offered or dispatched to you by name")] = False
 
 
 class Renew(Action[Renewed], frozen=True, tag="renew"):
@@ -86,6 +99,7 @@ class Complete(Action[Moved], frozen=True, tag="complete"):
     fence: Fence
     result: Annotated[str, Meta(description="What came of it")] = ""
     data: Data = None
+    evidence: Citations = ()
 
     def __post_init__(self) -> None:
         if self.data is not None:
@@ -121,6 +135,11 @@ class Retry(Action[Moved], frozen=True, tag="retry"):
 
     id: HandoffId
     to: Annotated[Label, Meta(description="Offer it to this agent instead")] | None = None
+    text: Annotated[str, Meta(description="Added to its instructions, such as the answer to what blocked it")] = ""
+    data: Annotated[Any, Meta(description="Replaces its structured data")] = None
+
+    def __post_init__(self) -> None:
+        check_nesting(self.data)
 
 
 class Cancel(Action[Moved], frozen=True, tag="cancel"):

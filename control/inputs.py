@@ -27,3 +27,7 @@ class Lapse(Action[None], frozen=True, tag="lapse"):
 
     id: str
     fence: int
+
+
+class Expire(Action[None], frozen=True, tag="expire"):
+    """The time has come for a deadline, or for an approval or a reservation to end."""

@@ -9,7 +9,9 @@ from squadbus.identity.names import member_of
 
 TABLES: dict[str, type["Row"]] = {}
 
-HandoffState = Literal["waiting", "offered", "claimed", "done", "blocked", "orphaned", "cancelled"]
+HandoffState = Literal["waiting", "offered", "claimed", "unproven", "done", "blocked", "orphaned", "cancelled"]
+ApprovalState = Literal["pending", "approved", "used", "denied", "expired", "withdrawn"]
+EvidenceKind = Literal["commit", "file", "test_report", "screenshot", "log"]
 
 
 class Row(Model, frozen=True):
@@ -26,6 +28,14 @@ class Row(Model, frozen=True):
     def is_open(self) -> bool:
         """Open rows stay in memory. The others never change again, and are looked up on disk."""
         return True
+
+
+class Evidence(Model, frozen=True):
+    kind: EvidenceKind
+    digest: str  # a commit's id, or a file's SHA-256
+    fence: int  # of the claim that gave it
+    by: str
+    attachment: Attachment | None = None
 
 
 class Handoff(Row, frozen=True):
@@ -54,10 +64,31 @@ class Handoff(Row, frozen=True):
     result: str = ""  # or why it is blocked, orphaned or cancelled
     result_data: Any = None
     changed_at: int = 0
+    result_attachments: tuple[Attachment, ...] = ()
+    record: int = 0  # the ledger record with the receipt that last ended work on it
+    job: str | None = None  # its key in the batch that it was offered with
+    dispatched_to: str | None = None
+    deadline: int | None = None
+    overdue: bool = False
+    after: tuple[str, ...] = ()
+    waits_for: tuple[str, ...] = ()  # those of `after` that are not done
+    holds_up: tuple[str, ...] = ()  # filled in by `show`, and never stored
+    approval: bool = False
+    approval_id: str | None = None  # while it waits for one
+    evidence: tuple[EvidenceKind, ...] = ()  # what completing it requires
+    proof: tuple[Evidence, ...] = ()
+    checker: str | None = None
+    steps: int = 0
 
     @property
     def key(self) -> str:
         return self.id
+
+    @property
+    def files(self) -> tuple[Attachment, ...]:
+        """Everything attached: to the offer, as evidence, and to the result."""
+        evidence = (one.attachment for one in self.proof if one.attachment)
+        return tuple(dict.fromkeys((*self.attachments, *evidence, *self.result_attachments)))
 
     @property
     def number(self) -> int:
@@ -66,6 +97,88 @@ class Handoff(Row, frozen=True):
     @property
     def is_open(self) -> bool:
         return self.state not in ("done", "cancelled")
+
+
+class Step(Row, frozen=True):
+    """Progress that an owner recorded."""
+
+    table: ClassVar[str] = "step"
+
+    handoff: str
+    number: int
+    fence: int
+    data: Any = None
+
+    @property
+    def key(self) -> str:
+        return f"{self.handoff} {self.number}"
+
+    @property
+    def is_open(self) -> bool:
+        return False
+
+
+class Approval(Row, frozen=True):
+    table: ClassVar[str] = "approval"
+
+    id: str
+    state: ApprovalState
+    asker: str
+    deed: str
+    digest: str  # of the deed and its details
+    asked_at: int
+    expires: int
+    details: Any = None
+    handoff: str | None = None  # set if this is what keeps a handoff from being claimed
+    decided_by: str | None = None
+    reason: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def is_open(self) -> bool:
+        return self.state in ("pending", "approved")
+
+
+class Reservation(Row, frozen=True):
+    table: ClassVar[str] = "reservation"
+
+    id: str
+    holder: str
+    fence: int
+    lease: float  # seconds
+    expires: int
+    resources: tuple[str, ...] = ()
+    repository: tuple[str, ...] = ()  # two checkouts are of one repository if they share any of these marks
+    paths: tuple[str, ...] = ()
+    reason: str = ""
+
+    @property
+    def key(self) -> str:
+        return self.id
+
+    @property
+    def subject(self) -> str:
+        return ", ".join((*self.resources, *self.paths))
+
+
+class Policy(Row, frozen=True):
+    """One member's limits, and what it has used. None is no limit."""
+
+    table: ClassVar[str] = "policy"
+
+    member: str
+    claims: int | None = None
+    rate: int | None = None  # offers and claims a minute
+    spend: float | None = None  # dollars
+    spent: float = 0.0
+    rested_at: int = 0  # when its allowance of offers and claims is whole again
+
+    @property
+    def key(self) -> str:
+        return self.member
 
 
 class Member(Row, frozen=True):

@@ -8,7 +8,8 @@ import msgspec
 from sortedcontainers import SortedList
 
 from squadbus.control.ledger import Event
-from squadbus.control.rows import TABLES, Agent, Handoff, Member, Pause, Row
+from squadbus.control.rows import TABLES, Agent, Approval, Handoff, Member, Pause, Reservation, Row
+from squadbus.control.upkeep import Upkeep
 from squadbus.identity.names import member_of
 
 R = TypeVar("R", bound=Row)
@@ -17,7 +18,8 @@ V = TypeVar("V")
 
 ANY_BATCH = "*"
 ANYONE = "*"
-Rank = tuple[int, int, str]  # sorts best first, and ends with the handoff's id
+NO_DEADLINE = 2**53
+Rank = tuple[int, int, int, str]  # sorts best first, and ends with the handoff's id
 
 
 class ClosedRows(Protocol):
@@ -55,7 +57,9 @@ class Groups(Generic[K, V]):
 
 
 def audience_of(handoff: Handoff) -> str:
-    return handoff.to or (f"capability:{handoff.capability}" if handoff.capability else ANYONE)
+    if named := handoff.dispatched_to or handoff.to:
+        return named
+    return f"capability:{handoff.capability}" if handoff.capability else ANYONE
 
 
 class State:
@@ -75,6 +79,15 @@ class State:
         self.transfers: Groups[str, str] = Groups()  # who was asked to take over -> ids
         self.queues: Groups[tuple[str, str], Rank] = Groups()  # (batch, audience) -> what is offered
         self.open_counts: dict[str, Counter[str]] = {}  # batch -> state -> count
+        self.claim_counts: Counter[str] = Counter()  # by member
+        self.waiting: Groups[str, tuple[int, str]] = Groups()  # offerer -> numbers and ids
+        self.dependents: Groups[str, str] = Groups()  # id -> the ids that wait for it
+        self.checks: Groups[str, str] = Groups()  # checker -> ids
+        self.requests: Groups[str, tuple[str, str]] = Groups()  # member -> its askers and their open approvals
+        self.undecided: SortedList[tuple[int, str]] = SortedList()  # pending approvals, oldest first
+        self.reserved: Groups[str, str] = Groups()  # member -> its reservations
+        self.timers: SortedList[tuple[int, str, str]] = SortedList()  # when, table, key
+        self.record = 0  # the number of the ledger record that is being decided
         self.closed = closed
         self._tables: defaultdict[str, dict[str, Row]] = defaultdict(dict)
         for row in rows:
@@ -94,6 +107,9 @@ class State:
     def pauses_in(self, scopes: Iterable[str]) -> list[Pause]:
         pauses = self.open(Pause)
         return [pauses[key] for scope in scopes for key in self.pauses[scope]] if pauses else []
+
+    def is_due(self, now: int) -> bool:
+        return bool(self.timers) and self.timers[0][0] <= now
 
     def write(self, table: str, key: str, row: Row | None) -> None:
         rows = self._tables[table]
@@ -128,6 +144,18 @@ class State:
                     self.capable.set(capability, row.address, present)
             case Pause():
                 self.pauses.set(row.scope, row.key, present)
+            case Approval():
+                _set(self.timers, (row.expires, row.table, row.id), present)
+                if row.handoff is None:
+                    self.requests.set(member_of(row.asker), (row.asker, row.id), present)
+                if row.state == "pending":
+                    _set(self.undecided, (row.asked_at, row.id), present)
+            case Reservation():
+                self.last_fence = max(self.last_fence, row.fence)
+                self.reserved.set(member_of(row.holder), row.id, present)
+                _set(self.timers, (row.expires, row.table, row.id), present)
+            case Upkeep():
+                self.last_number = max(self.last_number, row.numbers_used)
 
     def _index_handoff(self, handoff: Handoff, present: bool) -> None:
         batches = (ANY_BATCH,) if handoff.batch is None else (ANY_BATCH, handoff.batch)
@@ -136,17 +164,34 @@ class State:
             counts[handoff.state] += 1 if present else -1
             if not present and not any(counts.values()):
                 del self.open_counts[batch]
+        if handoff.deadline is not None and _is_timed(handoff):
+            _set(self.timers, (handoff.deadline, handoff.table, handoff.id), present)
         if handoff.state == "offered":
             number = handoff.number
             self.last_number = max(self.last_number, number)
+            rank = -handoff.priority, handoff.deadline or NO_DEADLINE, number, handoff.id
             for batch in batches:
-                self.queues.set((batch, audience_of(handoff)), (-handoff.priority, number, handoff.id), present)
+                self.queues.set((batch, audience_of(handoff)), rank, present)
         elif handoff.owner is not None:
             self.last_fence = max(self.last_fence, handoff.fence)
             self.owned.set(handoff.owner, handoff.id, present)
+            self.claim_counts[member_of(handoff.owner)] += 1 if present else -1
             if handoff.transfer_to is not None:
                 self.transfers.set(handoff.transfer_to, handoff.id, present)
         elif handoff.state in ("blocked", "orphaned"):
             self.stuck.set(handoff.offerer, handoff.id, present)
+        elif handoff.state == "unproven":
+            self.checks.set(handoff.checker or "", handoff.id, present)
         else:
             self.last_number = max(self.last_number, handoff.number)
+            self.waiting.set(handoff.offerer, (handoff.number, handoff.id), present)
+            for dependency in handoff.waits_for:
+                self.dependents.set(dependency, handoff.id, present)
+
+
+def _is_timed(handoff: Handoff) -> bool:
+    return handoff.state in ("waiting", "offered") or (handoff.state == "claimed" and not handoff.overdue)
+
+
+def _set(values: "SortedList[Any]", value: object, present: bool) -> None:
+    (values.add if present else values.remove)(value)

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from squadbus.bus.desk import Request
 from squadbus.control.handoff_actions import Claim
 from squadbus.control.ledger import Entry
-from squadbus.control.rows import Handoff
+from squadbus.control.rows import Handoff, Policy
 from squadbus.control.state import ANY_BATCH, State
 
 _BY_ID = "#"
-_FREES_WORK = frozenset({"offered", "released", "reopened", "retried", "promoted"})
-_CHANGES_WHO_MAY = frozenset({"resumed", "capabilities", "registered", "cancelled"})
+_FREES_WORK = frozenset({"offered", "released", "reopened", "retried", "promoted", "dispatched"})
+_CHANGES_WHO_MAY = frozenset({"resumed", "capabilities", "registered", "cancelled", "listed", "limited"})
+_ENDS_A_CLAIM = frozenset({"done", "finished", "blocked", "released", "orphaned", "transferred"})
 
 
 class WaitingClaims:
@@ -53,8 +54,9 @@ class WaitingClaims:
         if not self._by_scope:
             return
         scopes: dict[str, None] = {}
+        limited = any(policy.claims is not None for policy in state.open(Policy).values())
         for event in (event for entry in entries for event in entry.events):
-            try_all |= event.kind in _CHANGES_WHO_MAY
+            try_all |= event.kind in _CHANGES_WHO_MAY or (limited and event.kind in _ENDS_A_CLAIM)
             if event.kind in _FREES_WORK and (handoff := state.open(Handoff).get(event.key)):
                 scopes[handoff.batch or ANY_BATCH] = None
         for scope in list(self._by_scope) if try_all else (*scopes, ANY_BATCH, _BY_ID) if scopes else ():

@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import re
-import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,14 +12,15 @@ from typing import Any
 import msgspec
 import yaml
 
+from squadbus.control.deadlines import in_local_zone
+from squadbus.control.governance_actions import Job
 from squadbus.identity.errors import Refused
-from squadbus.jobs import Job, deadline_time
 
 LARGEST_FILE_BYTES = 4 * 1024 * 1024
 MOST_YAML_NODES = 200_000
 DEEPEST_YAML = 64
 COLUMN_SYNONYMS = {"id": "key", "depends_on": "after", "instructions": "text", "description": "text"}
-TEXT_COLUMNS = ("key", "title", "text", "to", "checker")
+TEXT_COLUMNS = ("key", "title", "text", "to", "capability", "checker")
 LIST_COLUMNS = ("after", "evidence", "files")
 TRUTH = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
@@ -30,7 +30,6 @@ Rows = Iterator[tuple[str, Any]]
 def read_jobs(path: Path) -> list[Job]:
     """Return every job of the file, or refuse all of it. Attached `files` are relative to the file's folder."""
     place = ""
-    now = time.time()
     jobs = []
     try:
         if (reader := READERS.get(path.suffix.lower())) is None:
@@ -40,18 +39,18 @@ def read_jobs(path: Path) -> list[Job]:
         if len(content) > LARGEST_FILE_BYTES:
             raise ValueError(f"it is over {LARGEST_FILE_BYTES:,} bytes; split it")
         for place, row in list(reader(content.decode("utf-8-sig"))):  # noqa: B007 - the handler below names it
-            jobs.append(_job(row, path.parent, now))
+            jobs.append(_job(row, path.parent))
         if not jobs:
             raise ValueError("it holds no jobs")
     except UnicodeDecodeError as error:
         raise Refused("bad_batch_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, ValueError, RecursionError, csv.Error, yaml.YAMLError) as error:
-        cause = " ".join(str(error).split())
+    except (OSError, ValueError, Refused, RecursionError, csv.Error, yaml.YAMLError) as error:
+        cause = " ".join((error.message if isinstance(error, Refused) else str(error)).split()).rstrip(".")
         raise Refused("bad_batch_file", f"{path}{place and ', '}{place}: {cause}. Nothing was offered.") from error
     return jobs
 
 
-def _job(row: Any, folder: Path, now: float) -> Job:
+def _job(row: Any, folder: Path) -> Job:
     if not isinstance(row, dict):
         raise ValueError("a job must have named fields, among them `title`")
     fields = _unique((_column(name), value) for name, value in row.items() if value not in (None, ""))
@@ -66,7 +65,7 @@ def _job(row: Any, folder: Path, now: float) -> Job:
         elif name == "approval" and isinstance(value, str):
             fields[name] = TRUTH.get(value.lower(), value)
         elif name == "deadline":
-            fields[name] = deadline_time(value, now)
+            fields[name] = in_local_zone(str(value))
     job = msgspec.convert(fields, Job, strict=False)
     return msgspec.structs.replace(job, files=tuple(str(folder / name) for name in job.files))
 

@@ -2,12 +2,14 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from squadbus.bus.calls import Action
 from squadbus.client import Client
+from squadbus.control.governance_actions import AddEvidence, AddStep, GetSteps
 from squadbus.control.handoff_actions import Block, Complete, Grant, Moved, Release, Renew, Transfer
+from squadbus.evidence import Citable, cite
 from squadbus.identity.errors import Refused, SquadbusError, Unreachable
 
 _LOSS_CODES = ("stale_fence", "not_owner", "revoked", "login_refused")
@@ -56,8 +58,25 @@ class Claim:
         self._renewed = max(self._renewed, asked)
         self._set_guards(self._seconds_left())
 
-    async def complete(self, result: str = "", *, data: Any = None, **options: Any) -> Moved:
-        return await self.finish(Complete(self.id, self.fence, result, data), **options)
+    async def complete(
+        self, result: str = "", *, data: Any = None, evidence: Iterable[Citable] = (), folder: str = ".", **options: Any
+    ) -> Moved:
+        """Each piece of evidence is `commit:REVISION` or `KIND:PATH`, looked up from `folder`."""
+        citations: tuple[str, ...] = ()
+        if evidence:
+            citations, options = await cite(self._agent, evidence, folder, options)
+        return await self.finish(Complete(self.id, self.fence, result, data, citations), **options)
+
+    async def add_evidence(self, *evidence: Citable, folder: str = ".", **options: Any) -> None:
+        citations, options = await cite(self._agent, evidence, folder, options)
+        await self._do(AddEvidence(self.id, self.fence, citations), **options)
+
+    async def add_step(self, data: Any, *, starts_work: bool = False) -> None:
+        """Records progress, which the next owner reads with `steps`. A step that starts work is refused in a pause."""
+        await self._do(AddStep(self.id, self.fence, data, starts_work))
+
+    async def steps(self) -> list[Any]:
+        return await self._agent.do(GetSteps(self.id))
 
     async def block(self, reason: str, **options: Any) -> Moved:
         return await self.finish(Block(self.id, self.fence, reason), **options)

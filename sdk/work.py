@@ -7,18 +7,22 @@ from typing import Any
 
 import msgspec
 
+from squadbus.approving import Approving
+from squadbus.batching import Batching
 from squadbus.bus import subjects
 from squadbus.bus.caller import result_of
 from squadbus.bus.calls import Reply
 from squadbus.bus.connection import Received
 from squadbus.claims import Claim
-from squadbus.client import Client
 from squadbus.control import handoff_actions as actions
+from squadbus.control.deadlines import in_local_zone
+from squadbus.control.governance_actions import Check
 from squadbus.control.lifecycle import OUTCOMES
 from squadbus.control.rows import Handoff
 from squadbus.control.squad_actions import GetOwned, GetStatus, Status
 from squadbus.identity.errors import TimedOut
 from squadbus.identity.names import HUB
+from squadbus.reserving import Reserving
 
 _ITEM_OPTIONS = ("request_id", "cause", "trace", "attachments")
 _PUSH_SECONDS = 0.5
@@ -58,18 +62,22 @@ def _stop_waiting(pushed: "asyncio.Future[Reply]") -> None:
         pushed.set_result(Reply(0))
 
 
-class Working(Client):
+class Working(Batching, Approving, Reserving):
     async def offer(self, title: str, text: str = "", **terms: Any) -> Offered:
         """The terms are `Offer`'s fields (`to`, `capability`, `batch`, `lease`, `data`, ...), and `request_id`."""
         options = {name: terms.pop(name) for name in _ITEM_OPTIONS if name in terms}
+        if terms.get("deadline"):
+            terms["deadline"] = in_local_zone(str(terms["deadline"]))
         action = actions.Offer(title, text, **terms)
-        pending = self.caller.start(action, **self._context(options))
+        pending = self.caller.start(action, **self._context(await self._uploaded(options)))
         pushed = self.caller.second_answer(pending)
         return Offered(self, result_of(action, await self.caller.finish(pending)), pushed)
 
-    async def claim(self, id: str | None = None, *, batch: str | None = None, wait: float = 0, **options: Any) -> Claim:
+    async def claim(
+        self, id: str | None = None, *, batch: str | None = None, mine: bool = False, wait: float = 0, **options: Any
+    ) -> Claim:
         """Takes exactly this handoff, or the next in this batch. With `wait`, it waits for work and through a pause."""
-        action, claims = actions.Claim(id, batch), self._claims
+        action, claims = actions.Claim(id, batch, mine), self._claims
         pending = self.caller.start(action, mode="wait" if wait > 0 else "now", **self._context(options))
         self._hold_up(+1)
         try:
@@ -111,8 +119,14 @@ class Working(Client):
                 return
             action = msgspec.structs.replace(action, after=page[-1].id)
 
-    async def retry(self, id: str, *, to: str | None = None, **options: Any) -> actions.Moved:
-        return await self.do(actions.Retry(id, to), **options)
+    async def retry(
+        self, id: str, *, to: str | None = None, text: str = "", data: Any = None, **options: Any
+    ) -> actions.Moved:
+        return await self.do(actions.Retry(id, to, text, data), **options)
+
+    async def check(self, id: str, *, accept: bool, reason: str = "", **options: Any) -> actions.Moved:
+        """As a handoff's checker, makes it done, or blocks it with the reason."""
+        return await self.do(Check(id, accept, reason), **options)
 
     async def cancel(self, id: str, reason: str = "", **options: Any) -> actions.Moved:
         return await self.do(actions.Cancel(id, reason), **options)
@@ -124,6 +138,8 @@ class Working(Client):
     def _claims(self) -> dict[tuple[str, int | None], Claim]:
         notices = subjects.mail(self.station.me.member_id, self.station.me.agent, HUB)
         self.station.connection.subscribe(subjects.live(notices), self._on_notice)
+        for link in self.squad.links.values():
+            self.station.connection.subscribe(subjects.live(subjects.arrival(notices, link.squad)), self._on_notice)
         self._cleanup.push_async_callback(self._let_go)
         return {}
 

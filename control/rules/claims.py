@@ -2,18 +2,22 @@
 
 import heapq
 from collections.abc import Iterator
+from typing import Any
 
 from squadbus.bus.directory import scopes_of
 from squadbus.control.handoff_actions import Block, Claim, Complete, Grant, Moved, Release, Renew, Renewed, Transfer
 from squadbus.control.inputs import Lapse
 from squadbus.control.rows import Agent, Handoff
-from squadbus.control.rules.offers import audience, batch_name, find, move
+from squadbus.control.rules.evidence import require_evidence, with_evidence
+from squadbus.control.rules.gates import promote_dependents
+from squadbus.control.rules.moves import audience, batch_name, find, move
+from squadbus.control.rules.policy import charge_claim
 from squadbus.control.state import ANY_BATCH, ANYONE, State, audience_of
 from squadbus.control.turn import Turn, command, outside_input
 from squadbus.identity.errors import Refused
 
 # A claim that asked to wait keeps waiting through these refusals.
-WORTH_WAITING = frozenset({"nothing_to_claim", "paused", "locks_unavailable"})
+WORTH_WAITING = frozenset({"nothing_to_claim", "paused", "locks_unavailable", "claim_limit"})
 
 
 def audiences(state: State, address: str) -> list[str]:
@@ -21,13 +25,15 @@ def audiences(state: State, address: str) -> list[str]:
     return [ANYONE, address, *(f"capability:{capability}" for capability in (agent.capabilities if agent else ()))]
 
 
-def claimable(state: State, address: str, batch: str | None) -> Iterator[Handoff]:
+def claimable(state: State, address: str, batch: str | None, by_name: bool = False) -> Iterator[Handoff]:
     """What this agent could claim, best first, leaving out paused batches."""
-    queues = [queue for name in audiences(state, address) if (queue := state.queues[batch or ANY_BATCH, name])]
+    names = [address] if by_name else audiences(state, address)
+    queues = [queue for name in names if (queue := state.queues[batch or ANY_BATCH, name])]
     handoffs = state.open(Handoff)
     for *_, handoff_id in queues[0] if len(queues) == 1 else heapq.merge(*queues):
-        if f"batch:{handoffs[handoff_id].batch or ''}" not in state.pauses:
-            yield handoffs[handoff_id]
+        handoff = handoffs[handoff_id]
+        if handoff.checker != address and f"batch:{handoff.batch or ''}" not in state.pauses:
+            yield handoff
 
 
 def is_paused(state: State, handoff: Handoff) -> bool:
@@ -45,15 +51,20 @@ def claim(turn: Turn, action: Claim) -> Grant:
         _require_open_to(turn, handoff)
         return grant(turn, handoff)
     _require_running(turn, batch)
-    for handoff in claimable(turn.state, turn.actor, batch):
+    for handoff in claimable(turn.state, turn.actor, batch, action.mine):
         return grant(turn, handoff)
     where = f" in batch {batch}" if batch else ""
     raise Refused("nothing_to_claim", f"Nothing{where} is on offer to you. Wait for an offer, or do something else.")
 
 
-def grant(turn: Turn, handoff: Handoff) -> Grant:
+def next_fence(turn: Turn) -> int:
     # Seeded by the time, so that it still rises after a restore. It stays below 2^53 until the year 2255.
-    fence = max(turn.state.last_fence + 1, turn.now * 1000)
+    return max(turn.state.last_fence + 1, turn.now * 1000)
+
+
+def grant(turn: Turn, handoff: Handoff) -> Grant:
+    charge_claim(turn)
+    fence = next_fence(turn)
     if handoff.owner is not None:
         tell = handoff.owner, handoff.offerer
         fields = {"last_owner": handoff.owner, "transfer_to": None}
@@ -63,15 +74,21 @@ def grant(turn: Turn, handoff: Handoff) -> Grant:
     return Grant.of(move(turn, handoff, "claimed", owner=turn.actor, fence=fence))
 
 
-def _require_running(turn: Turn, batch: str | None) -> None:
+def require_unpaused(turn: Turn, batch: str | None) -> None:
     for pause in turn.state.pauses_in(scopes_of(turn.actor, batch)):
         reason = f" ({pause.reason})" if pause.reason else ""
         raise Refused("paused", f"{pause.by} paused {pause.scope}{reason}. Wait until a person resumes it.")
+
+
+def _require_running(turn: Turn, batch: str | None) -> None:
+    require_unpaused(turn, batch)
     if not turn.locks_up:
         raise Refused("locks_unavailable", "The hub's Redis is down, so no lease can be given. Try again shortly.")
 
 
 def _require_open_to(turn: Turn, handoff: Handoff) -> None:
+    if handoff.checker == turn.actor:
+        raise Refused("checker_cannot_own", f"You are the checker of {handoff.id}, so another must do the work.")
     if handoff.state == "claimed":
         if handoff.transfer_to != turn.actor:
             raise Refused("already_claimed", f"{handoff.owner} owns {handoff.id}. Claim other work.")
@@ -105,7 +122,19 @@ def renew(turn: Turn, action: Renew) -> Renewed:
 @command
 def complete(turn: Turn, action: Complete) -> Moved:
     handoff = owned(turn, action.id, action.fence)
-    handoff = move(turn, handoff, "done", [handoff.offerer], result=action.result, result_data=action.data)
+    fields: dict[str, Any] = {"result": action.result, "result_data": action.data}
+    if turn.attachments:
+        fields["result_attachments"] = turn.attachments
+    if action.evidence:
+        fields["proof"] = with_evidence(turn, handoff, action.evidence)
+    if handoff.evidence:
+        require_evidence(handoff, fields.get("proof", handoff.proof))
+    if handoff.checker is not None:
+        handoff = move(turn, handoff, "finished", [handoff.checker], **fields)
+    else:
+        handoff = move(turn, handoff, "done", [handoff.offerer], **fields)
+        if handoff.id in turn.state.dependents:
+            promote_dependents(turn, handoff)
     return Moved(handoff.id, handoff.state)
 
 

@@ -1,60 +1,48 @@
-"""What an offerer may do with a handoff, and the one way in which a handoff changes state."""
+"""What an offerer may do with a handoff."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
-from squadbus.bus.text import shorten
+import msgspec
+from msgspec.structs import replace
+
+from squadbus.bus.limits import MAX_ITEM_BYTES, disk_full, too_large
+from squadbus.control.deadlines import deadline_ms
 from squadbus.control.handoff_actions import Cancel, Moved, Offer, Retry, Show
-from squadbus.control.lifecycle import TRANSITIONS
 from squadbus.control.rows import Handoff
-from squadbus.control.state import ANYONE, audience_of
+from squadbus.control.rules import gates
+from squadbus.control.rules.moves import audience, batch_name, describe, find, move, require_offerer
+from squadbus.control.rules.policy import charge_rate
 from squadbus.control.turn import Turn, command, question
+from squadbus.control.upkeep import upkeep_of
 from squadbus.identity.errors import Refused
-from squadbus.identity.names import clean_name, member_of
+from squadbus.identity.names import clean_name
 
-_QUOTE_CHARACTERS = 300
-
-
-def batch_name(typed: str | None) -> str | None:
-    return None if typed is None else clean_name(typed, "batch name")
-
-
-def find(turn: Turn, handoff_id: str) -> Handoff:
-    handoff = turn.state.get(Handoff, handoff_id.strip().lower())
-    if handoff is None:
-        raise Refused("unknown_handoff", f"There is no handoff {handoff_id}. `squadbus handoff list` shows them.")
-    return handoff
-
-
-def move(turn: Turn, handoff: Handoff, event: str, tell: Iterable[str | None] = (), **fields: Any) -> Handoff:
-    sources, state = TRANSITIONS[event]
-    if handoff.state not in sources:
-        raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be {event}.")
-    if state != "claimed" and handoff.owner is not None:
-        fields |= {"owner": None, "last_owner": handoff.owner}
-        if handoff.transfer_to is not None:
-            fields["transfer_to"] = None
-    text = _describe(handoff, event, fields.get("result", ""))
-    return turn.change(event, handoff, tell, text, state=state, changed_at=turn.now, **fields)
-
-
-def audience(handoff: Handoff) -> list[str]:
-    """Who is told that it is on offer. An offer to anyone shows in `status`, and wakes nobody."""
-    return [name] if (name := audience_of(handoff)) != ANYONE else []
-
-
-def _describe(handoff: Handoff, event: str, detail: str = "") -> str:
-    line = f'{handoff.id} "{shorten(handoff.title, 100)}": {event.replace("_", " ")}'
-    return f"{line}: {shorten(detail, _QUOTE_CHARACTERS)}" if detail else line
+MAX_DEPENDENTS = 2000  # so that what one completion sets off fits in a ledger record
 
 
 @command
 def offer(turn: Turn, action: Offer) -> Moved:
+    require_room(turn)
+    handoff = draft(turn, action, turn.state.last_number + 1)
+    if action.after:
+        handoff = with_dependencies(turn, handoff, action.after)
+    handoff = publish(turn, handoff)
+    return Moved(handoff.id, handoff.state)
+
+
+def require_room(turn: Turn) -> None:
+    if upkeep_of(turn.state).disk_full:
+        raise disk_full()
+    charge_rate(turn)
+
+
+def draft(turn: Turn, action: Offer, number: int) -> Handoff:
     if action.to is not None and action.capability is not None:
         raise Refused("invalid", "Offer it to an agent or to a capability, not both.")
     handoff = Handoff(
-        id=f"{turn.state.squad}-{turn.state.last_number + 1}",
-        state="offered",
+        id=f"{turn.state.squad}-{number}",
+        state="waiting" if action.approval else "offered",
         title=action.title,
         offerer=turn.actor,
         lease=action.lease,
@@ -69,36 +57,97 @@ def offer(turn: Turn, action: Offer) -> Moved:
         attempts=action.attempts,
         trace=turn.trace,
         changed_at=turn.now,
+        deadline=None if action.deadline is None else deadline_ms(action.deadline, turn.now),
+        approval=action.approval,
+        evidence=action.evidence,
+        checker=action.checker and turn.resolve(action.checker),
     )
-    turn.create("offered", handoff, audience(handoff), _describe(handoff, "offered"))
-    return Moved(handoff.id, handoff.state)
+    if handoff.deadline is not None and handoff.deadline <= turn.now:
+        raise Refused("deadline_passed", f"The deadline {action.deadline} has passed. Give a later one.")
+    if handoff.checker is not None and (handoff.checker == handoff.to or "@" in handoff.checker):
+        raise Refused("invalid", "The checker must be in this squad, and not the one who does the work.")
+    return handoff
+
+
+def with_dependencies(turn: Turn, handoff: Handoff, ids: Iterable[str], drafts: Container[str] = ()) -> Handoff:
+    """`drafts` are the ids of the handoffs that are being offered together with this one."""
+    states = {}
+    for id in ids:
+        found = None if id in drafts else find(turn, id)
+        states[found.id if found else id] = found.state if found else "waiting"
+        if found and found.state == "cancelled":
+            raise Refused("wrong_state", f"{found.id} is cancelled, so nothing can wait for it.")
+    waits_for = tuple(id for id, state in states.items() if state != "done")
+    return replace(handoff, after=tuple(states), waits_for=waits_for, state="waiting" if waits_for else handoff.state)
+
+
+def publish(turn: Turn, handoff: Handoff) -> Handoff:
+    if handoff.state == "offered":
+        return turn.create("offered", handoff, audience(handoff), describe(handoff, "offered"))
+    for id in handoff.waits_for:
+        if len(turn.state.dependents[id]) >= MAX_DEPENDENTS:
+            raise Refused(
+                "too_large", f"{MAX_DEPENDENTS:,} handoffs wait for {id} already. Offer more once it is done."
+            )
+    return gates.proceed(turn, turn.create("waiting", handoff, text=describe(handoff, "waiting")))
 
 
 @command
 def retry(turn: Turn, action: Retry) -> Moved:
-    handoff = _own_offer(turn, action.id, "retry")
-    fields = {} if action.to is None else {"to": turn.resolve(action.to), "capability": None}
-    tell = [fields["to"]] if fields else audience(handoff)
-    handoff = move(turn, handoff, "retried", [*tell, handoff.offerer], result="", **fields)
+    """Retrying is a decision to go ahead: it drops a deadline that has passed, and dependencies that were cancelled."""
+    handoff = require_offerer(turn, find(turn, action.id), "retry")
+    if handoff.state not in ("blocked", "orphaned"):
+        raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be retried.")
+    fields = _amendments(turn, handoff, action)
+    if handoff.deadline is not None and handoff.deadline <= turn.now:
+        fields |= {"deadline": None, "overdue": False}
+    if handoff.waits_for:
+        fields["waits_for"] = tuple(id for id in handoff.waits_for if id in turn.state.open(Handoff))
+    if handoff.approval or fields.get("waits_for"):
+        handoff = gates.proceed(turn, move(turn, handoff, "held", [handoff.offerer], result="", **fields))
+    else:
+        tell = [*audience(replace(handoff, **fields)), handoff.offerer]
+        handoff = move(turn, handoff, "retried", tell, result="", **fields)
     return Moved(handoff.id, handoff.state)
+
+
+def _amendments(turn: Turn, handoff: Handoff, action: Retry) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if action.text:
+        fields["text"] = f"{handoff.text}\n\n{action.text}"
+    if action.data is not None:
+        fields["data"] = action.data
+    if turn.attachments:
+        fields["attachments"] = handoff.attachments + turn.attachments
+    if fields:
+        amended = replace(handoff, **fields)
+        if (size := len(msgspec.json.encode((amended.text, amended.data, amended.attachments)))) > MAX_ITEM_BYTES:
+            raise too_large(size)
+    if handoff.result_data is not None or handoff.result_attachments:
+        fields |= {"result_data": None, "result_attachments": ()}
+    return fields if action.to is None else fields | {"to": turn.resolve(action.to), "capability": None}
 
 
 @command
 def cancel(turn: Turn, action: Cancel) -> Moved:
-    handoff = _own_offer(turn, action.id, "cancel")
-    tell = handoff.owner, handoff.to, handoff.transfer_to, handoff.offerer
-    handoff = move(turn, handoff, "cancelled", tell, result=action.reason)
-    return Moved(handoff.id, handoff.state)
+    handoff = find(turn, action.id)
+    cancel_all(turn, [handoff], action.reason)
+    return Moved(handoff.id, "cancelled")
+
+
+def cancel_all(turn: Turn, handoffs: list[Handoff], reason: str) -> None:
+    for handoff in handoffs:
+        require_offerer(turn, handoff, "cancel")
+        tell = handoff.owner, handoff.to, handoff.dispatched_to, handoff.transfer_to, handoff.offerer
+        move(turn, gates.withdraw_approval(turn, handoff), "cancelled", tell, result=reason)
+    for handoff in handoffs:
+        for dependent in gates.dependents(turn.state, handoff.id):
+            gates.stall(turn, dependent, f"it waited for {handoff.id}, which was cancelled")
 
 
 @question
 def show(turn: Turn, action: Show) -> Handoff:
-    return find(turn, action.id)
-
-
-def _own_offer(turn: Turn, handoff_id: str, doing: str) -> Handoff:
-    """The offerer's person counts as the offerer."""
-    handoff = find(turn, handoff_id)
-    if turn.actor not in (handoff.offerer, member_of(handoff.offerer)):
-        turn.require_operator(f"{doing} what {handoff.offerer} offered")
+    handoff = find(turn, action.id)
+    if handoff.id in turn.state.dependents:
+        return replace(handoff, holds_up=gates.held_up_by(turn.state, handoff.id))
     return handoff

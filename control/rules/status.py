@@ -2,43 +2,109 @@
 
 from collections import Counter
 from itertools import islice
-from typing import get_args
+from typing import Any, get_args
 
+import msgspec
 from msgspec.structs import replace
 
 from squadbus.bus.directory import Pause, scopes_of
 from squadbus.bus.text import shorten
 from squadbus.control.handoff_actions import ListHandoffs
-from squadbus.control.rows import Handoff, HandoffState
+from squadbus.control.rows import Approval, Handoff, HandoffState, Reservation
 from squadbus.control.rules.claims import claimable
-from squadbus.control.rules.offers import batch_name, find
+from squadbus.control.rules.gates import held_up_by
+from squadbus.control.rules.moves import batch_name, find
 from squadbus.control.squad_actions import Brief, GetOwned, GetStatus, Status
-from squadbus.control.state import ANY_BATCH
+from squadbus.control.state import ANY_BATCH, State
 from squadbus.control.turn import Turn, question
 
 _LISTED = 3
 _TITLE_CHARACTERS = 60
+_WITHOUT_BULK: dict[str, Any] = {
+    "text": "",
+    "data": None,
+    "attachments": (),
+    "result_data": None,
+    "result_attachments": (),
+    "proof": (),
+    "after": (),
+}
+_LISTS = ("paused", "owns", "next", "stuck", "waits", "decide", "holds")
+# A model pays for every byte on every turn, so the allowance grows with the open work, up to a ceiling.
+_BYTES_PER_HANDOFF, _LEAST_BYTES, _MOST_BYTES = 100, 600, 2000
 
 
 @question
 def status(turn: Turn, action: GetStatus) -> Status:
     state, me, batch = turn.state, turn.actor, batch_name(action.batch)
-    handoffs = state.open(Handoff)
+    handoffs, approvals, reservations = state.open(Handoff), state.open(Approval), state.open(Reservation)
     batch_pauses = sorted(scope for scope in state.pauses.keys() if scope.startswith("batch:"))  # noqa: SIM118
     scopes = scopes_of(me, batch) if batch else (*scopes_of(me), *batch_pauses)
     pauses = state.pauses_in(sorted(state.pauses.keys()) if turn.is_person and not batch else scopes)
     offered = [*(handoffs[id] for id in state.transfers[me][:_LISTED]), *islice(claimable(state, me, batch), _LISTED)]
-    totals = {"paused": len(pauses), "owns": len(state.owned[me]), "stuck": len(state.stuck[me])}
-    counts = state.open_counts.get(batch or ANY_BATCH, Counter()) + state.closed.counts(batch or ANY_BATCH)
-    return Status(
-        me,
-        paused=tuple(Pause(p.scope, p.by, p.at, shorten(p.reason, _TITLE_CHARACTERS)) for p in pauses[:_LISTED]),
-        owns=tuple(_brief(handoffs[id], fence=handoffs[id].fence) for id in state.owned[me][:_LISTED]),
-        next=tuple(_brief(handoff) for handoff in offered[:_LISTED]),
-        stuck=tuple(_brief(handoffs[id], state=handoffs[id].state) for id in state.stuck[me][:_LISTED]),
-        counts=dict(sorted(counts.items())),
-        more={name: total - _LISTED for name, total in totals.items() if total > _LISTED},
-    )
+    asked = [approvals[id] for asker, id in state.requests[turn.member] if asker == me]
+    undecided = state.undecided if turn.is_operator else []
+    held = [reservations[id] for id in state.reserved[turn.member] if reservations[id].holder == me]
+    lists: dict[str, list[Any]] = {
+        "paused": [pause.entry for pause in pauses[:_LISTED]],
+        "owns": [_brief(handoffs[id], fence=handoffs[id].fence) for id in state.owned[me][:_LISTED]],
+        "next": [_brief(handoff) for handoff in offered],
+        "stuck": [_stuck(state, handoffs[id]) for id in state.stuck[me][:_LISTED]],
+        "waits": [
+            *(Brief(approval.id, approval.deed, state=approval.state) for approval in asked[:_LISTED]),
+            *(_waiting(handoffs[id]) for _, id in state.waiting[me][:_LISTED]),
+        ],
+        "decide": [
+            *(_brief(handoffs[id], state="unproven") for id in state.checks[me][:_LISTED]),
+            *(Brief(id, approvals[id].deed, state="pending") for _, id in undecided[:_LISTED]),
+        ],
+        "holds": [Brief(row.id, row.subject, row.fence) for row in held[:_LISTED]],
+    }
+    totals = {
+        "paused": len(pauses),
+        "owns": len(state.owned[me]),
+        "stuck": len(state.stuck[me]),
+        "waits": len(asked) + len(state.waiting[me]),
+        "decide": len(state.checks[me]) + len(undecided),
+        "holds": len(held),
+    }
+    open_counts = state.open_counts.get(batch or ANY_BATCH, Counter())
+    counts = dict(sorted((open_counts + state.closed.counts(batch or ANY_BATCH)).items()))
+    allowance = min(max(_BYTES_PER_HANDOFF * open_counts.total(), _LEAST_BYTES), _MOST_BYTES)
+    return _fit(me, {name: items[:_LISTED] for name, items in lists.items()}, totals, counts, allowance)
+
+
+def _fit(
+    me: str, lists: dict[str, list[Any]], totals: dict[str, int], counts: dict[str, int], allowance: int
+) -> Status:
+    """Shortens titles, then the longest lists, then titles again. The first of each list always stays."""
+    characters = _TITLE_CHARACTERS
+    while True:
+        shown: dict[str, Any] = {name: tuple(_cut(item, characters) for item in lists[name]) for name in _LISTS}
+        more = {name: total - len(lists[name]) for name, total in totals.items() if total > len(lists[name])}
+        fitted = Status(me, counts=counts, more=more, **shown)
+        longest = max((lists[name] for name in reversed(_LISTS)), key=len)
+        if len(msgspec.json.encode(fitted)) <= allowance or characters == 1:
+            return fitted
+        if characters == _TITLE_CHARACTERS or len(longest) <= 1:
+            characters //= 2
+        else:
+            longest.pop()
+
+
+def _cut(item: Brief | Pause, characters: int) -> Brief | Pause:
+    if isinstance(item, Pause):
+        return replace(item, reason=shorten(item.reason, characters))
+    return replace(item, title=shorten(item.title, characters))
+
+
+def _stuck(state: State, handoff: Handoff) -> Brief:
+    held_up = len(held_up_by(state, handoff.id))
+    return replace(_brief(handoff, state=handoff.state), note=f"holds up {held_up}" if held_up else None)
+
+
+def _waiting(handoff: Handoff) -> Brief:
+    return replace(_brief(handoff), note=f"after {handoff.approval_id or handoff.waits_for[0]}")
 
 
 @question
@@ -53,7 +119,7 @@ def list_handoffs(turn: Turn, action: ListHandoffs) -> list[Handoff]:
     wanted = [state for state in states if not (action.open and state in ("done", "cancelled"))]
     after = 0 if action.after is None else find(turn, action.after).number
     return [
-        replace(handoff, text="", data=None, attachments=(), result=shorten(handoff.result, 300), result_data=None)
+        replace(handoff, result=shorten(handoff.result, 300), waits_for=handoff.waits_for[:20], **_WITHOUT_BULK)
         for handoff in turn.state.closed.handoffs(batch_name(action.batch), wanted, after, action.limit)
     ]
 

@@ -3,8 +3,9 @@ from datetime import datetime
 import pytest
 
 from squadbus.batch_files import read_jobs
+from squadbus.control.deadlines import deadline_ms, in_local_zone
+from squadbus.control.governance_actions import Job
 from squadbus.identity.errors import Refused
-from squadbus.jobs import Job, deadline_time
 
 JOBS = [Job("Café, then build", key="1", priority=2), Job("No", after=("1",), approval=True)]
 SAME_JOBS = {
@@ -43,7 +44,7 @@ def test_yaml_keeps_answers_as_typed_and_merges_defaults(tmp_path):
     [
         ("a.csv", "title,aproval\nA,yes", "line 2: unknown field 'aproval'"),
         ("a.csv", "title\nA\nB, and C", "line 3 has a value under no column"),
-        ("a.csv", "title,deadline\nA,01/02/2030", "line 2: write the deadline '01/02/2030' like"),
+        ("a.csv", "title,deadline\nA,01/02/2030", "line 2: Write the deadline '01/02/2030' like"),
         ("a.csv", 'title\n"A\nB', "unexpected end of data"),
         ("a.csv", "title\nCafé".encode("cp1252"), "not UTF-8"),
         ("a.json", '[{"title": "A", "title": "B"}]', "'title' is given twice"),
@@ -60,6 +61,6 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, name, text, cause):
 
 
 def test_deadlines():
-    assert deadline_time("90 min", 100) == 5500
-    assert deadline_time("2030-03-01", 0) == datetime(2030, 3, 2).timestamp()
-    assert deadline_time("1970-01-02 01:00+01:00", 0) == 86400
+    assert deadline_ms("90 min", 100) == 5_400_100
+    assert deadline_ms(in_local_zone("2030-03-01"), 0) == 1000 * datetime(2030, 3, 2).timestamp()
+    assert deadline_ms("1970-01-02 01:00+01:00", 0) == 86_400_000

@@ -1,0 +1,59 @@
+"""Finding a handoff, and the one way in which it changes state."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from squadbus.bus.text import shorten
+from squadbus.control.lifecycle import TRANSITIONS
+from squadbus.control.rows import Handoff
+from squadbus.control.state import ANYONE, audience_of
+from squadbus.control.turn import Turn
+from squadbus.identity.errors import Refused
+from squadbus.identity.names import clean_name, member_of
+
+_QUOTE_CHARACTERS = 300
+_RECEIPTED = frozenset({"unproven", "done", "blocked", "orphaned", "cancelled"})
+
+
+def batch_name(typed: str | None) -> str | None:
+    return None if typed is None else clean_name(typed, "batch name")
+
+
+def find(turn: Turn, handoff_id: str) -> Handoff:
+    handoff = turn.state.get(Handoff, handoff_id.strip().lower())
+    if handoff is None:
+        raise Refused("unknown_handoff", f"There is no handoff {handoff_id}. `squadbus handoff list` shows them.")
+    return handoff
+
+
+def move(turn: Turn, handoff: Handoff, event: str, tell: Iterable[str | None] = (), **fields: Any) -> Handoff:
+    sources, state = TRANSITIONS[event]
+    if handoff.state not in sources:
+        raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be {event}.")
+    if state != "claimed" and handoff.owner is not None:
+        fields |= {"owner": None, "last_owner": handoff.owner}
+        if handoff.transfer_to is not None:
+            fields["transfer_to"] = None
+    if state in _RECEIPTED:
+        fields["record"] = turn.state.record
+    if handoff.dispatched_to is not None and state != "offered":
+        fields["dispatched_to"] = None
+    text = describe(handoff, event, fields.get("result", ""))
+    return turn.change(event, handoff, tell, text, state=state, changed_at=turn.now, **fields)
+
+
+def audience(handoff: Handoff) -> list[str]:
+    """Who is told that it is on offer. An offer to anyone shows in `status`, and wakes nobody."""
+    return [name] if (name := audience_of(handoff)) != ANYONE else []
+
+
+def describe(handoff: Handoff, event: str, detail: str = "") -> str:
+    line = f'{handoff.id} "{shorten(handoff.title, 100)}": {event.replace("_", " ")}'
+    return f"{line}: {shorten(detail, _QUOTE_CHARACTERS)}" if detail else line
+
+
+def require_offerer(turn: Turn, handoff: Handoff, doing: str) -> Handoff:
+    """The offerer's person counts as the offerer."""
+    if turn.actor not in (handoff.offerer, member_of(handoff.offerer)):
+        turn.require_operator(f"{doing} what {handoff.offerer} offered")
+    return handoff

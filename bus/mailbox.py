@@ -9,7 +9,7 @@ import os
 from dataclasses import dataclass
 
 from squadbus.bus import streams, subjects
-from squadbus.bus.answers import RECORD_DELAY_SECONDS, RECORD_INTERVAL_SECONDS, Answers
+from squadbus.bus.answers import RECORD_DELAY_SECONDS, Answers
 from squadbus.bus.frames import now_ms
 from squadbus.bus.handover import ANSWER, CHANNEL, DIRECT, Handover
 from squadbus.bus.lanes import Progress, letters_in
@@ -25,6 +25,7 @@ from squadbus.identity.files import try_lock
 _READ_AHEAD_LETTERS = 2000
 _READ_AHEAD_BYTES = 16 * 1024 * 1024
 _OTHER_ASKER_MS = 1000
+_CURSOR_INTERVAL_SECONDS = 3.0  # each cursor is a signed, synced frame, so a busy reader stores few
 
 
 @dataclass
@@ -70,7 +71,7 @@ class Mailbox:
         self._room = asyncio.Event()
         self._reading = True
         self._background = Background()
-        self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, RECORD_INTERVAL_SECONDS)
+        self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, _CURSOR_INTERVAL_SECONDS)
 
     async def open(self) -> None:
         lock = try_lock(self._handover.path.with_suffix(".lock"))

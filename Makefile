@@ -1,15 +1,15 @@
 BIN := $(CURDIR)/.venv/bin
 LAYERS := adapters bus changes cli control executor hub identity presence supervisor tui
 
-.PHONY: demo test test-heavy lint bench pins tree
+.PHONY: demo test test-heavy lint bench pins servers tree
 
 demo: .venv/installed
 	$(BIN)/squadbus demo
 
-test: .venv/installed
+test: servers
 	$(BIN)/pytest -q -n 3 -m "not heavy"
 
-test-heavy: .venv/installed
+test-heavy: servers
 	$(BIN)/pytest -q -n 2 -m heavy
 
 lint: .venv/installed tree
@@ -24,6 +24,9 @@ bench: .venv/installed
 pins: $(BIN)/uv
 	$(BIN)/uv pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o constraints.txt
+
+servers: .venv/installed
+	@$(BIN)/python -c "from squadbus.hub.binaries import *; find_or_fetch(NATS); find_or_fetch(REDIS)"
 
 # The folders as they are once installed, under one package: mypy and import-linter read this.
 tree:

@@ -204,6 +204,7 @@ async def test_a_deposed_controller_cannot_write(own_squad):
             await streams.store(hub, subjects.LEDGER_RECORD, last.data, after=last.sequence)
 
 
+@pytest.mark.heavy
 async def test_each_frame_is_synced_before_its_ack_and_sends_share_frames(own_squad, tmp_path):
     trace = tmp_path / "syscalls"
     command = ["strace", "-f", "-y", "-s", "200", "-e", "trace=fsync,fdatasync,write,writev", "-o", trace]

@@ -1,0 +1,88 @@
+"""Each everyday feature through the CLI, as whole processes, and through the SDK: at a usual size and at ten times that.
+
+Usage: python -m benchmarks.interfaces
+"""
+
+import asyncio
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.measure import PAYLOAD
+from tests.squad import Squad
+
+RUNS = 9
+
+
+def median_ms(step):
+    times = []
+    for _ in range(RUNS):
+        started = time.perf_counter()
+        step()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1000
+
+
+def cli(member, *arguments, **options):
+    done = member.run(*arguments, **options)
+    if done.returncode:
+        raise AssertionError(done.stderr)
+
+
+def start_up(squad):
+    alice = squad.alice
+    floor = median_ms(lambda: subprocess.run([sys.executable, "-c", "import nats"], check=True))
+    print(f"{'python: import nats':<34}{floor:>8.0f} ms")
+    for arguments in (["--help"], ["send", "alice", PAYLOAD], ["status"]):
+        taken = median_ms(lambda arguments=arguments: cli(alice, *arguments))
+        print(f"{'squadbus ' + arguments[0]:<34}{taken:>8.0f} ms{taken / floor:>6.1f}x")
+    times = []
+    for _ in range(5):
+        squad.down()
+        started = time.perf_counter()
+        cli(alice, "up", "--detach")
+        times.append(time.perf_counter() - started)
+    print(f"{'squadbus up --detach':<34}{statistics.median(times) * 1000:>8.0f} ms")
+
+
+async def grow(squad, size):
+    """`size` agents, and ten times as many open handoffs and messages."""
+    for number in range(size):
+        async with squad.alice.connect(f"agent{number}") as agent:
+            await asyncio.gather(*(agent.offer("Work", PAYLOAD, batch=f"size{size}") for _ in range(10)))
+            await asyncio.gather(*(agent.send("alice", PAYLOAD) for _ in range(10)))
+
+
+def features(squad, size):
+    import squadbus.blocking
+
+    asyncio.run(grow(squad, size))
+    batch, text = f"size{size}", "x" * 1000 * size
+    print(f"\n{f'{size} agents, {10 * size:,} handoffs and messages':<44}{'SDK':>9}{'CLI':>10}")
+    with squadbus.blocking.connect(home=squad.alice.home) as person:
+        for name, call, arguments in (
+            (f"send {size} KB", lambda: person.send("agent0", text), ["send", "agent0", "-"]),
+            ("who", person.who, ["who"]),
+            ("status", person.status, ["status"]),
+            ("handoff offer", lambda: person.offer("Work", batch="more"), ["handoff", "offer", "Work"]),
+            ("handoff claim", lambda: person.claim(batch=batch), ["handoff", "claim", "--batch", batch]),
+            ("handoff list", lambda: list(person.handoffs(batch=batch)), ["handoff", "list", "--batch", batch]),
+            ("pause the squad", person.pause, ["pause"]),
+            ("resume", person.resume, ["resume"]),
+            ("history, full text", lambda: person.history(text="fox"), ["history", "fox"]),
+        ):
+            command = median_ms(lambda arguments=arguments: cli(squad.alice, *arguments, input=text))
+            print(f"  {name:<39}{median_ms(call):>9.1f} ms{command:>7.0f} ms")
+    started = time.perf_counter()
+    cli(squad.alice, "inbox")
+    print(f"  {'inbox, all unread':<51}{(time.perf_counter() - started) * 1000:>7.0f} ms")
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as running:
+        start_up(running)
+        for count in (20, 200):
+            features(running, count)

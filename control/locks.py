@@ -125,8 +125,10 @@ class Locks:
         try:
             verdict, *lists = await self._script(self._keys, arguments)
         except (RedisError, OSError):
-            self.up = False
             self.start_afresh()
+            if not rebuild:  # one failure may be a restart that is over, or our own stall
+                return await self.tick(refill)
+            self.up = False
             return False
         if verdict == "deposed":
             raise Refused("deposed", "Another controller leads this squad.")

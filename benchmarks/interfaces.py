@@ -1,4 +1,4 @@
-"""Each everyday feature through the CLI, as whole processes, and through the SDK: at a usual size and at ten times that.
+"""Everyday features through the SDK and as whole CLI processes, at a usual size and at ten times that.
 
 Usage: python -m benchmarks.interfaces
 """
@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import squadbus.blocking
 from benchmarks.measure import PAYLOAD
 from tests.squad import Squad
 
@@ -57,8 +58,6 @@ async def grow(squad, size):
 
 
 def features(squad, size):
-    import squadbus.blocking
-
     asyncio.run(grow(squad, size))
     batch, text = f"size{size}", "x" * 1000 * size
     print(f"\n{f'{size} agents, {10 * size:,} handoffs and messages':<44}{'SDK':>9}{'CLI':>10}")

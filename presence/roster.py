@@ -20,8 +20,9 @@ class _Session:
 
 
 class Roster:
-    def __init__(self, started: int) -> None:
-        self._started = started
+    def __init__(self, started: int, known: Iterable[str] = ()) -> None:
+        """Those `known` before it started may be connected and not yet heard from."""
+        self._started, self._known = started, set(known)
         self._live: dict[tuple[str, str], _Session] = {}
         self._of: dict[str, dict[tuple[str, str], _Session]] = {}  # an agent may have several processes
         self._last: dict[str, _Session] = {}
@@ -61,7 +62,10 @@ class Roster:
         session = max(sessions, key=_prominence, default=self._last.get(address))
         if session is None:
             return Presence(
-                address, "unknown" if now - self._started < _LISTENING_MS else "offline", capabilities, stop
+                address,
+                "unknown" if address in self._known and now - self._started < _LISTENING_MS else "offline",
+                capabilities,
+                stop,
             )
         beat, progress = session.beat, session.at - session.beat.quiet_ms
         state: PresenceState = beat.state

@@ -26,7 +26,8 @@ def test_a_frozen_agent_with_a_live_heartbeat_is_not_shown_as_working():
 
 
 def test_silence_is_unknown_to_a_new_controller_and_then_offline():
-    roster = Roster(T)
+    assert describe(Roster(T), T + 1).state == "offline"
+    roster = Roster(T, ["bob/coder"])
     assert describe(roster, T + 1).state == "unknown"
     roster.beat("m", "s", "bob/coder", 5, beat(), T)
     assert not roster.beat("m", "s", "bob/coder", 5, beat(), T + OFFLINE_AFTER_MS)

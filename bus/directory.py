@@ -14,6 +14,7 @@ import msgspec
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Frame, Model, Trust
+from squadbus.bus.limits import disk_full
 from squadbus.bus.links import Linked, no_link
 from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
@@ -45,12 +46,6 @@ def scopes_of(address: str, batch: str | None = None) -> tuple[str, ...]:
     """Every scope whose pause stops this agent, or its work in this batch."""
     scopes = (SQUAD_SCOPE, f"member:{member_of(address)}", f"agent:{address}")
     return scopes if batch is None else (*scopes, f"batch:{batch}")
-
-
-def disk_full() -> Refused:
-    return Refused(
-        "disk_full", "The hub's disk is full, so nothing was stored. An operator must free space there; then try again."
-    )
 
 
 class Squad(Model, frozen=True):

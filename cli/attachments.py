@@ -61,8 +61,8 @@ async def _save(agent: Agent, out: Output, id: str, names: tuple[str, ...], fold
 
 async def _attached_to(agent: Agent, id: str) -> Sequence[Attachment]:
     id = id.strip().lower()
-    if id.rpartition("-")[0] == agent.squad.name:
-        files = (await agent.handoff(id)).attachments
+    if id.rpartition("-")[0] in (agent.squad.name, *agent.squad.links):
+        files = (await agent.handoff(id)).files
     else:
         records = await agent.history(id=id)
         if not records:

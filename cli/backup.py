@@ -1,9 +1,6 @@
 """`squadbus backup`, `restore` and `retention`."""
 
 import re
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +10,7 @@ import msgspec
 from squadbus.agent import Agent
 from squadbus.cli.common import connected, local
 from squadbus.cli.output import Output, clock
+from squadbus.cli.progress import progress_bar
 from squadbus.control.rules.upkeep import describe
 from squadbus.control.upkeep import GetRetention, SetRetention
 from squadbus.hub import restore as restoring
@@ -23,13 +21,6 @@ from squadbus.identity.home import Home
 _DAYS_IN = {"h": 1 / 24, "d": 1, "w": 7, "y": 365}
 
 
-@contextmanager
-def _progress(out: Output, label: str) -> Iterator[Callable[[int, int], None]]:
-    with click.progressbar(length=100, label=label, file=sys.stderr, hidden=out.as_json) as bar:
-        yield lambda done, total: bar.update(100 * done // max(total, 1) - bar.pos)
-        bar.update(100 - bar.pos)
-
-
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--force", is_flag=True, help="Replace FILE if it exists, once the new backup is whole.")
@@ -38,7 +29,7 @@ async def backup(out: Output, file: Path, force: bool) -> None:
     """Copy this home's running hub to FILE: its keys, mail, attachments and ledger."""
     if file.exists() and not (force and file.is_file()):
         raise Refused("file_exists", f"{file} exists. Choose another name, or replace a backup with --force.")
-    with _progress(out, "Backing up") as progress:
+    with progress_bar(out, "Backing up") as progress:
         manifest = await back_up(Home(), file, progress)
     size = file.stat().st_size
     facts = {"file": str(file.absolute()), "squad": manifest.squad, "time": manifest.time, "bytes": size}
@@ -55,7 +46,7 @@ async def restore(out: Output, file: Path) -> None:
     In a home that `squadbus hub configure` has pointed at new servers, it loads the backup into those.
     """
     home = Home()
-    with _progress(out, "Restoring") as progress:
+    with progress_bar(out, "Restoring") as progress:
         manifest, restored = await restoring.restore(home, file, progress)
     lost = (
         f"Whatever happened after {clock(manifest.time)} is lost, revocations too: "

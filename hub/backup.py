@@ -10,7 +10,7 @@ from zipfile import ZipFile
 
 import msgspec
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import redaction, streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.files import FILES
 from squadbus.bus.frames import Model, Trust, now_ms
@@ -97,13 +97,14 @@ def _is_kept(info: dict[str, Any]) -> bool:
 def _turn(info: dict[str, Any]) -> int:
     """The hub runs on meanwhile, so what is pointed at is copied after what points at it.
 
-    Cursors in the inboxes point at channels, notices at the ledger, and any of these at files.
+    Cursors in the inboxes point at channels, notices at the ledger, and any of these at files and at stand-ins for
+    what was redacted.
     """
     name = info["config"]["name"]
     return (
         0
         if name.startswith(subjects.inbox_stream(""))
-        else {subjects.LEDGER: 2, "REDACTIONS": 3, FILES: 3}.get(name, 1)
+        else {subjects.LEDGER: 2, redaction.STREAM: 3, FILES: 3}.get(name, 1)
     )
 
 

@@ -5,6 +5,7 @@ import asyncio
 import shutil
 import subprocess
 import tempfile
+import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -24,14 +25,15 @@ from squadbus.hub.placement import placed
 from squadbus.hub.revival import revive
 from squadbus.hub.runner import refuse_if_running
 from squadbus.hub.server_config import nats_config
-from squadbus.hub.snapshots import load_snapshot, stream_infos
+from squadbus.hub.snapshots import load_snapshot, stream_infos, wait_for_replicas
 from squadbus.hub.stream_layout import replicas
 from squadbus.identity.addresses import DEFAULT_PORT
-from squadbus.identity.errors import Refused, Unreachable, best_effort
+from squadbus.identity.errors import Refused, SquadbusError, best_effort
 from squadbus.identity.files import private_folder, write_private
 from squadbus.identity.home import Home
 
-_START_SECONDS = 60
+_START_SECONDS = 90
+_PROBE = "RESTORE_PROBE"
 
 
 async def restore(home: Home, path: Path, progress: Progress) -> tuple[Manifest, Restored]:
@@ -76,7 +78,8 @@ async def _into_external_servers(
     folder: HubFolder, archive: ZipFile, manifest: Manifest, progress: Progress
 ) -> Restored:
     refuse_if_running(folder)
-    async with _connected(folder) as connection:
+    await _wait_for_servers(folder)
+    async with Connection(folder.endpoint()) as connection:
         if await stream_infos(connection):
             message = "These servers hold streams already. Restore into new ones, before any `squadbus up` on them."
             raise Refused("servers_not_empty", message)
@@ -114,7 +117,12 @@ async def _load(
         config = snapshot.config | {"num_replicas": replicas(connection)}
         with archive.open(entry) as source:
             await load_snapshot(connection, replace(snapshot, config=config), source, advance)
-    return await revive(folder, connection, manifest)
+    async with Connection(folder.endpoint("system")) as system:
+        # First also because a replica that lags could answer a read of the ledger.
+        await wait_for_replicas(connection, system, manifest.streams)
+        restored = await revive(folder, connection, system, manifest)
+        await wait_for_replicas(connection, system, manifest.streams)
+    return restored
 
 
 @asynccontextmanager
@@ -134,7 +142,8 @@ async def _private_server(folder: HubFolder) -> AsyncIterator[tuple[HubFolder, C
             umask=0o077,
         )
     try:
-        async with _connected(private) as connection:
+        await _wait_for_servers(private)
+        async with Connection(private.endpoint()) as connection:
             yield private, connection
     finally:
         with suppress(ProcessLookupError):
@@ -142,18 +151,17 @@ async def _private_server(folder: HubFolder) -> AsyncIterator[tuple[HubFolder, C
         await server.wait()
 
 
-@asynccontextmanager
-async def _connected(folder: HubFolder) -> AsyncIterator[Connection]:
-    """Waits for servers that are still starting, or choosing a leader."""
-    deadline = asyncio.get_running_loop().time() + _START_SECONDS
+async def _wait_for_servers(folder: HubFolder) -> None:
+    """They may still be starting, or finding each other. Being able to place a stream shows that they are done."""
+    deadline = time.monotonic() + _START_SECONDS
     while True:
         try:
             async with Connection(folder.endpoint()) as connection:
-                await streams.manage(connection, "STREAM.NAMES")
-            break
-        except Unreachable:
-            if asyncio.get_running_loop().time() > deadline:
+                probe = {"name": _PROBE, "storage": "memory", "num_replicas": replicas(connection)}
+                await streams.manage(connection, f"STREAM.CREATE.{_PROBE}", probe)
+                await streams.manage(connection, f"STREAM.DELETE.{_PROBE}")
+                return
+        except SquadbusError as error:
+            if error.code == "login_refused" or time.monotonic() > deadline:
                 raise
-            await asyncio.sleep(0.05)
-    async with Connection(folder.endpoint()) as connection:
-        yield connection
+            await asyncio.sleep(0.1)

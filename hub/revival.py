@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Author, Trust, now_ms
+from squadbus.bus.redaction import mended
 from squadbus.bus.tail import Tail
 from squadbus.bus.tasks import stop
 from squadbus.control.archive import Archive
@@ -28,7 +29,7 @@ from squadbus.identity.errors import Refused
 _SAVE_AFTER_CHANGES = 20_000
 
 
-async def revive(folder: HubFolder, connection: Connection, manifest: Manifest) -> Restored:
+async def revive(folder: HubFolder, connection: Connection, system: Connection, manifest: Manifest) -> Restored:
     hub = folder.credential
     author = Author(hub)
     await _create_missing_streams(connection)
@@ -49,8 +50,7 @@ async def revive(folder: HubFolder, connection: Connection, manifest: Manifest) 
 
         # Running clients must learn of the restore at their first look, and must not find their logins unknown.
         await Publisher(connection, author, engine.state).publish_squad(squad_entry(engine.state, round.time))
-        async with Connection(folder.endpoint("system")) as system:
-            await Admission(folder, connection, system).reconcile(engine.state)
+        await Admission(folder, connection, system).reconcile(engine.state)
     return msgspec.json.decode(receipt.result, type=Restored)
 
 
@@ -62,8 +62,8 @@ async def _create_missing_streams(connection: Connection) -> None:
 
 async def _replay(connection: Connection, trust: Trust, engine: Engine, courier: Courier, told: int) -> None:
     with Tail(connection, subjects.LEDGER, subjects.LEDGER_RECORD) as tail:
-        async for stored in tail.backlog():
-            record = trust.open(stored.data, stored.subject, RECORD_FRAME)[0].items[0].body
+        async for stored in mended(connection, trust, subjects.LEDGER, 0, tail.backlog()):
+            record = trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
             # The inboxes were copied before the ledger, so they may lack notices that it counts as delivered.
             courier.add(replace(record, told=min(record.told, told)), stored.sequence)
             engine.replay(record, stored.data, stored.sequence)

@@ -1,7 +1,9 @@
 """JetStream's own snapshots of a stream. They keep each message's sequence and stored time, which copying would not."""
 
 import asyncio
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import IO, Any
 
 import msgspec
@@ -10,7 +12,7 @@ from squadbus.bus import streams
 from squadbus.bus.connection import Connection, Received
 from squadbus.bus.frames import Model
 from squadbus.bus.tasks import wait_for
-from squadbus.identity.errors import Refused
+from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.keys import random_token
 
 _CHUNK_BYTES = 64 * 1024  # past its window the server sends a chunk every 10 ms, however slowly we write
@@ -79,6 +81,34 @@ async def take_snapshot(connection: Connection, stream: str, target: IO[bytes], 
     if failures:
         raise failures[0]
     return Snapshot(answer["config"], answer["state"])
+
+
+async def wait_for_replicas(connection: Connection, system: Connection, loaded: list[Snapshot]) -> None:
+    """A snapshot is loaded into one node. Until the others have copied it, losing that node would lose it."""
+    ends = {snapshot.config["name"]: snapshot.state["last_seq"] for snapshot in loaded}
+    for info in await stream_infos(connection):
+        stream, group = info["config"]["name"], info.get("cluster", {})
+        end = max(ends.get(stream, 0), info["state"]["last_seq"])
+        for node in (replica["name"] for replica in group.get("replicas", ())):
+            reached, deadline = -1, 0.0
+            while (last := await _last_sequence_on(system, node, stream)) < end:
+                if reached != (reached := last) or not deadline:
+                    deadline = time.monotonic() + _SILENCE_SECONDS
+                if time.monotonic() > deadline:
+                    raise Refused("restore_failed", f"{node} is not copying {stream}. Are all the nodes running?")
+                await asyncio.sleep(0.1)
+
+
+async def _last_sequence_on(system: Connection, node: str, stream: str) -> int:
+    """By the node's own word: the leader calls a replica current before it has the messages."""
+    query = msgspec.json.encode({"server_name": node, "accounts": True, "streams": True})
+    with suppress(Unreachable):
+        report = msgspec.json.decode((await system.request("$SYS.REQ.SERVER.PING.JSZ", query)).data)
+        for account in report.get("data", {}).get("account_details", ()):
+            for detail in account.get("stream_detail", ()):
+                if detail["name"] == stream:
+                    return int(detail["state"]["last_seq"])
+    return -1
 
 
 async def load_snapshot(connection: Connection, snapshot: Snapshot, source: IO[bytes], progress: Progress) -> None:

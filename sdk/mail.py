@@ -184,7 +184,7 @@ class Mailing(Client):
                     mailbox.fail(hub_restored())
                     await self.close_mailbox()
                 if self._tracing is not None:
-                    self._tracing.count_unread = lambda: self._mailbox and len(self._mailbox.unread)
+                    self._tracing.count_unread = lambda: len(self._mailbox.unread) if self._mailbox else None
         return self._mailbox
 
     async def close_mailbox(self) -> None:

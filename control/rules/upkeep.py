@@ -5,7 +5,8 @@ from typing import Any
 
 from squadbus.bus.directory import SQUAD_SCOPE
 from squadbus.control.rows import Invitation, Pause
-from squadbus.control.rules.offers import move
+from squadbus.control.rules.expiry import after_restore
+from squadbus.control.rules.moves import move
 from squadbus.control.rules.pauses import claims_in
 from squadbus.control.turn import Turn, command, outside_input, question
 from squadbus.control.upkeep import (
@@ -35,6 +36,7 @@ def restore(turn: Turn, action: Restore) -> Restored:
     for handoff in claims:
         # Never reopened, whatever its attempts: its owner may have finished it since.
         move(turn, handoff, "orphaned", [handoff.offerer, handoff.owner], result=f"the squad was {why}")
+    after_restore(turn)
     # An invite may have been used since, and must not work twice.
     unused = [invitation for _, invitation in sorted(state.open(Invitation).items()) if invitation.device is None]
     for invitation in unused:

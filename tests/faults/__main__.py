@@ -10,19 +10,20 @@ import click
 
 from tests.faults.harness import run
 from tests.faults.plants import PLANTS
-from tests.faults.stages import SingleHub
+from tests.faults.stages import STAGES
 
 
 @click.command()
 @click.option("--seed", default=1, show_default=True, help="Decides the faults, their order and their lengths.")
 @click.option("--faults", "count", type=click.IntRange(0), default=50, show_default=True)
+@click.option("--on", "stage", type=click.Choice(list(STAGES)), default="hub", show_default=True)
 @click.option("--plant", type=click.Choice(list(PLANTS)), help="Put this bug into the product, to test the checker.")
-def main(seed, count, plant):
+def main(seed, count, stage, plant):
     """Injects faults into a squad under load, and checks what its clients saw. Exits with 1 on any violation."""
     path = Path(tempfile.mkdtemp(prefix="faults-"))
     click.echo(f"Journals and logs are in {path}, and are kept if the run fails.", err=True)
     with click.progressbar(length=count, label="Faults", file=sys.stderr) as bar:
-        report = asyncio.run(run(SingleHub(path, seed), count, plant, lambda done: bar.update(done - bar.pos)))
+        report = asyncio.run(run(STAGES[stage](path, seed), count, plant, lambda done: bar.update(done - bar.pos)))
     for heading, counts in (("Faults", report.faults), ("Facts", report.facts)):
         click.echo("\n".join([f"{heading}:", *(f"{n:>9,}  {name}" for name, n in sorted(counts.items()))]))
     for violation in report.violations[:50]:

@@ -1,7 +1,10 @@
 """What the faults are aimed at: a hub's processes, the clients, and the links between them."""
 
 import asyncio
+import itertools
+import json
 import os
+import socket
 import subprocess
 import sys
 from contextlib import AsyncExitStack, suppress
@@ -15,6 +18,7 @@ from redis.exceptions import RedisError
 from squadbus.identity.home import Home
 from tests.faults.clients import CHANNEL
 from tests.faults.wires import Wire
+from tests.federation.cluster import Cluster
 from tests.squad import Squad
 
 ROOT = Path(__file__).parents[2]
@@ -133,3 +137,55 @@ class SingleHub:
                 stdout=log,
                 stderr=log,
             )
+
+
+class ThreeNodes(SingleHub):
+    """Three NATS nodes, an external Redis, and two controllers, of which one stands by."""
+
+    nodes = links = ("nats-1", "nats-2", "nats-3")
+    servers = ("controller-1", "controller-2", *nodes, "redis")
+
+    def revive(self, name, killed):
+        servers = self.squad.servers
+        if name in servers.running and servers.running[name].pid == killed.pid:
+            servers.kill(name)
+            servers.start(name)
+        else:
+            super().revive(name, killed)
+
+    async def _start_hub(self):
+        self.squad = Cluster(self.path, standbys=1)
+        await self._wire_routes()
+        await asyncio.to_thread(self._stack.enter_context, self.squad)  # the routes are relayed by this loop
+
+    async def _wire_routes(self):
+        """Every route between two nodes goes through a wire, so that a node can be cut off from the others."""
+        paths = {node: self.squad.servers.path / node / "nats.conf" for node in self.nodes}
+        configs = {node: json.loads(path.read_text()) for node, path in paths.items()}
+        # Nodes tell each other where to find a third. This port, bound and deaf, keeps them from going round a wire.
+        deaf = self._stack.enter_context(socket.socket())
+        deaf.bind(("127.0.0.1", 0))
+        for node, config in configs.items():
+            config["cluster"] |= {"routes": [], "advertise": f"127.0.0.1:{deaf.getsockname()[1]}"}
+            self._wires[node] = []
+        for near, far in itertools.permutations(self.nodes, 2):
+            wire = await self._stack.enter_async_context(Wire(configs[far]["cluster"]["listen"]))
+            configs[near]["cluster"]["routes"].append(f"nats-route://{wire.address}")
+            self._wires[near].append(wire)
+            self._wires[far].append(wire)
+        for node, path in paths.items():
+            path.write_text(json.dumps(configs[node], indent=2))
+
+    def _server_process(self, name):
+        if name.startswith("controller"):
+            return self.squad.controller(self.squad.hubs[self.servers.index(name)])
+        server = self.squad.servers.running[name]
+        return psutil.Process(server.pid) if server.poll() is None else None
+
+    def _redis(self):
+        folder = self.squad.folder
+        url = folder.redis_url.partition("?")[0]
+        return Redis.from_url(url, ssl_ca_certs=str(folder.redis_certificate), socket_timeout=5)
+
+
+STAGES = {"hub": SingleHub, "cluster": ThreeNodes}

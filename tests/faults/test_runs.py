@@ -2,14 +2,14 @@ import pytest
 
 from tests.faults.harness import run
 from tests.faults.plants import PLANTS
-from tests.faults.stages import SingleHub
+from tests.faults.stages import STAGES, SingleHub
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 
 
-@pytest.mark.parametrize("kind", [SingleHub])
-async def test_every_kind_of_fault_breaks_no_promise(tmp_path, kind):
-    stage = kind(tmp_path, seed=1)
+@pytest.mark.parametrize("name", STAGES)
+async def test_every_kind_of_fault_breaks_no_promise(tmp_path, name):
+    stage = STAGES[name](tmp_path, seed=1)
     report = await run(stage, len(stage.choices))
     assert report.violations == []
     assert len(report.faults) == len(stage.choices)

@@ -1,0 +1,93 @@
+"""A hub in a temporary folder, its members' homes, and the cast's processes."""
+
+import asyncio
+import os
+import sys
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from contextlib import AsyncExitStack, suppress
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from squadbus.agent import Agent, connect
+from squadbus.cli.demo_squad import cast, stagehand
+from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.identity.errors import Refused
+from squadbus.identity.names import member_of
+from squadbus.joining import join
+
+PATIENCE_SECONDS = 60
+
+
+class Stage:
+    folder: Path
+    operator: Agent
+
+    def __init__(self, pace: float) -> None:
+        self.pace = pace  # 1 is a speed to watch at; less is quicker
+        self.players: dict[str, Process] = {}
+        self._cleanup = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        for server in (NATS, REDIS):
+            find_or_fetch(server)  # here, where a person can see that a download is under way
+        try:
+            await self._build()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    async def admit(self, member: str) -> None:
+        await join((await self.operator.invite(member)).code, home=self.folder / member)
+
+    async def enter(self, address: str) -> None:
+        arguments = address, str(self.folder / member_of(address)), str(self.pace)
+        with self.log_of(address).open("wb") as log:
+            self.players[address] = await asyncio.create_subprocess_exec(
+                *_python(cast.__name__),
+                *arguments,
+                stdin=PIPE,
+                stdout=DEVNULL,
+                stderr=log,
+                cwd=self.folder,
+                pass_fds=[self._lifeline],
+                start_new_session=True,
+            )
+
+    def log_of(self, address: str) -> Path:
+        return self.folder / f"{address.replace('/', '-')}.log"
+
+    async def _build(self) -> None:
+        far_end, self._lifeline = os.pipe()
+        try:
+            self._hand = await asyncio.create_subprocess_exec(
+                *_python(stagehand.__name__), stdin=far_end, stdout=PIPE, start_new_session=True
+            )
+        finally:
+            os.close(far_end)
+        self._cleanup.push_async_callback(self._strike)
+        assert self._hand.stdout is not None
+        line = await self._hand.stdout.readline()
+        word = msgspec.json.decode(line, type=stagehand.Word) if line else stagehand.Word()
+        if not word.folder:
+            raise Refused(*word.failure or ("start_failed", "The demo's hub did not start, for the reason above."))
+        self.folder = Path(word.folder)
+        operator = connect(home=self.folder / stagehand.OPERATOR, presence=False, patience=PATIENCE_SECONDS)
+        self.operator = await self._cleanup.enter_async_context(operator)
+
+    async def _strike(self) -> None:
+        for player in self.players.values():
+            with suppress(ProcessLookupError):
+                player.kill()
+        os.close(self._lifeline)
+        for process in (*self.players.values(), self._hand):
+            await process.wait()
+
+
+def _python(module: str) -> list[str]:
+    return [sys.executable, "-P", "-m", module]

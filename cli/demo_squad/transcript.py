@@ -1,0 +1,59 @@
+"""The demo without the live view: the hub's history is printed as it grows, between the narrator's lines."""
+
+import asyncio
+
+import click
+
+from squadbus.agent import Agent
+from squadbus.bus.history import Record
+from squadbus.bus.text import one_line
+from squadbus.cli.demo_squad.outcome import Check
+from squadbus.cli.output import print_json
+from squadbus.tui import ink, rows
+from squadbus.tui.picture import Picture
+
+_LOOK_SECONDS = 0.1
+_COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "accent": "blue", "dim": "bright_black"}
+
+
+class Transcript:
+    def __init__(self, reader: Agent, as_json: bool) -> None:
+        self.records: list[Record] = []
+        self._reader, self._as_json = reader, as_json
+        self._picture = Picture(reader.squad.name)
+        self._printing = asyncio.Lock()
+
+    async def keep_printing(self) -> None:
+        while True:
+            await self._catch_up()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def narrate(self, text: str) -> None:
+        await self._catch_up()
+        self._print({"narration": text}, "\n" + click.style(text, bold=True))
+
+    def conclude(self, check: Check) -> None:
+        mark = click.style("✓", fg="green") if check.holds else click.style("✗", fg="red")
+        self._print({"check": check.claim, "holds": check.holds}, f"  {mark} {check.claim}")
+
+    async def _catch_up(self) -> None:
+        async with self._printing:
+            after = self.records[-1].position if self.records else 0
+            for record in await self._reader.history(after=after, limit=1000):
+                self.records.append(record)
+                self._picture.apply(record)
+                if record.kind in ("mail", "handoff", "pause", "agent", "member"):
+                    self._print(record, "  " + _styled(rows.record_row(record, self._picture, 1000)))
+
+    def _print(self, value: object, text: str) -> None:
+        if self._as_json:
+            print_json(value)
+        else:
+            click.echo(text)
+
+
+def _styled(line: ink.Line) -> str:
+    while line and not line[-1].text.strip():
+        line = line[:-1]
+    colours = (_COLOURS.get(tone, "cyan" if tone.startswith("member") else None) for _, tone in line)
+    return "".join(click.style(one_line(span.text), fg=colour) for span, colour in zip(line, colours, strict=True))

@@ -1,0 +1,48 @@
+"""`squadbus watch`."""
+
+import sys
+
+import click
+
+from squadbus.cli.common import connect, local
+from squadbus.cli.output import Output
+from squadbus.identity.errors import Refused
+
+
+@click.command()
+@click.option("--light", is_flag=True, help="Start in the light theme. L switches.")
+@click.option("--web", is_flag=True, help="Serve the view to a browser on this machine, at a secret address.")
+@click.option("--port", type=click.IntRange(0, 65_535), default=0, help="With --web: the port (default: a free one).")
+@local
+async def watch(out: Output, as_agent: str | None, light: bool, web: bool, port: int) -> None:
+    """Open the live view: see what needs you, and steer the squad. Press ? in it for the keys."""
+    if web:
+        await _serve(out, as_agent, light, port)
+        return
+    if port:
+        raise click.UsageError("--port goes with --web.")
+    require_terminal(out, "Use `squadbus watch --web`, or `squadbus history --follow`.")
+    from squadbus.tui.app import watch_squad
+
+    async with connect(as_agent) as agent:
+        await watch_squad(agent, light=light)
+
+
+def require_terminal(out: Output, advice: str) -> None:
+    if out.as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        raise Refused("no_terminal", f"The live view needs a terminal, and has no JSON form. {advice}")
+
+
+async def _serve(out: Output, as_agent: str | None, light: bool, port: int) -> None:
+    from squadbus.cli.acting import acting_as
+
+    try:
+        from squadbus.tui import web
+    except ModuleNotFoundError:
+        raise Refused("extra_needed", "--web needs an extra. Install it: pip install 'squadbus[web]'") from None
+
+    def ready(url: str) -> None:
+        out.result({"url": url}, url)
+        out.remark("Open that in a browser on this machine. Whoever has the address acts as you. Ctrl-C stops it.")
+
+    await web.serve(acting_as(as_agent), light, port, ready)

@@ -1,0 +1,75 @@
+"""The live view's application: its themes, its command palette, and the source that it keeps running."""
+
+import asyncio
+import gc
+import signal
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from textual.app import App, SystemCommand
+from textual.screen import Screen
+
+from squadbus.agent import Agent
+from squadbus.identity.errors import Refused
+from squadbus.tui import chrome, steering, themes
+from squadbus.tui.live import Live
+from squadbus.tui.screen import SquadScreen
+from squadbus.tui.source import Source
+
+_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
+
+
+class SquadApp(App[None]):
+    TITLE = "squadbus"
+    CSS_PATH = "app.tcss"
+    NOTIFICATION_TIMEOUT = 4
+    BINDINGS = [("q,ctrl+c", "quit"), ("colon", "command_palette"), ("L", "flip_theme")]
+
+    def __init__(self, source: Source, *, light: bool = False) -> None:
+        super().__init__()
+        self.source = source
+        self.animation_level = "none"
+        for theme in themes.THEMES:
+            self.register_theme(theme)
+        self.theme = themes.LIGHT if light else themes.DARK
+
+    def get_default_screen(self) -> Screen[None]:
+        self.main = SquadScreen(self.source)
+        return self.main
+
+    def on_mount(self) -> None:
+        self.run_worker(self.source.run())
+
+    def action_flip_theme(self) -> None:
+        self.theme = themes.LIGHT if self.theme == themes.DARK else themes.DARK
+
+    def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        main = self.main
+        if screen is main:
+            for move, form in steering.possible(main.selected, main.picture) if self.source.agent else ():
+                # The palette reads markup. A form's title holds only our words and checked names.
+                yield SystemCommand(form.title, f"{move.key}  {move.summary}", partial(main.open_form, form))
+            for number, view in enumerate(chrome.VIEWS, 1):
+                yield SystemCommand(f"Show {view}", str(number), partial(main.action_view, view))
+            yield SystemCommand("Filter and search", "/", main.action_filter)
+            yield SystemCommand("Group agents by member or vendor", "v", main.action_regroup)
+            yield SystemCommand("Help", "?  Every key", main.action_help)
+        yield SystemCommand("Switch between light and dark", "L", self.action_flip_theme)
+        yield SystemCommand("Quit", "q", self.exit)
+
+    async def show(self) -> None:
+        """Runs until the viewer quits, or the process is told to stop. Either way the terminal is put back."""
+        loop = asyncio.get_running_loop()
+        for number in _STOP_SIGNALS:
+            loop.add_signal_handler(number, self.exit)
+        # A large squad is many long-lived rows without cycles, and a full collection would be felt at the keyboard.
+        gc.freeze()
+        gc.set_threshold(20_000, 10, 50)
+        await self.run_async()
+        if self.return_code:
+            raise Refused("view_failed", "The live view failed, for the reason above. The squad is not affected.")
+
+
+async def watch_squad(agent: Agent, *, light: bool = False) -> None:
+    await SquadApp(Live(agent), light=light).show()

@@ -1,0 +1,71 @@
+"""The lines around the panes: the heading, the banners, the hints and the help."""
+
+from collections.abc import Iterable
+
+from squadbus.tui import ink
+from squadbus.tui.details import Entry, Section
+from squadbus.tui.ink import Line, Span, spread, width_of
+from squadbus.tui.picture import Picture
+from squadbus.tui.rows import describe_pause
+from squadbus.tui.steering import MOVES
+
+VIEWS = ("overview", "agents", "handoffs", "feed", "hub")
+
+_LOOKING = (
+    ("1 to 5", "Overview, agents, handoffs, feed, hub"),
+    ("tab", "Next pane"),
+    ("↑ ↓ j k", "Move; also page up and down, g for first and G for last"),
+    ("enter", "Open the selected row. Opening mail to you marks it shown"),
+    ("/", "Filter every pane by words, or -words; enter searches all history"),
+    ("esc", "Clear the filter, then back to the overview"),
+    ("v", "Group agents by member or by vendor"),
+    ("L", "Light or dark"),
+    (": ctrl+p", "Command palette"),
+    ("q", "Quit"),
+)
+_REPLAYING = (("space", "Play or pause"), ("n", "Step to the next record"), ("+ -", "Faster or slower"))
+
+
+def heading(picture: Picture, view: str, needs: int, status: Span, width: int) -> Line:
+    line = [
+        Span(" squadbus ", "on accent"),
+        Span(f" {ink.cut(picture.squad, 12 if width < 100 else 24)} ", "bold plain"),
+    ]
+    for number, name in enumerate(VIEWS, 1):
+        gap = " " * (width >= 100)
+        chosen = name == view
+        line += [Span(f" {number} ", "bold accent" if chosen else "dim")]
+        line += [Span(name.title() + gap, "bold accent" if chosen else "plain")]
+    me = [ink.name(picture.me), Span("  ")] if picture.me and width >= 90 else []
+    waiting = [Span(f"◆ {needs:,}  ", "warn")] if needs and view != "overview" else []
+    return spread(line, [*waiting, *me, status, Span(" ")], width)
+
+
+def banners(picture: Picture, width: int) -> list[Line]:
+    said = [(f"✗ {picture.trouble}", "on bad")] if picture.trouble else []
+    if pauses := sorted(picture.pauses, key=lambda pause: pause.scope != "squad"):
+        more = f" ({len(pauses) - 1} more under Hub)" if len(pauses) > 1 else ""
+        said.append((f"■ {ink.cut(describe_pause(pauses[0]), width - 4 - len(more))}{more}", "on warn"))
+    return [[ink.column(f" {text}", width - 1, tone)] for text, tone in said]
+
+
+def hints(keys: Iterable[tuple[str, str]], width: int) -> Line:
+    """As many as fit, and always the way to help and the way out."""
+
+    def hint(key: str, word: str) -> Line:
+        return [Span(f" {key}", "bold accent"), Span(f" {word} ", "dim")]
+
+    line: Line = []
+    last = [*hint("?", "help"), *hint("q", "quit")]
+    for key, word in keys:
+        if width_of(longer := line + hint(key, word)) + width_of(last) < width:
+            line = longer
+    return spread(line, last, width)
+
+
+def help_page(can_act: bool) -> list[Section]:
+    def entries(keys: Iterable[tuple[str, str]]) -> list[Entry]:
+        return [Entry(key, [Span(summary)]) for key, summary in keys]
+
+    steering = entries((move.key, move.summary) for move in MOVES)
+    return [("Steer", steering) if can_act else ("Replay", entries(_REPLAYING)), ("Look", entries(_LOOKING))]

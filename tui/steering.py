@@ -1,0 +1,259 @@
+"""What a person can do from the view. Each key opens a form that names its target, and nothing happens before Enter."""
+
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple
+
+from squadbus.agent import Agent
+from squadbus.bus.directory import Pause
+from squadbus.bus.history import Record
+from squadbus.control import governance_actions as governed
+from squadbus.control.rows import Approval, Handoff, Reservation
+from squadbus.identity.names import HUB
+from squadbus.presence.model import Presence
+from squadbus.tui.listings import tally
+from squadbus.tui.picture import Picture, Report
+from squadbus.tui.rows import describe_pause
+from squadbus.tui.things import Group, Thing
+
+
+class Field(NamedTuple):
+    label: str
+    value: str = ""
+    hint: str = ""
+    required: bool = False
+    suggestions: tuple[str, ...] = ()
+
+
+class Form(NamedTuple):
+    title: str
+    fields: list[Field]
+    submit: Callable[..., Awaitable[str]]  # given the agent and each field's value, it says what came of it
+    subject: Thing | None = None  # shown above the fields
+
+
+class Move(NamedTuple):
+    key: str
+    word: str
+    summary: str
+    form: Callable[[Thing | None, Picture], Form | None]  # None where it makes no sense
+
+
+_REASON = Field("Reason", hint="optional")
+
+
+def _pause(thing: Thing | None, picture: Picture) -> Form | None:
+    scope = _scope_of(thing)
+    return _pause_form(scope) if scope and not picture.pause_of(scope) else None
+
+
+def _pause_squad(thing: Thing | None, picture: Picture) -> Form | None:
+    return None if picture.pause_of("squad") else _pause_form("squad")
+
+
+def _resume(thing: Thing | None, picture: Picture) -> Form | None:
+    scope = _scope_of(thing)
+    return _resume_form(scope) if scope and picture.pause_of(scope) else None
+
+
+def _resume_squad(thing: Thing | None, picture: Picture) -> Form | None:
+    return _resume_form("squad") if picture.pause_of("squad") else None
+
+
+def _pause_form(scope: str) -> Form:
+    async def submit(agent: Agent, reason: str) -> str:
+        target, batch = _target_and_batch(scope)
+        paused = await agent.pause(target, batch=batch, reason=reason)
+        stops = "unknown" if paused.agents is None else tally(Counter(paused.agents.values()))
+        return f"Paused {_named(scope)}. Agents: {stops}."
+
+    return Form(f"Pause {_named(scope)}", [_REASON], submit)
+
+
+def _resume_form(scope: str) -> Form:
+    async def submit(agent: Agent) -> str:
+        target, batch = _target_and_batch(scope)
+        resumed = await agent.resume(target, batch=batch)
+        return " ".join([f"Resumed {_named(scope)}.", *(f"{describe_pause(p)}." for p in resumed.still_paused[:3])])
+
+    return Form(f"Resume {_named(scope)}", [], submit)
+
+
+def _message(thing: Thing | None, picture: Picture) -> Form:
+    mail = thing if isinstance(thing, Record) and thing.kind == "mail" else None
+    to = _address_of(thing, picture)
+    channels = {record.to for record in picture.feed if record.to and record.to.startswith("#")}
+
+    async def submit(agent: Agent, recipient: str, text: str) -> str:
+        if mail is None or recipient != to:
+            return f"Sent to {(await agent.send(recipient, text)).to}."
+        sent = await agent.send(recipient, text, thread=mail.thread or mail.id, reply_to=mail.id, cause=mail.id)
+        return f"Replied to {sent.to}."
+
+    fields = [
+        Field("To", to, "an agent, a person or a #channel", True, (*picture.roster, *channels)),
+        Field("Text", required=True),
+    ]
+    return Form("Reply" if mail else "Message", fields, submit, mail)
+
+
+def _offer(thing: Thing | None, picture: Picture) -> Form:
+    async def submit(agent: Agent, title: str, text: str, to: str, batch: str) -> str:
+        return f"Offered {(await agent.offer(title, text, to=to or None, batch=batch or None)).id}."
+
+    batches = tuple(picture.health.batches) if picture.health else ()
+    fields = [
+        Field("Title", required=True),
+        Field("Task", hint="instructions, optional"),
+        Field("To", thing.name if isinstance(thing, Presence) else "", "anyone", suggestions=tuple(picture.roster)),
+        Field("Batch", _batch_of(thing), "none", suggestions=batches),
+    ]
+    return Form("Offer work", fields, submit)
+
+
+def _retry(thing: Thing | None, picture: Picture) -> Form | None:
+    if not isinstance(thing, Handoff) or thing.state not in ("blocked", "orphaned"):
+        return None
+
+    async def submit(agent: Agent, to: str) -> str:
+        moved = await agent.retry(thing.id, to=to or None)
+        return f"{moved.id} is {moved.state} again."
+
+    return Form(f"Retry {thing.id}", [Field("To", hint="as before", suggestions=tuple(picture.roster))], submit, thing)
+
+
+def _cancel(thing: Thing | None, picture: Picture) -> Form | None:
+    if not isinstance(thing, Handoff) or not thing.is_open:
+        return None
+
+    async def submit(agent: Agent, reason: str) -> str:
+        return f"Cancelled {(await agent.cancel(thing.id, reason)).id}."
+
+    return Form(f"Cancel {thing.id}", [_REASON], submit, thing)
+
+
+def _approve(thing: Thing | None, picture: Picture) -> Form | None:
+    if not isinstance(thing, Approval) or thing.state != "pending":
+        return None
+
+    async def submit(agent: Agent) -> str:
+        return f"Approved {(await agent.do(governed.Approve(thing.id, thing.digest))).id}."
+
+    return Form(f"Approve {thing.id}", [], submit, thing)
+
+
+def _deny(thing: Thing | None, picture: Picture) -> Form | None:
+    if not isinstance(thing, Approval):
+        return None
+
+    async def submit(agent: Agent, reason: str) -> str:
+        return f"Denied {(await agent.do(governed.Deny(thing.id, reason))).id}."
+
+    return Form(f"Deny {thing.id}", [_REASON], submit, thing)
+
+
+def _check(accept: bool) -> Callable[[Thing | None, Picture], Form | None]:
+    def form(thing: Thing | None, picture: Picture) -> Form | None:
+        if not isinstance(thing, Handoff) or thing.state != "unproven" or thing.checker != picture.me:
+            return None
+
+        async def submit(agent: Agent, reason: str) -> str:
+            moved = await agent.do(governed.Check(thing.id, accept, reason))
+            return f"{moved.id} is {moved.state}."
+
+        return Form(f"{'Accept' if accept else 'Reject'} {thing.id}", [_REASON], submit, thing)
+
+    return form
+
+
+def _dispatch(thing: Thing | None, picture: Picture) -> Form | None:
+    if not (isinstance(thing, Group) and (batch := _batch_of(thing)) and thing.counts.get("offered")):
+        return None
+
+    async def submit(agent: Agent, to: str) -> str:
+        sent = await agent.do(governed.Dispatch(batch, to))
+        return f"Sent {sent.id} to {sent.to}."
+
+    worker = Field("To", hint="the worker", required=True, suggestions=tuple(picture.roster))
+    return Form(f"Dispatch the next handoff of {batch}", [worker], submit)
+
+
+def _release(thing: Thing | None, picture: Picture) -> Form | None:
+    if not isinstance(thing, Reservation):
+        return None
+
+    async def submit(agent: Agent) -> str:
+        await agent.do(governed.Unreserve(thing.id))
+        return f"Released {thing.id}."
+
+    return Form(f"Release {thing.id}", [], submit, thing)
+
+
+# Where two share a key, no thing allows both.
+MOVES = (
+    Move("a", "approve", "Approve the action that an agent asks for", _approve),
+    Move("d", "deny", "Deny it", _deny),
+    Move("a", "accept", "Accept work that you are to check", _check(True)),
+    Move("d", "reject", "Reject it", _check(False)),
+    Move("t", "retry", "Retry a blocked or orphaned handoff", _retry),
+    Move("x", "cancel", "Cancel a handoff", _cancel),
+    Move("x", "release", "Release a reservation", _release),
+    Move("s", "dispatch", "Send a batch's next handoff to a worker", _dispatch),
+    Move("R", "resume all", "Resume the whole squad", _resume_squad),
+    Move("m", "message", "Write to an agent or a channel, or reply", _message),
+    Move("p", "pause", "Pause the selected agent, member or batch", _pause),
+    Move("r", "resume", "Resume it", _resume),
+    Move("o", "offer", "Offer work", _offer),
+    Move("P", "pause all", "Pause the whole squad", _pause_squad),
+)
+
+
+def possible(thing: Thing | None, picture: Picture) -> list[tuple[Move, Form]]:
+    return [(move, form) for move in MOVES if (form := move.form(thing, picture))]
+
+
+def _scope_of(thing: Thing | None) -> str | None:
+    match thing:
+        case Presence():
+            return f"{'agent' if '/' in thing.name else 'member'}:{thing.name}"
+        case Report():
+            return f"agent:{thing.agent}"
+        case Group(kind="member" | "batch") if thing.name:
+            return thing.scope
+        case Handoff(batch=str(batch)):
+            return f"batch:{batch}"
+        case Pause():
+            return thing.scope
+    return None
+
+
+def _target_and_batch(scope: str) -> tuple[str | None, str | None]:
+    kind, _, name = scope.partition(":")
+    return (None, name) if kind == "batch" else (name or None, None)
+
+
+def _named(scope: str) -> str:
+    return "the whole squad" if scope == "squad" else scope.replace(":", " ")
+
+
+def _batch_of(thing: Thing | None) -> str:
+    return thing.name if isinstance(thing, Group) and thing.kind == "batch" else ""
+
+
+def _address_of(thing: Thing | None, picture: Picture) -> str:
+    match thing:
+        case Presence() | Group(kind="member"):
+            return thing.name
+        case Report():
+            return thing.agent
+        case Handoff():
+            return thing.owner or thing.last_owner or thing.offerer
+        case Approval():
+            return thing.asker
+        case Reservation():
+            return thing.holder
+        case Record(to=str(to)) if to.startswith("#") or thing.sender == picture.me:
+            return to
+        case Record() if thing.sender != HUB:
+            return thing.sender
+    return ""

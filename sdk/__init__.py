@@ -4,16 +4,18 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from squadbus.agent import Agent, connect
     from squadbus.claims import Claim
+    from squadbus.control.governance_actions import Job
     from squadbus.identity.errors import Refused, SquadbusError, Unreachable
     from squadbus.joining import join
     from squadbus.mail import Message
     from squadbus.work import Offered
 
-__all__ = ["Agent", "Claim", "Message", "Offered", "Refused", "SquadbusError", "Unreachable", "connect", "join"]
+__all__ = ["Agent", "Claim", "Job", "Message", "Offered", "Refused", "SquadbusError", "Unreachable", "connect", "join"]
 
 _MODULES = {
     "Agent": "agent",
     "Claim": "claims",
+    "Job": "control.governance_actions",
     "Message": "mail",
     "Offered": "work",
     "Refused": "identity.errors",

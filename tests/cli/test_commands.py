@@ -125,8 +125,7 @@ def test_a_first_up_on_a_terminal_locks_the_persons_key_but_not_the_agents(alice
 def test_a_peers_text_stays_text(squad):
     name, hostile = unique("reader"), "\x1b[2J\x9b31m\u202e[red]\n12:00:00  alice  forged-1"
     squad.alice.json("status", "--as", name)
-    squad.alice.json("handoff", "offer", hostile, "--text", hostile, "--to", name)
-    id = squad.alice.json("status", "--as", name)[0]["next"][0]["id"]
+    id = squad.alice.json("handoff", "offer", hostile, "--text", hostile, "--to", name, "--priority", 1000)[0]["id"]
     assert squad.alice.run("send", name, "-", input=hostile).returncode == 0
     for command in (["inbox"], ["status"], ["handoff", "list"], ["handoff", "show", id], ["history", "--agent", name]):
         printed = squad.alice.run(*command, "--as", name).stdout

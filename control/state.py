@@ -19,7 +19,7 @@ V = TypeVar("V")
 ANY_BATCH = "*"
 ANYONE = "*"
 NO_DEADLINE = 2**53
-Rank = tuple[int, int, int, str]  # sorts best first, and ends with the handoff's id
+Rank = tuple[bool, int, int, int, str]  # sorts best first, and ends with the handoff's id
 
 
 class ClosedRows(Protocol):
@@ -169,7 +169,7 @@ class State:
         if handoff.state == "offered":
             number = handoff.number
             self.last_number = max(self.last_number, number)
-            rank = -handoff.priority, handoff.deadline or NO_DEADLINE, number, handoff.id
+            rank = not handoff.dispatched_to, -handoff.priority, handoff.deadline or NO_DEADLINE, number, handoff.id
             for batch in batches:
                 self.queues.set((batch, audience_of(handoff)), rank, present)
         elif handoff.owner is not None:

@@ -1,7 +1,7 @@
 """A local site with six forms, each awkward in its own way. It records every request that reaches it."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import urlsplit
@@ -56,6 +56,7 @@ class Site(ThreadingHTTPServer):
         self.pages = dict(PAGES)
         self.redirects = dict(REDIRECTS)
         self.requests: list[tuple[str, str, bytes]] = []
+        self.on_request: Callable[[str], None] = lambda path: None
 
     @property
     def submissions(self) -> list[tuple[str, str, bytes]]:
@@ -69,6 +70,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         self.server.requests.append((self.command, self.path, body))
         path = urlsplit(self.path).path
+        self.server.on_request(path)
         page = "<h1>Thank you</h1>" if path.startswith("/submit") else self.server.pages.get(path)
         status, location = self.server.redirects.get(path, (200 if page else 404, ""))
         with suppress(ConnectionError):

@@ -12,6 +12,7 @@ from playwright.async_api import Browser, Error, Page, async_playwright
 from squadbus.executor.browser.guard import Guard, Request
 from squadbus.executor.browser.job import Stopped
 from squadbus.executor.browser.tunnel import tunnel
+from squadbus.identity.errors import Refused
 
 CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 FLAGS = (
@@ -26,8 +27,9 @@ FLAGS = (
 ACTION_TIMEOUT_MS = 30_000
 
 
-class BrowserUnavailable(Exception):
-    pass
+class BrowserUnavailable(Refused):
+    def __init__(self, message: str) -> None:
+        super().__init__("browser_unavailable", message)
 
 
 def find_chromium(setting: str | None = None) -> str:

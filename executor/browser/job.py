@@ -44,7 +44,12 @@ class FormJob(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     next_buttons: tuple[str, ...] = ("Next", "Next step", "Continue", "Save and continue")
     submit_button: str | None = None
     adviser: str | None = None
+    submit: bool = False  # only with an operator's approval of the filled values
     version: Literal[1] = 1
+
+    def __post_init__(self) -> None:
+        if self.submit and self.submission is None:
+            raise ValueError("a job that submits must declare its `submission`")
 
 
 class Stopped(msgspec.Struct, frozen=True):

@@ -58,14 +58,13 @@ class Visit:
         self._uploaded: dict[FieldIdentity, str] = {}
         self._last_button: Button | None = None
 
-    async def run(self, *, submit: bool = False) -> Report:
-        started = time.monotonic()
-        report = Report("SUBMITTED" if submit else "READY")
+    async def run(self) -> Report:
+        report = Report("SUBMITTED" if self._job.submit else "READY")
         try:
             try:
                 await self._open()
                 await self._fill_steps()
-                if submit:
+                if self._job.submit:
                     await self._submit()
             except Error as error:
                 cause = error.message.partition("\n")[0]
@@ -78,7 +77,6 @@ class Visit:
         report.unused_answers = [key for key in (*self._job.answers, *self._job.uploads) if key not in self._used]
         report.stopped = self._guard.stopped
         report.steps = self._log
-        report.seconds = round(time.monotonic() - started, 3)
         return report
 
     async def _open(self) -> None:

@@ -141,6 +141,7 @@ def test_dispatch_sends_one_handoff_of_one_batch(table):
     assert table.refusal(LEAD, do.Dispatch("b", "one", older.id)) == "wrong_batch"
     assert table.refusal(TWO, Claim(first)) == "not_offered_to_you"
     table.do(LEAD, do.Dispatch("b", "two", second))
+    assert table.do(TWO, GetStatus()).next[0].id == second
     assert (finish(table, ONE, mine=True), finish(table, TWO, mine=True)) == (first, second)
     assert table.refusal(ONE, Claim(mine=True)) == "nothing_to_claim"
     assert table.do(LEAD, Show(older.id)) == older

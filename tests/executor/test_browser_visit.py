@@ -45,10 +45,10 @@ def site():
 
 
 async def visit(site, data, overseer=None, attachments=None, submit=False):
-    job = msgspec.convert(data, FormJob)
+    job = msgspec.convert(data | {"submit": submit}, FormJob)
     guard = Guard(job, [Origin.of(site.url)])
     async with guarded_page(guard, find_chromium()) as page:
-        return await Visit(job, FormPage(page), guard, attachments or {}, overseer or Overseer()).run(submit=submit)
+        return await Visit(job, FormPage(page), guard, attachments or {}, overseer or Overseer()).run()
 
 
 def own_form(site, html, **job):

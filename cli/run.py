@@ -1,0 +1,197 @@
+"""`squadbus run`: the task executor and the browser executor."""
+
+import asyncio
+import math
+from collections.abc import Awaitable, Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from squadbus.agent import Agent
+from squadbus.bus.text import one_line, shorten
+from squadbus.claims import Claim
+from squadbus.cli.common import TEXT, connect, connected, local, request_id_option
+from squadbus.cli.output import Output, indented
+from squadbus.executor.browser.job import FormJob
+from squadbus.executor.task.dispatcher import Result, replay_run, run_task
+from squadbus.executor.task.machine import Task
+from squadbus.executor.task.tools import Registry, load_registry
+from squadbus.identity.errors import Refused, SquadbusError
+
+T = TypeVar("T")
+_RETRY_SECONDS = 2
+
+_tools_option = click.option(
+    "--tools",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A Python file that defines `tools = Registry()`.",
+)
+
+
+@click.group()
+def run() -> None:
+    """Run a bounded task, or fill a web form."""
+
+
+@run.command("task")
+@click.argument("text", type=TEXT)
+@click.option("--planner", required=True, metavar="AGENT")
+@click.option("--worker", "workers", required=True, multiple=True, metavar="AGENT", help="Repeat to give a choice.")
+@click.option("--critic", required=True, metavar="AGENT")
+@click.option("--retries", type=click.IntRange(0, 3), default=1, show_default=True, help="For each role's bad answers.")
+@click.option("--answer-seconds", type=click.FloatRange(0, 600, min_open=True), default=120, show_default=True)
+@click.option("--lease", type=float, default=60, show_default=True, help="Seconds until a dead executor is noticed.")
+@_tools_option
+@request_id_option
+@local
+async def _task(
+    out: Output, as_agent: str | None, tools: Path | None, lease: float, request_id: str | None, **terms: Any
+) -> None:
+    """Take one task through a planner, a worker, at most one tool, and a critic."""
+    registry, task = _registry(tools), _convert(terms, Task, "This is no task")
+    async with connect(as_agent or "executor", presence=True) as agent:
+        for name in (task.planner, *task.workers, task.critic):
+            await agent.station.directory.find(name, agent.station.me.member)
+        title = shorten(one_line(task.text), 100)
+        offered = await agent.offer(title, data=task, to=agent.name, lease=lease, request_id=request_id)
+        out.remark(f"Running as {offered.id}")
+        await _run_claimed(agent, out, await agent.claim(offered.id), registry)
+
+
+@run.command("serve")
+@click.argument("id", required=False)
+@_tools_option
+@local
+async def _serve(out: Output, as_agent: str | None, id: str | None, tools: Path | None) -> None:
+    """Run or resume the task ID. Without an id, run each that is offered or dispatched to this agent."""
+    registry = _registry(tools)
+    async with connect(as_agent or "executor", presence=True) as agent:
+        await _work(agent, out, id, lambda claim: _run_claimed(agent, out, claim, registry))
+
+
+@run.command("replay")
+@click.argument("id")
+@connected
+async def _replay(agent: Agent, out: Output, id: str) -> None:
+    """Show a run's trace, and the result that it gives. Nothing is run."""
+    trace, result = await replay_run(agent, id)
+    lines = [shorten(msgspec.json.encode(entry).decode(), 200) for entry in trace]
+    out.result({"id": id, "trace": trace} | msgspec.structs.asdict(result), "\n".join([*lines, _describe(id, result)]))
+
+
+@run.command("browser")
+@click.argument("id", required=False)
+@click.option("--allow", required=True, multiple=True, metavar="ORIGIN", help="Such as https://forms.example.com.")
+@click.option("--chromium", metavar="PATH", help="The browser (default: SQUADBUS_CHROMIUM, or the one on PATH).")
+@local
+async def _browser(
+    out: Output, as_agent: str | None, id: str | None, allow: tuple[str, ...], chromium: str | None
+) -> None:
+    """Fill the form of handoff ID. Without an id, fill each that is offered or dispatched to this agent."""
+    if find_spec("playwright") is None:
+        raise Refused(
+            "missing_extra", "The browser executor needs Playwright. Install squadbus with its browser extra."
+        )
+    from squadbus.executor.browser.worker import BrowserWorker
+
+    async def fill(claim: Claim) -> None:
+        if (report := await worker.work(claim)) is None or report.cause:
+            raise _blocked(claim, report.cause if report else None, report.detail if report else None)
+        lines = [f"{claim.id} is {report.outcome}", *(indented(f"{one.label}: {one.value}") for one in report.values)]
+        lines += [f"stopped: {one.method} {one_line(one.url)} ({one.why})" for one in report.stopped]
+        lines += [f"no field took the answer: {one_line(key)}" for key in report.unused_answers]
+        out.result({"id": claim.id} | msgspec.structs.asdict(report), "\n".join(lines))
+
+    agent = connect(as_agent or "browser", presence=True)
+    worker = BrowserWorker(agent, allow, chromium)
+    await worker.prove_ready()
+    async with agent:
+        await _work(agent, out, id, fill)
+
+
+@run.command("submit")
+@click.argument("id")
+@click.option("--to", metavar="AGENT", help="The browser worker (default: the one that filled it).")
+@request_id_option
+@connected
+async def _submit(agent: Agent, out: Output, id: str, to: str | None, request_id: str | None) -> None:
+    """Offer the submission of a READY form. The worker fills it again, and an operator must approve the values."""
+    ready = await agent.handoff(id)
+    if (ready.state, ready.result) != ("done", "READY"):
+        raise Refused("wrong_state", f"{ready.id} is not a form that is READY.")
+    form = _convert(ready.data, dict[str, Any], f"{ready.id} is no browser job")
+    job = _convert(form | {"submit": True}, FormJob, f"{ready.id} cannot be submitted")
+    offered = await agent.offer(
+        shorten(f"Submit: {ready.title}", 500),
+        data=job,
+        to=to or ready.last_owner,
+        after=(ready.id,),
+        attachments=ready.attachments,
+        request_id=request_id,
+    )
+    out.result({"id": offered.id, "state": offered.state}, f"{offered.id} is offered. It will ask for approval.")
+
+
+async def _work(agent: Agent, out: Output, id: str | None, work: Callable[[Claim], Awaitable[None]]) -> None:
+    if id is not None:
+        await work(await agent.claim(id))
+        return
+    out.remark(f"{agent.name} is waiting for work. Ctrl-C stops it.")
+    while True:
+        claim = await _next_claim(agent)
+        try:
+            await work(claim)
+        except SquadbusError as error:
+            if error.code == "browser_unavailable":
+                raise
+            out.result({"id": claim.id, "code": error.code, "message": error.message}, one_line(str(error)))
+
+
+async def _next_claim(agent: Agent) -> Claim:
+    """A worker outlasts an outage of the hub, and its member's rate limit."""
+    while True:
+        try:
+            return await agent.claim(mine=True, wait=math.inf)
+        except SquadbusError as error:
+            if isinstance(error, Refused) and error.code != "rate_limit":
+                raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+async def _run_claimed(agent: Agent, out: Output, claim: Claim, registry: Registry) -> None:
+    if (result := await run_task(agent, claim, registry)) is None or result.failure:
+        raise _blocked(claim, result.failure if result else None, result.detail if result else None)
+    out.result({"id": claim.id} | msgspec.structs.asdict(result), _describe(claim.id, result))
+
+
+def _blocked(claim: Claim, cause: str | None, detail: str | None) -> Refused:
+    why = one_line(detail or f"`squadbus handoff show {claim.id}` says why.")
+    return Refused(cause or "invalid_job", f"{claim.id} is BLOCKED: {why}")
+
+
+def _describe(id: str, result: Result) -> str:
+    if result.stage != "END":
+        return f"{id} has reached {result.stage}"
+    if result.failure:
+        return f"{id} failed with {result.failure}: {one_line(result.detail)}"
+    lines = [f"{id} is accepted: {one_line(result.detail)}", indented(result.answer or "")]
+    if result.tool_result is not None:
+        lines.append(f"tool result: {msgspec.json.encode(result.tool_result).decode()}")
+    return "\n".join(lines)
+
+
+def _registry(source: Path | None) -> Registry:
+    try:
+        return Registry() if source is None else load_registry(source)
+    except Exception as error:  # it is the user's own program, and may raise anything
+        raise Refused("bad_tools", f"{source} could not be loaded: {type(error).__name__}: {error}") from None
+
+
+def _convert(value: object, kind: type[T], complaint: str) -> T:
+    try:
+        return msgspec.convert(value, kind)
+    except msgspec.ValidationError as error:
+        raise Refused("invalid", f"{complaint}: {error}") from None

@@ -1,0 +1,81 @@
+"""What both executors do under a claim: ask agents, wait out pauses, and get approvals."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any, TypeVar
+
+import msgspec
+
+from squadbus.agent import Agent
+from squadbus.bus.text import shorten
+from squadbus.claims import Claim
+from squadbus.identity.errors import Refused, TimedOut
+
+T = TypeVar("T")
+RUN_MAIL = "squadbus.run/1"  # vendor adapters deny an agent its own tools until it has answered such mail
+
+
+class Unanswered(Exception):
+    pass
+
+
+class NotApproved(Exception):
+    pass
+
+
+async def read_job(claim: Claim, kind: type[T]) -> T | None:
+    """The handoff's data. If it is no such job, the handoff is blocked with the reason."""
+    try:
+        return msgspec.convert(claim.data, kind)
+    except msgspec.ValidationError as error:
+        await block(claim, "invalid_job", f"Its data is not a {kind.__name__}: {error}")
+        return None
+
+
+async def block(claim: Claim, cause: str, detail: str) -> None:
+    await claim.block(shorten(f"{cause}: {detail}", 1000))
+
+
+async def consult(agent: Agent, claim: Claim, who: str, role: str, text: str, seconds: float) -> str:
+    """Returns the agent's answer. Silence during a pause does not count: it is asked again afterwards."""
+    data = {"schema": RUN_MAIL, "role": role, "seconds": seconds}
+    try:
+        address = (await agent.station.directory.find(who, agent.station.me.member)).address
+    except Refused as refusal:
+        raise Unanswered(refusal.message) from None
+    while True:
+        while agent.squad.pauses_on(address):
+            await agent.squad_change()
+        await claim.checkpoint()
+        try:
+            return (await agent.ask(address, text, timeout=seconds, data=data, cause=claim.id)).text
+        except TimedOut:
+            if not agent.squad.pauses_on(address):
+                raise Unanswered(f"{address} did not answer within {seconds:g} s.") from None
+
+
+async def once_running(agent: Agent, claim: Claim, attempt: Callable[[], Awaitable[T]]) -> T:
+    """For a command that the hub refuses during a pause, which it may know of before we do."""
+    while True:
+        await claim.checkpoint()
+        try:
+            return await attempt()
+        except Refused as refusal:
+            if refusal.code != "paused":
+                raise
+            await agent.station.directory.refresh()
+
+
+async def spend_approval(agent: Agent, claim: Claim, deed: str, details: Any) -> None:
+    """Returns once an operator has approved exactly this, and the approval is used up."""
+    try:
+        approval = await agent.request_approval(deed, details, cause=claim.id)
+        agent.report("waiting", activity=f"for approval {approval.id}")
+        try:
+            await agent.decision(approval.id)
+        finally:
+            agent.report(None, activity="")
+        await once_running(agent, claim, lambda: agent.use_approval(approval.id, deed, details))
+    except Refused as refusal:
+        if refusal.code.startswith("approval_") or refusal.code in ("too_large", "too_many_approvals"):
+            raise NotApproved(refusal.message) from None
+        raise

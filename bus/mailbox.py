@@ -6,10 +6,12 @@ and one on another device takes over.
 
 import asyncio
 import os
+from collections import OrderedDict
 from dataclasses import dataclass
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.answers import RECORD_DELAY_SECONDS, Answers
+from squadbus.bus.cursors import read_cursor
 from squadbus.bus.frames import now_ms
 from squadbus.bus.handover import ANSWER, CHANNEL, DIRECT, Handover
 from squadbus.bus.lanes import Progress, letters_in
@@ -36,32 +38,9 @@ class _Lane:
     idle: bool = False  # it has read all there is, or all there is room for
 
 
-async def read_cursor(station: Station) -> tuple[Cursor, str, int]:
-    """The stored cursor, the session that wrote it, and its sequence."""
-    subject = subjects.seen(station.me.member_id, station.me.agent, "cursor")
-    stored = await streams.last(station.connection, station.inbox_stream, subject)
-    opened = stored and stored.open(station.trust, SEEN_FRAME)
-    if stored and opened and opened[0].items and isinstance(cursor := opened[0].items[-1].body, Cursor):
-        return cursor, opened[0].session, stored.sequence
-    return Cursor(), "", 0
-
-
-async def joined_channels(station: Station) -> list[str]:
-    cursor, _, _ = await read_cursor(station)
-    lanes = set(cursor.positions) - {INBOX}
-    subject = subjects.seen(station.me.member_id, station.me.agent, "joined")
-    with Tail(station.connection, station.inbox_stream, subject, cursor.folded) as tail:
-        async for stored in tail.backlog():
-            opened = stored.open(station.trust, SEEN_FRAME)
-            for item in opened[0].items if opened else ():
-                if isinstance(item.body, Joined):
-                    (lanes.discard if item.body.after is None else lanes.add)(f"#{item.body.channel}")
-    return sorted(lanes)
-
-
 class Mailbox:
     def __init__(self, station: Station, answers: Answers, handover: Handover) -> None:
-        self.unread: dict[Letter, None] = {}  # in the order in which to show them
+        self.unread: OrderedDict[Letter, None] = OrderedDict()  # a plain dict is slow to find its first key
         self.changed = asyncio.Event()
         self.failure: Refused | None = None
         self._station, self._answers, self._handover = station, answers, handover

@@ -8,12 +8,13 @@ from typing import Any
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.answers import Answers
+from squadbus.bus.cursors import joined_channels
 from squadbus.bus.directory import Squad
 from squadbus.bus.frames import Attachment, Item, encode_item
 from squadbus.bus.handover import Handover
 from squadbus.bus.limits import MAX_CHANNELS
 from squadbus.bus.mail import INBOX, MAIL_ITEM, Joined, Letter, Mail, Notice
-from squadbus.bus.mailbox import Mailbox, joined_channels
+from squadbus.bus.mailbox import Mailbox
 from squadbus.bus.restores import HUB_RESTORED, hub_restored
 from squadbus.bus.subjects import PERSON
 from squadbus.client import Client

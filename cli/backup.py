@@ -12,7 +12,7 @@ from squadbus.cli.common import connected, local
 from squadbus.cli.output import Output, clock
 from squadbus.cli.progress import progress_bar
 from squadbus.control.rules.upkeep import describe
-from squadbus.control.upkeep import GetRetention, SetRetention
+from squadbus.control.upkeep import MOST_DAYS, GetRetention, SetRetention
 from squadbus.hub import restore as restoring
 from squadbus.hub.backup import back_up
 from squadbus.identity.errors import Refused
@@ -74,7 +74,9 @@ class _Age(click.ParamType):  # type: ignore[type-arg]
         age = re.fullmatch(r"([0-9]{1,5}(?:\.[0-9]+)?) ?(h|hours?|d|days?|w|weeks?|y|years?)", typed)
         if age is None or not float(age[1]):
             self.fail(f"{value!r} is not an age. Try 12h, 90d, 8w, 1y or forever.", param, ctx)
-        return float(age[1]) * _DAYS_IN[age[2][0]]
+        if (days := float(age[1]) * _DAYS_IN[age[2][0]]) > MOST_DAYS:
+            self.fail(f"{value!r} is over {MOST_DAYS:,} days. Say forever.", param, ctx)
+        return days
 
 
 @click.command()

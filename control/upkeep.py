@@ -11,7 +11,8 @@ from squadbus.control.rows import Row
 if TYPE_CHECKING:
     from squadbus.control.state import State
 
-Days = Annotated[float, Meta(gt=0, le=36_500)]
+MOST_DAYS = 36_500
+Days = Annotated[float, Meta(gt=0, le=MOST_DAYS)]
 
 
 class Retention(Model, frozen=True, omit_defaults=False):

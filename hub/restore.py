@@ -67,7 +67,7 @@ async def _into_empty_home(home: Home, archive: ZipFile, manifest: Manifest, pro
         if folder.settings.redis is not None:  # a cluster's backup comes back as a single hub
             folder.save_settings(replace(folder.settings, redis=None, listen=f"127.0.0.1:{DEFAULT_PORT}"))
         point_home_at_hub(draft, folder)
-        async with _private_server(folder) as (private, connection):
+        async with private_server(folder) as (private, connection):
             restored = await _load(private, connection, archive, manifest, progress)
         for entry in sorted(draft.path.iterdir(), key=lambda entry: entry == draft.hub):  # the hub comes last
             entry.rename(home.path / entry.name)
@@ -126,7 +126,7 @@ async def _load(
 
 
 @asynccontextmanager
-async def _private_server(folder: HubFolder) -> AsyncIterator[tuple[HubFolder, Connection]]:
+async def private_server(folder: HubFolder) -> AsyncIterator[tuple[HubFolder, Connection]]:
     """A nats-server on the folder's data, at an address that no member knows."""
     private = HubFolder(folder.path)
     unplaced = replace(folder.settings, advertise=None, tls_pin=None, tls_files=None)

@@ -33,11 +33,13 @@ async def revive(folder: HubFolder, connection: Connection, system: Connection, 
     hub = folder.credential
     author = Author(hub)
     await _create_missing_streams(connection)
-    # The index is not kept: a controller that replays the whole ledger also rebuilds the directory.
+    # This index is not kept, so that the first controller starts as it would with no index at all.
     with tempfile.TemporaryDirectory(dir=folder.path) as scratch, closing(Archive(Path(scratch, "index"))) as archive:
         engine = Engine(hub.signer.squad_name, archive)
         courier = Courier(connection, hub, engine.state, engine.place)
-        await _replay(connection, Trust(folder.settings.root), engine, courier, manifest.told)
+        publisher = Publisher(connection, author, engine.state)
+        await _replay(connection, Trust(folder.settings.root), engine, courier, publisher, manifest.told)
+        await publisher.publish_names()
         await ensure_streams(connection, [inbox_stream(member.id) for member in engine.state.members.values()])
         await _deliver_notices(courier, engine)
 
@@ -49,24 +51,29 @@ async def revive(folder: HubFolder, connection: Connection, system: Connection, 
         await streams.store(connection, subjects.LEDGER_RECORD, wire, after=engine.place.sequence)
 
         # Running clients must learn of the restore at their first look, and must not find their logins unknown.
-        await Publisher(connection, author, engine.state).publish_squad(squad_entry(engine.state, round.time))
+        await publisher.publish_squad(squad_entry(engine.state, round.time))
         await Admission(folder, connection, system).reconcile(engine.state)
     return msgspec.json.decode(receipt.result, type=Restored)
 
 
 async def _create_missing_streams(connection: Connection) -> None:
     """A running client ignores a directory entry that is not later than its last, so this one starts by the clock."""
-    later = {subjects.DIRECTORY: {"first_seq": now_ms() * 1000}}
-    await ensure_streams(connection, [config | later.get(config["name"], {}) for config in shared_streams()])
+    await ensure_streams(connection, shared_streams())
+    # Not the setting `first_seq`: with that, nats-server 2.10 empties the stream again when it restarts.
+    await streams.manage(connection, f"STREAM.PURGE.{subjects.DIRECTORY}", {"seq": now_ms() * 1000})
 
 
-async def _replay(connection: Connection, trust: Trust, engine: Engine, courier: Courier, told: int) -> None:
+async def _replay(
+    connection: Connection, trust: Trust, engine: Engine, courier: Courier, publisher: Publisher, told: int
+) -> None:
     with Tail(connection, subjects.LEDGER, subjects.LEDGER_RECORD) as tail:
         async for stored in mended(connection, trust, subjects.LEDGER, 0, tail.backlog()):
             record = trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
             # The inboxes were copied before the ledger, so they may lack notices that it counts as delivered.
             courier.add(replace(record, told=min(record.told, told)), stored.sequence)
             engine.replay(record, stored.data, stored.sequence)
+            for event in (event for entry in record.entries for event in entry.events):
+                publisher.follow(event)
             if engine.unsaved > _SAVE_AFTER_CHANGES:
                 engine.save()
 

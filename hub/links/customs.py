@@ -9,8 +9,8 @@ from functools import cached_property
 import msgspec
 
 from squadbus.bus import subjects
-from squadbus.bus.calls import CALL_FRAME, REPLY_FRAME
-from squadbus.bus.frames import Body, Frame, Trust
+from squadbus.bus.calls import CALL_FRAME, REPLY_FRAME, Call, Reply
+from squadbus.bus.frames import Attachment, Body, Frame, Trust
 from squadbus.bus.links import BATCH, Listing
 from squadbus.bus.mail import MAIL_FRAME, Mail
 from squadbus.bus.streams import Stored
@@ -21,6 +21,28 @@ from squadbus.identity.errors import Refused
 from squadbus.identity.names import HUB
 
 _REPLY = re.compile(r"reply\.([a-z2-7]{10})\.[a-z0-9]{1,32}\.@[a-z2-7]+")
+
+
+class _Cited(msgspec.Struct):
+    attachment: Attachment | None = None
+
+
+class _WithFiles(msgspec.Struct):
+    """The parts of a grant or a handoff that name files."""
+
+    attachments: tuple[Attachment, ...] = ()
+    result_attachments: tuple[Attachment, ...] = ()
+    proof: tuple[_Cited, ...] = ()
+
+
+def files_in_replies(wire: bytes) -> list[Attachment]:
+    """Of a frame that our own controller has just signed."""
+    files: list[Attachment] = []
+    for item in msgspec.json.decode(wire, type=tuple[str, Frame[Reply]])[1].items if b'"location"' in wire else ():
+        if result := msgspec.json.decode(item.body.result, type=_WithFiles | None):
+            cited = (one.attachment for one in result.proof if one.attachment)
+            files += *result.attachments, *result.result_attachments, *cited
+    return files
 
 
 class Customs:
@@ -42,12 +64,11 @@ class Customs:
     def lets_out(self, lane: Lane, signer: Signer) -> bool:
         return lane == "channel" or signer.address == HUB or signer.address in self.link.shares
 
-    def call_out(self, subject: str, wire: bytes) -> tuple[Signer, str]:
-        """The caller and its session."""
+    def call_out(self, subject: str, wire: bytes) -> tuple[Frame[Call], Signer]:
         frame, signer = self._open(wire, subject, CALL_FRAME)
         if signer.address not in self.link.shares:
             raise Refused("not_shared", "The caller is not shared.")
-        return signer, frame.session
+        return frame, signer
 
     def mail_in(self, lane: Lane, signed_for: str, wire: bytes) -> str:
         """The subject to store it on."""
@@ -71,7 +92,7 @@ class Customs:
         raise Refused("not_shared", "Only calls to the controller, and replies to those we share, may enter.")
 
     def takes_chunk(self, subject: str) -> bool:
-        return bool(self._doors) and subject.rpartition(".")[2] not in self.member_ids
+        return bool(self.listing.shares) and subject.rpartition(".")[2] not in self.member_ids
 
     @cached_property
     def _doors(self) -> dict[str, Lane]:

@@ -3,7 +3,6 @@
 The cursor is saved lazily. After a crash the last frames go again, and the other hub knows them by their marks.
 """
 
-import asyncio
 import itertools
 from collections import deque
 from collections.abc import Callable
@@ -13,23 +12,21 @@ from msgspec import Raw
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
-from squadbus.bus.files import FILES, chunk_subjects
-from squadbus.bus.frames import Attachment, Author, Frame, Item, encode, session_tag
+from squadbus.bus.frames import Author, Frame, Item, encode, session_tag
 from squadbus.bus.limits import MAX_FRAME_ITEMS
 from squadbus.bus.mail import MAIL_FRAME, Mail
 from squadbus.bus.outbox import Outbox
 from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
-from squadbus.bus.tasks import Coalescer, wait_for
+from squadbus.bus.tasks import Coalescer
 from squadbus.hub.links.customs import Customs
-from squadbus.hub.links.line import Line
-from squadbus.hub.links.packets import Carried, Chunk, Lane, Parcel, Stowed
+from squadbus.hub.links.packets import Carried, Lane
+from squadbus.hub.links.shipper import Shipper
 from squadbus.identity.certificates import Credential, Signer
-from squadbus.identity.errors import Refused, best_effort
+from squadbus.identity.errors import best_effort
 from squadbus.identity.names import HUB
 
 _PARCEL_BYTES = 256 * 1024  # small enough not to hold up the hellos on a slow link
-_RESEND_SECONDS = 10.0
 _CURSOR_SECONDS = 0.5
 
 
@@ -41,29 +38,19 @@ class _Opened(NamedTuple):
 
 class Forwarder:
     def __init__(
-        self, lane: Lane, hub: Connection, key: Credential, line: Line, customs: Callable[[], Customs]
+        self, lane: Lane, hub: Connection, key: Credential, shipper: Shipper, customs: Callable[[], Customs]
     ) -> None:
-        self._lane, self._hub, self._line, self._customs = lane, hub, line, customs
+        self._lane, self._hub, self._shipper, self._customs = lane, hub, shipper, customs
         self._author = Author(key)
         self._outbox = Outbox(hub, self._author)
         self._waiting: deque[Stored] = deque()
         self._position = 0
         self._cursor = subjects.link_cursor(customs().link.id, lane)
         self._saver = Coalescer(self._save_cursor, _CURSOR_SECONDS, _CURSOR_SECONDS)
-        self._numbers = itertools.count(1)
-        self._under_way = ("", 0)
-        self._stowed: Stowed | None = None
-        self._news = asyncio.Event()
-        line.on_restart.add(self._news.set)
 
     @property
     def waiting_since(self) -> int | None:
         return self._waiting[0].time if self._waiting else None
-
-    def on_stowed(self, stowed: Stowed) -> None:
-        if (stowed.session, stowed.number) == self._under_way:
-            self._stowed = stowed
-            self._news.set()
 
     async def run(self) -> None:
         source = (subjects.CHANNELS, "channel.>")
@@ -105,15 +92,14 @@ class Forwarder:
                 (leaving if customs.lets_out(self._lane, opened[1]) else kept).append(_Opened(stored, *opened))
         refused: tuple[int, ...] = ()
         if leaving:
-            if not self._line.is_up:
-                self._news.clear()
-                await self._news.wait()
+            files = (file for one in leaving for item in one.frame.items for file in item.attachments)
+            if (
+                not await self._shipper.send_files(files, customs.member_ids)
+                or customs.link.shares != self._customs().link.shares
+            ):
                 return 0
-            for attachment in dict.fromkeys(a for one in leaving for item in one.frame.items for a in item.attachments):
-                if not await self._send_file(attachment, customs):
-                    return 0
             frames = [Carried(one.sequence, one.time, one.subject, Raw(one.data)) for one, _, _ in leaving]
-            if customs.link.shares != self._customs().link.shares or (stowed := await self._send(frames)) is None:
+            if (stowed := await self._shipper.send(frames)) is None:
                 return 0
             refused = stowed.refused
         for one in kept:
@@ -121,26 +107,6 @@ class Forwarder:
         for one in (one for one in leaving if self._lane == "mail" and one.stored.sequence in refused):
             await self._bounce(one, f"{customs.link.name} refused it, or no longer shares its recipient")
         return count
-
-    async def _send_file(self, attachment: Attachment, customs: Customs) -> bool:
-        """False if the link broke. A file that is not here is left out, and its reader is told that it is missing."""
-        try:
-            chunks = chunk_subjects(attachment)
-        except Refused:
-            return True
-        for subject in chunks if chunks[0].rpartition(".")[2] in customs.member_ids else ():
-            if (stored := await streams.fetch(self._hub, FILES, {"seq": 1, "next_by_subj": subject})) is None:
-                break
-            if await self._send([], Chunk(subject, stored.data)) is None:
-                return False
-        return True
-
-    async def _send(self, frames: list[Carried], chunk: Chunk | None = None) -> Stowed | None:
-        self._under_way, self._stowed = (self._line.session, next(self._numbers)), None
-        self._news.clear()
-        self._line.send(Parcel(self._lane, self._under_way[1], frames, chunk))
-        await wait_for(self._news, _RESEND_SECONDS)
-        return self._stowed
 
     async def _bounce(self, opened: _Opened, why: str) -> None:
         _, frame, signer = opened

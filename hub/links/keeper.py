@@ -5,7 +5,7 @@ import logging
 from collections.abc import Iterator
 from functools import partial
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Received
@@ -67,8 +67,8 @@ class LinkKeeper:
         for peer in self._peers.values():
             link = peer.customs.link
             for address in link.theirs.addresses:
-                glimpse = asdict(peer.roster.get(address, Glimpse("unknown")))
-                yield Presence(f"{address}@{link.name}", **glimpse | ({} if peer.line.is_up else {"state": "unknown"}))
+                seen = Presence(f"{address}@{link.name}", **asdict(peer.roster.get(address, Glimpse("unknown"))))
+                yield seen if peer.line.is_up else replace(seen, state="unknown")
 
     def describe(self) -> list[LinkInfo]:
         return [self._describe(link) for _, link in sorted(self._state.open(Link).items())]

@@ -10,8 +10,9 @@ from squadbus.bus.limits import MAX_FRAME_ITEMS
 from squadbus.bus.links import MAX_SHARES, Listing
 from squadbus.presence.model import PresenceState, Short
 
-Lane = Literal["mail", "channel"]
-LANES: tuple[Lane, ...] = ("mail", "channel")
+Lane = Literal["mail", "channel", "work"]  # "work" carries only the files of calls and replies
+STORED_LANES: tuple[Lane, ...] = ("mail", "channel")
+LANES: tuple[Lane, ...] = (*STORED_LANES, "work")
 
 
 class Packet(Model, frozen=True, tag_field="packet"):
@@ -60,7 +61,7 @@ class Parcel(Packet, frozen=True, tag="parcel"):
     lane: Lane
     number: Count
     frames: Annotated[list[Carried], Meta(max_length=MAX_FRAME_ITEMS)] = []
-    chunk: Chunk | None = None  # of a file that is attached to mail in the next parcel
+    chunk: Chunk | None = None  # of a file that is attached to what follows
 
 
 class Stowed(Packet, frozen=True, tag="stowed"):

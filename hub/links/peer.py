@@ -1,6 +1,7 @@
 """One live link: it keeps each side's view of the other fresh, and passes calls, replies and parcels along."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,20 +11,37 @@ from msgspec import Raw
 from squadbus.bus import subjects
 from squadbus.bus.connection import Connection, Received
 from squadbus.bus.directory import PROTOCOL
+from squadbus.bus.frames import Attachment
 from squadbus.control.controller import Controller
 from squadbus.control.link_actions import Hear
+from squadbus.control.upkeep import upkeep_of
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.links.customs import Customs
+from squadbus.hub.links.customs import Customs, files_in_replies
 from squadbus.hub.links.forwarder import Forwarder
 from squadbus.hub.links.line import Line
-from squadbus.hub.links.packets import LANES, AnyPacket, Glimpse, Goodbye, Hello, Left, Parcel, Relay, Stowed, View
+from squadbus.hub.links.packets import (
+    LANES,
+    STORED_LANES,
+    AnyPacket,
+    Glimpse,
+    Goodbye,
+    Hello,
+    Left,
+    Parcel,
+    Relay,
+    Stowed,
+    View,
+)
+from squadbus.hub.links.shipper import Shipper
 from squadbus.hub.links.unloader import Unloader
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import fingerprint
 from squadbus.presence.model import Presence
 
 _HELLO_SECONDS = 1.0
-_LISTING_SECONDS = 0.02  # between two changes that a linked squad may make to our ledger
+_LISTING_SECONDS = 0.5  # between two changes that a linked squad makes to our ledger,
+_LISTINGS_AT_ONCE = 100  # after a burst of this many
+_RELAYS_BEHIND_FILES = 100
 _QUEUE_BYTES = 16 * 1024 * 1024
 _MOST_VISITORS = 10_000
 
@@ -41,14 +59,18 @@ class Peer:
         self.customs = customs
         self.roster: dict[str, Glimpse] = {}
         self.line = Line(around.folder, around.hub, customs.trust, customs.link, self._enqueue)
+        self._shippers = {lane: Shipper(lane, around.hub, self.line) for lane in LANES}
         self.forwarders = {
-            lane: Forwarder(lane, around.hub, around.folder.credential, self.line, lambda: self.customs)
-            for lane in LANES
+            lane: Forwarder(lane, around.hub, around.folder.credential, self._shippers[lane], lambda: self.customs)
+            for lane in STORED_LANES
         }
         self._unloaders = {lane: Unloader(around.hub, self.line, lambda: self.customs) for lane in LANES}
         self._around = around
         self._packets: asyncio.Queue[tuple[AnyPacket, str, int]] = asyncio.Queue()
         self._queued_bytes = 0
+        self._behind_files: asyncio.Queue[tuple[Relay, list[Attachment]]] = asyncio.Queue(_RELAYS_BEHIND_FILES)
+        self._latest_listing = customs.link.theirs
+        self._next_listing_at = float("-inf")
         self._view_we_have: str | None = None
         self._view_they_have: str | None = None
         self._callers: set[tuple[str, str]] = set()  # our sessions that have called there
@@ -57,12 +79,14 @@ class Peer:
 
     async def run(self) -> None:
         hub, replies = self._around.hub, subjects.across(self.customs.squad, "reply.>")
-        subscription = hub.subscribe(replies, self._relay)
+        subscription = hub.subscribe(replies, lambda reply: self._relay(reply, files_in_replies(reply.data)))
         try:
             async with asyncio.TaskGroup() as tasks:
-                for lane in LANES:
-                    tasks.create_task(self.forwarders[lane].run())
-                    tasks.create_task(self._unloaders[lane].run())
+                for forwarder in self.forwarders.values():
+                    tasks.create_task(forwarder.run())
+                for unloader in self._unloaders.values():
+                    tasks.create_task(unloader.run())
+                tasks.create_task(self._relay_after_files())
                 tasks.create_task(self.line.keep_open())
                 tasks.create_task(self._keep_greeting())
                 while True:
@@ -81,21 +105,31 @@ class Peer:
 
     def call(self, received: Received) -> None:
         try:
-            signer, session = self.customs.call_out(received.subject.decode(errors="replace"), received.data)
+            frame, signer = self.customs.call_out(received.subject.decode(errors="replace"), received.data)
         except Refused as refusal:
             self.customs.trust.refused[refusal.code] += 1
             return
         if self.line.is_up:
-            self._callers.add((signer.member_id, session))
-            self._relay(received)
+            self._callers.add((signer.member_id, frame.session))
+            self._relay(received, [file for item in frame.items for file in item.attachments])
 
     def session_ended(self, member_id: str, session: str) -> None:
         if (member_id, session) in self._callers:
             self._callers.remove((member_id, session))
             self.line.send(Left(member_id, session))
 
-    def _relay(self, received: Received) -> None:
-        self.line.send(Relay(received.subject.decode(), Raw(received.data)))
+    def _relay(self, received: Received, files: list[Attachment]) -> None:
+        relay = Relay(received.subject.decode(), Raw(received.data))
+        if not files:
+            self.line.send(relay)
+        elif not self._behind_files.full():
+            self._behind_files.put_nowait((relay, files))
+
+    async def _relay_after_files(self) -> None:
+        while True:
+            relay, files = await self._behind_files.get()
+            if self.line.is_up and await self._shippers["work"].send_files(files, self.customs.member_ids):
+                self.line.send(relay)
 
     async def _keep_greeting(self) -> None:
         while True:
@@ -125,6 +159,8 @@ class Peer:
         elif isinstance(packet, Hello) and packet.protocol != PROTOCOL:
             self.line.incompatible = True
         elif isinstance(packet, Hello | Goodbye) or self.line.is_up:
+            if isinstance(packet, Hello) and packet.view is not None:
+                self._latest_listing = packet.view.listing
             self._queued_bytes += size
             self._packets.put_nowait((packet, session, size))
             self.line.heard(session)
@@ -137,19 +173,26 @@ class Peer:
                 self._view_they_have = packet.yours
                 if view is not None:
                     self.roster, self._view_we_have = view.roster, packet.mine
-                    if view.listing != link.theirs:
-                        await controller.give(Hear(link.name, link.id, view.listing))
-                        await asyncio.sleep(_LISTING_SECONDS)
-            case Parcel():
+                    if self._latest_listing != link.theirs:
+                        await self._pace_listings()
+                        await controller.give(Hear(link.name, link.id, self._latest_listing))
+            case Parcel() if not upkeep_of(controller.state).disk_full:  # unacknowledged, it will come again
                 self._unloaders[packet.lane].take(packet, session)
             case Stowed():
-                self.forwarders[packet.lane].on_stowed(packet)
+                self._shippers[packet.lane].on_stowed(packet)
             case Relay():
                 self._take_relay(packet)
             case Left():
                 self._drop_visitor((f"{packet.member_id}@{self.customs.squad}", packet.session))
             case Goodbye():
                 await controller.give(Hear(link.name, link.id, None))
+
+    async def _pace_listings(self) -> None:
+        now = time.monotonic()
+        self._next_listing_at = (
+            max(self._next_listing_at, now - _LISTINGS_AT_ONCE * _LISTING_SECONDS) + _LISTING_SECONDS
+        )
+        await asyncio.sleep(self._next_listing_at - now)
 
     def _take_relay(self, relay: Relay) -> None:
         wire = bytes(relay.frame)

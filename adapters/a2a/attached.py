@@ -1,0 +1,136 @@
+"""An outside A2A agent's place in the squad: it takes the mail and handoffs that are meant for it."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import AsyncIterator, Collection
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from squadbus.adapters.a2a.correspondence import Correspondence
+from squadbus.adapters.a2a.errands import Errands
+from squadbus.adapters.a2a.outside import Outside
+from squadbus.adapters.senders import load_senders
+from squadbus.agent import Agent
+from squadbus.bus.mail import Letter
+from squadbus.bus.tasks import Background
+from squadbus.claims import Claim
+from squadbus.control.rows import Handoff
+from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.home import Home
+from squadbus.identity.names import member_of
+from squadbus.mail import Message
+
+log = logging.getLogger(__name__)
+
+_RETRY_SECONDS = 2
+_PASSING = frozenset({"paused", "locks_unavailable", "claim_limit", "rate_limit"})
+
+
+def folder_of(home: Home, name: str) -> Path:
+    return home.path / "gateway" / "attached" / name
+
+
+class Attached:
+    def __init__(self, agent: Agent, outside: Outside, capabilities: Collection[str], parallel: int) -> None:
+        self._agent, self._outside, self._capabilities = agent, outside, capabilities
+        self._errands = Errands(agent, outside, folder_of(agent.home, agent.name.partition("/")[2]) / "tasks")
+        self._places = asyncio.Semaphore(parallel)
+        self._busy = 0
+        self._forwarding: set[Letter] = set()
+        self._in_order: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by sender
+        self._to_look_at: dict[str, bool] = {}  # a handoff that has a task here -> whether there is news of it
+        self._background = Background()
+
+    async def run(self) -> None:
+        """Until it is cancelled. Outside tasks go on meanwhile, and the next run finds them."""
+        agent = self._agent
+        agent.heart.gate_is_ours = False
+        self._count(0)
+        mailbox = await agent.mailbox()
+        correspondence = Correspondence(agent, self._outside, mailbox)
+        try:
+            offers = [handoff.id async for handoff in agent.handoffs(open=True) if self._is_mine(handoff)]
+            for id in (*self._errands.unfinished(), *offers):
+                self._look_at(id)
+            while True:
+                for letter in [letter for letter in mailbox.unread if letter not in self._forwarding]:
+                    if notice := letter.item.body.notice:
+                        self._look_at(notice.about)
+                        mailbox.acknowledge(letter)
+                    elif self._is_shut_out(letter.signer.address):
+                        mailbox.leave_for_later(letter)
+                    else:
+                        self._forwarding.add(letter)
+                        self._background.start(self._forward(correspondence, Message(agent, letter)))
+                await mailbox.wait_for_change()
+        finally:
+            await self._background.close()
+
+    async def _forward(self, correspondence: Correspondence, mail: Message) -> None:
+        async with self._in_order[mail.sender], self._place():
+            try:
+                await correspondence.forward(mail)
+            except (Refused, Unreachable) as error:  # it stays pending, and comes again at the next start
+                log.warning("The answer to %s could not be sent: %s", mail.id, error)
+                return
+        self._forwarding.discard(mail.letter)
+
+    def _look_at(self, id: str) -> None:
+        if id not in self._to_look_at:
+            self._background.start(self._attend(id))
+        self._to_look_at[id] = True
+
+    async def _attend(self, id: str) -> None:
+        """A notice is only a hint: what to do follows from the handoff as it stands."""
+        while self._to_look_at[id]:
+            self._to_look_at[id] = False
+            try:
+                await self._step(await self._agent.handoff(id))
+            except (Refused, Unreachable) as error:
+                if isinstance(error, Unreachable) or error.code in _PASSING:
+                    self._to_look_at[id] = True
+                    await asyncio.sleep(_RETRY_SECONDS)
+        del self._to_look_at[id]
+
+    async def _step(self, handoff: Handoff) -> None:
+        if not handoff.is_open or handoff.owner not in (None, self._agent.name):
+            await self._errands.call_off(handoff.id)
+        if self._is_mine(handoff):
+            async with self._place(handoff.batch):
+                await self._errands.run(await self._claim(handoff))
+
+    async def _claim(self, handoff: Handoff) -> Claim:
+        held = await self._agent.claims() if handoff.owner == self._agent.name else ()
+        return next((claim for claim in held if claim.id == handoff.id), None) or await self._agent.claim(handoff.id)
+
+    def _is_mine(self, handoff: Handoff) -> bool:
+        """Never an offer to anyone: its offerer did not choose to send it outside."""
+        me = self._agent.name
+        if handoff.state == "offered":
+            is_meant = handoff.to == me or handoff.capability in self._capabilities
+            return is_meant and not self._is_shut_out(handoff.offerer)
+        if handoff.state == "orphaned":
+            return handoff.last_owner == me and handoff.id in self._errands.unfinished()
+        return me in (handoff.owner, handoff.transfer_to)
+
+    def _is_shut_out(self, address: str) -> bool:
+        senders, own_member = load_senders(self._agent.home.path), self._agent.station.me.member
+        return senders.obstacle(member_of(address), own_member=own_member, unprompted=False) is not None
+
+    @asynccontextmanager
+    async def _place(self, batch: str | None = None) -> AsyncIterator[None]:
+        await self._agent.checkpoint(batch)  # first without a place, so that a paused batch does not take them all
+        async with self._places:
+            await self._agent.checkpoint()
+            self._count(+1)
+            try:
+                yield
+            finally:
+                self._count(-1)
+
+    def _count(self, change: int) -> None:
+        """A2A has no pause, so a task that has begun goes on."""
+        self._busy += change
+        self._agent.heart.set_busy(self._busy > 0)
+        self._agent.heart.set_gate("unenforceable" if self._busy else "stopped")

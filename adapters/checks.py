@@ -37,7 +37,7 @@ def _check_vendor(vendor: Vendor, home: Path) -> Check | None:
         return Check(vendor.name, False, f"The hook program does not run. {again}")
     fired = last_fired(home, vendor.name)
     if fired is None or fired < connected.wired_at:
-        advice = " ".join([f"Start {vendor.title} in a connected folder, and send it a prompt.", *vendor.trust_steps])
+        advice = " ".join([*vendor.trust_steps, "Send it a prompt in a connected folder."])
         return Check(vendor.name, False, f"It is wired, but {vendor.title} has not run a hook since. {advice}")
     return Check(vendor.name, True, f"{vendor.title} last ran its prompt hook {_age(fired)} ago.")
 

@@ -19,13 +19,13 @@ def enclosing_agent(home: Path) -> str | None:
     for ancestor in psutil.Process().parents():
         housed = [record for record in records if record.housing.host.pid == ancestor.pid]
         housed = [record for record in housed if record.housing.host.is_same(ProcessId.of(ancestor))]
-        if len(housed) > 1:
+        if any(len(housed) > 1 or record.housing.is_shared for record in housed):
             # Only an agent that is running a tool can have started this command, and a paused one cannot disown it.
-            named = [record for record in housed if record.session in sessions and record.tool]
+            named = [record for record in housed if record.tool and (record.session in sessions or not sessions)]
             if len(named) != 1 or any(record.paused and record.tool for record in housed if record not in named):
                 raise Refused(
                     "inside_agent",
-                    "This command was started by one of several agents in one process, and squadbus cannot tell "
+                    "This command was started by a process that serves several sessions, and squadbus cannot tell "
                     "which. Use the squadbus MCP tools instead.",
                 )
             housed = named

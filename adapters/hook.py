@@ -61,13 +61,15 @@ def caller(connections_file: str, folder: str) -> "dict[str, Any] | None":
     key = find_place(connections["places"], os.environ.get(_PROJECT_VARIABLES.get(vendor, ""), folder))
     if key is None:
         return None
-    return {"vendor": vendor, "pid": os.getpid(), "folder": folder, "place": connections["places"][key]}
+    place, wiring = connections["places"][key], (connections_file, key)
+    return {"vendor": vendor, "pid": os.getpid(), "folder": folder, "place": place, "wiring": wiring}
 
 
 def dial(home: str) -> _socket.socket:
     """Connect to the switchboard, starting it if need be. Changes folder, as a socket's path must be short."""
     folder = os.path.join(home, FOLDER)
-    os.makedirs(folder, mode=0o700, exist_ok=True)
+    if os.path.isdir(home):
+        os.makedirs(folder, mode=0o700, exist_ok=True)
     os.chdir(folder)
     deadline, launched = time.monotonic() + START_SECONDS, False
     while True:

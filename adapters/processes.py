@@ -29,6 +29,11 @@ class Housing(msgspec.Struct, frozen=True):
         """Whether an editor or another program drives the session."""
         return self.style == "server" and not self.witnesses
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether its host may also run sessions that are not on the bus."""
+        return self.style in ("server", "detached") or self.host != self.owner
+
     def is_attended(self) -> bool:
         return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.witnesses))
 

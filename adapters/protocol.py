@@ -23,6 +23,7 @@ class Caller(msgspec.Struct, frozen=True):
     pid: int
     folder: str
     place: Place
+    wiring: tuple[str, str]  # the file that lists the connected places, and this one's key there
 
 
 class Hook(msgspec.Struct, tag_field="kind", tag="hook"):

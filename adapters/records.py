@@ -22,6 +22,7 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     session: str
     cwd: str
     place: Place
+    wiring: tuple[str, str]
     housing: Housing
     budget: WakeBudget
     transcript: str | None = None

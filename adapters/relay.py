@@ -24,6 +24,8 @@ class Relay:
         self._caller = caller
 
     async def call(self, context: Context, tool: str, arguments: dict[str, Any]) -> ToolResult:
+        if _find_caller(self._caller.wiring[0], self._caller.folder) is None:
+            return ToolResult("Your person has disconnected you from the squad. Go on without these tools.", True)
         meta: dict[str, Any] = dict(context.meta or {})
         session = arguments.pop(SESSION_ARGUMENT, None) if self._caller.vendor == "opencode" else meta.get("threadId")
         call_id = meta.get("callId") or meta.get("claudecode/toolUseId")
@@ -50,11 +52,15 @@ class Relay:
             writer.close()
 
 
+def _find_caller(connections_file: str, folder: str) -> Caller | None:
+    found = hook.caller(connections_file, folder) if Path(connections_file).exists() else None
+    return msgspec.convert(found, Caller) if found else None
+
+
 async def serve(connections_file: str) -> None:
-    found = hook.caller(connections_file, str(Path.cwd()))
-    if found is None:  # Outside the connected places there are no tools, and the model pays for nothing.
+    caller = _find_caller(connections_file, str(Path.cwd()))
+    if caller is None:  # Outside the connected places there are no tools, and the model pays for nothing.
         return await serve_stdio(Server("squadbus"))
-    caller = msgspec.convert(found, Caller)
     relay = Relay(caller)
     keeper = asyncio.create_task(relay.keep_switchboard_running())
     try:

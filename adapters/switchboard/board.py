@@ -4,23 +4,28 @@ import asyncio
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+from squadbus.adapters import hook
 from squadbus.adapters.budget import WakeBudget
-from squadbus.adapters.hook import NAME_VARIABLE
 from squadbus.adapters.processes import Housing, host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
 from squadbus.adapters.records import AgentRecord, load_records, note_fired
 from squadbus.adapters.switchboard.conduct import is_from_person
 from squadbus.adapters.switchboard.last_pauses import LastPauses
-from squadbus.adapters.switchboard.naming import Names, candidates
+from squadbus.adapters.switchboard.naming import Names, candidates, is_free
 from squadbus.adapters.switchboard.seat import Seat
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.vendors.vendor import Event, Vendor
+from squadbus.adapters.wiring.connections import Connections
 from squadbus.bus.tasks import Background
+from squadbus.identity.errors import Refused
+from squadbus.identity.files import read_json
 from squadbus.identity.home import Home
 from squadbus.presence.process import ProcessId
 
@@ -42,7 +47,7 @@ class Board:
 
     def tick(self) -> None:
         for seat in list(self.seats.values()):
-            if seat.is_running():
+            if seat.is_running() and _is_connected(seat.record):
                 seat.tick(time.time())
             else:
                 self._see_off(seat)
@@ -72,7 +77,7 @@ class Board:
 
     async def call(self, request: ToolCall) -> ToolResult:
         caller = request.caller
-        seat = next((seat for seat in self.seats.values() if request.call_id in seat.conduct.calls), None)
+        seat = next((seat for seat in self.seats.values() if request.call_id in dict(seat.conduct.calls)), None)
         event = Event("before_tool", session=request.session or "", cwd=caller.folder)
         seat = seat or await self._seat_for(VENDORS[caller.vendor], caller, event)
         assert seat
@@ -126,13 +131,13 @@ class Board:
     async def _new_seat(
         self, vendor: Vendor, caller: Caller, event: Event, housing: Housing, recalled: str | None
     ) -> Seat:
-        chosen = _environment_of(housing.owner.pid).get(NAME_VARIABLE) if housing.style != "detached" else None
+        chosen = _environment_of(housing.owner.pid).get(hook.NAME_VARIABLE) if housing.style != "detached" else None
         wanted = chosen or recalled or caller.place.name
         refused = None
         for name in candidates(vendor.name, f"{event.session} {housing.host}", wanted):
             if name in self._leaving:
                 await asyncio.wait([self._leaving[name]])
-            if name not in self.seats and Seat.is_free(self._home, name):
+            if name not in self.seats and await is_free(self._home, name, ask_hub=refused is None and bool(wanted)):
                 break
             refused = refused or name
         record = AgentRecord(
@@ -141,6 +146,7 @@ class Board:
             session=event.session,
             cwd=event.cwd or caller.folder,
             place=caller.place,
+            wiring=caller.wiring,
             housing=housing,
             since=time.time(),
             paused=self._pauses.cover(name),
@@ -156,6 +162,20 @@ class Board:
             del self.seats[name]
             self._leaving[name] = self._background.start(seat.leave())
             self._leaving[name].add_done_callback(lambda _: self._leaving.pop(name))
+
+
+def _is_connected(record: AgentRecord) -> bool:
+    """After `disconnect` its hooks no longer ask, so the roster must not go on vouching for it."""
+    file, key = record.wiring
+    try:
+        return key in _places_in(file, Path(file).stat().st_mtime_ns)
+    except (OSError, Refused):
+        return False
+
+
+@lru_cache(maxsize=16)
+def _places_in(file: str, _changed_at: int) -> frozenset[str]:
+    return frozenset(read_json(Path(file), Connections).places)
 
 
 def _environment_of(pid: int) -> dict[str, str]:

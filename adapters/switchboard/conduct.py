@@ -42,7 +42,7 @@ class Conduct:
     def __init__(self, record: AgentRecord, vendor: Vendor) -> None:
         self.record = record
         self.in_turn = record.state != "idle"
-        self.calls: dict[str, str] = {"": record.tool} if record.tool else {}  # id -> tool, while it runs
+        self.calls = [("", record.tool)] if record.tool else []  # the id and tool of each that runs; ids may repeat
         self.needs_briefing = True
         self._vendor = vendor
         self._asking_about: str | None = "" if record.state == "waiting" else None
@@ -56,7 +56,7 @@ class Conduct:
         reply = self._decide(event, situation, now)
         record = self.record
         record.since, record.hooked = now, True
-        record.tool = next(reversed(self.calls.values()), None)
+        record.tool = self.calls[-1][1] if self.calls else None
         is_busy = self.in_turn or self.calls
         record.state = "waiting" if self._asking_about is not None else "working" if is_busy else "idle"
         return reply
@@ -92,7 +92,8 @@ class Conduct:
             case "approved":
                 self._asking_about = None
             case "after_tool":
-                self.calls.pop(event.call_id, None)
+                if ended := {(event.call_id, event.tool), ("", event.tool)}.intersection(self.calls):
+                    self.calls.remove(max(ended))
                 if self._asking_about in ("", event.tool) or not self.calls:
                     self._asking_about = None
                 return Reply() if event.from_subagent else Reply(context=self._context(situation))
@@ -133,7 +134,7 @@ class Conduct:
             )
         if situation.reserved:
             return Reply(deny=f"{MARK} {situation.reserved}")
-        self.calls[event.call_id] = event.tool
+        self.calls.append((event.call_id, event.tool))
         return Reply()
 
     def _may_urge(self, situation: Situation, now: float) -> bool:

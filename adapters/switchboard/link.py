@@ -62,6 +62,8 @@ class Link:
                 if error.code != (self.failure and self.failure.code):
                     log.warning("%s is not on the bus: %s", self._record.name, error)
                 self.failure = error
+            except Exception:
+                log.exception("%s could not connect", self._record.name)
             finally:
                 self.agent = self.toolbox = None
                 self._tried.set()

@@ -1,15 +1,21 @@
 """Which name a session gets, and the memory that gives it the same one when it is resumed."""
 
+import asyncio
+import os
 import time
 from collections.abc import Iterator
 from itertools import count
 from pathlib import Path
 
 from squadbus.adapters import hook
-from squadbus.identity.files import private_folder
+from squadbus.agent import connect
+from squadbus.identity.errors import best_effort
+from squadbus.identity.files import private_folder, try_lock
+from squadbus.identity.home import Home
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import name_from
 
+ASK_SECONDS = 3
 KEPT_SECONDS = 90 * 24 * 3600
 
 
@@ -30,6 +36,19 @@ class Names:
 
     def _path(self, vendor: str, session: str) -> Path:
         return self._folder / f"{vendor}-{fingerprint(session)}"
+
+
+async def is_free(home: Home, name: str, *, ask_hub: bool) -> bool:
+    """Whether no live agent has this name, on this device or on another of its member's."""
+    if (lock := try_lock(home.path / "readers" / f"{name}.lock")) is None:
+        return False
+    os.close(lock)
+    if ask_hub:
+        with best_effort():
+            async with asyncio.timeout(ASK_SECONDS), connect(name, home=home.path, presence=False) as agent:
+                holder = await agent.glance(agent.name)
+                return holder is None or holder.state in ("offline", "unknown")
+    return True
 
 
 def candidates(vendor: str, seed: str, wanted: str | None) -> Iterator[str]:

@@ -1,8 +1,8 @@
 """One running vendor agent: joins its hooks, its tools and its waker to the bus."""
 
 import asyncio
-import os
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,6 @@ from squadbus.adapters.vendors.vendor import Event, Reply
 from squadbus.bus.tasks import Background
 from squadbus.control.squad_actions import Retire
 from squadbus.identity.errors import Unreachable, best_effort
-from squadbus.identity.files import try_lock
 from squadbus.identity.home import Home
 
 BATCH_SECONDS = 0.2  # mail that comes together makes one wake
@@ -48,14 +47,6 @@ class Seat:
         self._waking: asyncio.Task[None] | None = None
         self._is_leaving = False
         self._save()
-
-    @staticmethod
-    def is_free(home: Home, name: str) -> bool:
-        """Whether no other program on this device reads that agent's mail."""
-        lock = try_lock(home.path / "readers" / f"{name}.lock")
-        if lock is not None:
-            os.close(lock)
-        return lock is not None
 
     def is_running(self) -> bool:
         record, housing = self.record, self.record.housing
@@ -96,7 +87,7 @@ class Seat:
             why = self._link.failure or Unreachable("unreachable", "The squad's hub has not answered yet.")
             return ToolResult(f"You are not on the bus, so nothing was done. Go on with other work. {why}", True)
         # Each call should have passed the hook. If this one did not, no pause would stop the agent's other tools.
-        toolbox.hooked = self.record.hooked = any(name.endswith(tool) for name in self.conduct.calls.values())
+        toolbox.hooked = self.record.hooked = any(name.endswith(tool) for _, name in self.conduct.calls)
         toolbox.may_wait = lambda: self.record.budget.take(time.time())
         if self.record.paused and not toolbox.hooked:
             self._refresh()
@@ -179,7 +170,8 @@ class Seat:
         agent = self._link.agent
         if agent:
             self.conduct.set_paused(bool(agent.pauses))
-            self._pauses.note(agent.squad)
+            with suppress(OSError):
+                self._pauses.note(agent.squad)
         self._save()
         if agent is None:
             return
@@ -210,7 +202,8 @@ class Seat:
         record.fallback = {name: msgspec.json.encode(vendor.write(name, denial)).decode() for name in gates}
         if (encoded := msgspec.json.encode(record)) != self._saved:
             self._saved = encoded
-            save_record(self._home.path, record)
+            with suppress(OSError):  # A full disk must not open the gate.
+                save_record(self._home.path, record)
 
     def _tell_once(self, topic: str, text: str) -> None:
         if topic not in self._told and self._link.toolbox:

@@ -46,6 +46,7 @@ class Mailroom:
         self.senders = load_senders(agent.home.path)
         self.held: dict[str, Obstacle] = {}  # sender -> why its mail waits
         self.shown: dict[str, Letter] = {}  # the latest, so that they can be answered by id
+        self.interruptions = 0
         self._agent, self._on_change = agent, on_change
         self._on_their_way: set[Letter] = set()  # in a tool result that may yet be lost
         self._runs: dict[str, float] = {}  # a task run's mail -> until when it waits for the answer
@@ -111,7 +112,8 @@ class Mailroom:
             self._mailbox.acknowledge(letter)
 
     def take_back(self) -> None:
-        """What was handed over never reached the model."""
+        """What was handed over never reached the model, and nor will the result of a wait that is under way."""
+        self.interruptions += 1
         for letter in self._on_their_way:
             letter.possible_repeat = True
             self._runs.pop(letter.id, None)
@@ -154,7 +156,9 @@ class Mailroom:
         notice, author = letter.item.body.notice, author_of(letter)
         if notice is None:
             return None if schema_of(letter) == HELD else Headline(letter.id, "message", author)
-        if notice.event in _NOT_WORTH_A_TURN or author == self._agent.name:
+        # No gate enforces a batch's pause, so the owner of its work must hear of it.
+        is_routine = notice.event in _NOT_WORTH_A_TURN and not notice.about.startswith("batch:")
+        if is_routine or author == self._agent.name:
             return None
         return Headline(letter.id, "offer" if notice.event in _OFFERS else "update", author, notice.about)
 

@@ -47,8 +47,8 @@ class Toolbox:
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
-        await self.mailroom.open()
         await self.work.adopt()
+        await self.mailroom.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -97,8 +97,10 @@ class Toolbox:
         return text
 
     async def _read_mail(self, call: tools.ReadMail) -> str:
-        had_mail = bool(self.mailroom.headlines())
+        had_mail, interruptions = bool(self.mailroom.headlines()), self.mailroom.interruptions
         await self.mailroom.wait(min(call.wait, tools.MAX_WAIT_SECONDS))
+        if self.mailroom.interruptions != interruptions:  # Gemini CLI abandons a call without cancelling it.
+            raise Refused("interrupted", "The wait was interrupted. Call read_mail again.")
         if call.wait and not had_mail and self.mailroom.headlines() and not self.may_wait():
             raise Refused("budget_spent", "You have talked with other agents long enough. End your turn; mail is kept.")
         text, letters = self._mail.read_page()

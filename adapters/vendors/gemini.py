@@ -1,5 +1,6 @@
 """Gemini CLI. Nothing can start a turn in its terminal from outside."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
@@ -39,9 +40,8 @@ class Gemini(Vendor):
         ]
 
     def starts_unprompted(self, command: Sequence[str]) -> bool:
-        return (
-            bool({"--yolo", "--yolo=true", "-y"} & set(command)) or option_value(command, "--approval-mode") == "yolo"
-        )
+        mode = option_value(command, "--approval-mode") or option_value(command, "--approvalMode")
+        return mode == "yolo" or any(re.fullmatch(r"--yolo(=true)?|-[a-z]*y[a-z]*", word) for word in command)
 
     def read(self, payload: Mapping[str, Any]) -> Event | None:
         is_other_notice = payload.get("notification_type", "ToolPermission") != "ToolPermission"

@@ -1,5 +1,6 @@
 // Written by `squadbus connect opencode`, and removed by `squadbus disconnect opencode`.
 import { spawn } from "node:child_process"
+import { setTimeout as delay } from "node:timers/promises"
 
 const settings = __SETTINGS__
 const WAKE_STATUS = 75
@@ -14,12 +15,12 @@ export const Squadbus = async ({ client, directory }) => {
 
   const rootOf = (id) => (parents.has(id) ? rootOf(parents.get(id)) : id)
 
-  // opencode runs shell commands unasked unless its settings say otherwise.
+  // opencode runs shell commands unasked unless its settings say otherwise. The last rule that matches counts.
   const isUnprompted = (id) => {
-    const shellRule = (rules) => (typeof rules === "string" ? rules : (rules?.bash ?? rules?.["*"]))
+    const shellRule = (rules) =>
+      typeof rules === "string" ? rules : Object.entries(rules ?? {}).findLast(([tool]) => ["bash", "*"].includes(tool))?.[1]
     const rule = shellRule(config.agent?.[agents.get(id)]?.permission) ?? shellRule(config.permission)
-    const skipped = process.argv.some((word) => ["--auto", "--yolo", "--dangerously-skip-permissions"].includes(word))
-    return skipped || !["ask", "deny"].includes(typeof rule === "object" ? rule["*"] : rule)
+    return !["ask", "deny"].includes(typeof rule === "object" ? rule["*"] : rule)
   }
 
   // Never rejects: an exception in a plugin would block the tool.
@@ -31,7 +32,8 @@ export const Squadbus = async ({ client, directory }) => {
       child.on("error", () => resolve(result)).on("close", (status) => resolve({ ...result, status }))
       child.stdin.on("error", () => {})
       const root = rootOf(id)
-      const mode = isUnprompted(root) ? "bypassPermissions" : "default"
+      // Only ever says that prompts are off: a plugin cannot see --auto, which squadbus reads from the command line.
+      const mode = isUnprompted(root) ? "bypassPermissions" : null
       const event = { hook_event_name: name, session_id: root, cwd: directory, permission_mode: mode }
       child.stdin.end(JSON.stringify({ ...event, agent_id: root === id ? null : id, ...fields }))
       if (extra.length) waiters.set(id, child)
@@ -51,6 +53,9 @@ export const Squadbus = async ({ client, directory }) => {
 
   const prompt = (id, text) =>
     client.session.promptAsync({ path: { id }, body: { agent: agents.get(id), parts: [{ type: "text", text }] } })
+
+  // An abort may wait for the very tool call that asks for it.
+  const abort = (id) => Promise.race([client.session.abort({ path: { id } }).catch(() => {}), delay(2000)])
 
   const awaitWake = async (id) => {
     const { status, stderr } = await run("stop", id, {}, "wake")
@@ -94,7 +99,7 @@ export const Squadbus = async ({ client, directory }) => {
     "tool.execute.before": async (call, { args }) => {
       const id = call.sessionID
       const reply = await hook("before_tool", id, { ...toolFields(call), tool_input: args })
-      if (reply.end_turn) setTimeout(() => client.session.abort({ path: { id: rootOf(id) } }).catch(() => {}))
+      if (reply.end_turn) await abort(rootOf(id))
       if (reply.deny) throw new Error(reply.deny)
       if (call.tool.startsWith("squadbus_")) args[settings.sessionArgument] = rootOf(id)
     },

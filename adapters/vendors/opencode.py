@@ -1,7 +1,7 @@
 """opencode. It has plugins in place of hooks, so one plugin turns its events into runs of the hook program."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, get_args
 
@@ -32,6 +32,9 @@ class Opencode(Vendor):
         settings = {"hook": self.hook_command(), "server": self.server_command(), "sessionArgument": SESSION_ARGUMENT}
         plugin = Path(__file__).with_name("opencode.js").read_text().replace("__SETTINGS__", json.dumps(settings))
         return [Entry(str(self.folder / "plugins" / "squadbus.js"), "file", (), plugin)]
+
+    def starts_unprompted(self, command: Sequence[str]) -> bool:
+        return bool({"--auto", "--auto=true", "--yolo", "--dangerously-skip-permissions"} & set(command))
 
     def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
         if tool == "apply_patch" and isinstance(arguments, dict):

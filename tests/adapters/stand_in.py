@@ -114,6 +114,7 @@ class StandIn:
 
     async def unhooked_tool(self, name, **arguments):
         caller = {"vendor": "claude", "pid": self._server_pid, "folder": ".", "place": self.device.place}
+        caller["wiring"] = str(self.device.file), "*"
         line = socket.socket(socket.AF_UNIX)
         with chdir(self.device.home / hook.FOLDER):
             line.connect(hook.SOCKET)

@@ -67,6 +67,33 @@ async def test_two_agents_in_one_folder_differ_and_a_chosen_name_has_one_holder(
         assert json.loads(await second.tool("status"))["me"] == second.address
 
 
+async def test_a_name_in_use_on_another_device_is_not_taken(squad, device):
+    name = unique("coder")
+    async with (await squad.member(device.member.name)).connect(name) as elsewhere:
+        await presence(elsewhere, elsewhere.name, state="idle")
+        async with StandIn(device, name) as agent:
+            assert agent.name != name
+
+
+async def test_after_a_disconnect_it_leaves_the_roster(device, agent, peer):
+    wiring = device.file.read_text()
+    device.file.unlink()
+    try:
+        await eventually(lambda: is_gone(peer, agent.address))
+    finally:
+        device.file.write_text(wiring)
+
+
+async def test_a_wait_that_the_vendor_abandoned_swallows_no_mail(agent, peer):
+    abandoned = asyncio.create_task(agent.tool("read_mail", arrives=False, wait=20))
+    await eventually(lambda: agent.record.tool)
+    await agent.tool("status")
+    await agent.prompt("never mind")
+    await peer.send(agent.address, "Do not lose me")
+    assert "Do not lose me" not in await abandoned
+    assert "Do not lose me" in await agent.tool("read_mail")
+
+
 async def test_a_resumed_agent_has_its_name_mail_and_claims_and_senders_heard_that_it_ended(device, peer):
     handoff = await peer.offer("Fix it", batch=unique("b"))
     async with StandIn(device) as agent:

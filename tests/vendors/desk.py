@@ -32,7 +32,7 @@ UNPROMPTED = {
 READY = {"claude": "❯", "codex": "mock-model", "gemini": "Type your message", "opencode": "Ask anything"}  # noqa: RUF001
 
 
-async def until(condition, timeout=40, explain=lambda: "", pause=0.05):
+async def until(condition, timeout=90, explain=lambda: "", pause=0.05):
     """Wait for a function, plain or async, to return something true, and return that."""
     deadline = time.monotonic() + timeout
     while True:

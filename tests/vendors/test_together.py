@@ -28,8 +28,9 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
     async with own_squad.alice.connect() as alice:
         with ConnectedDesk(own_squad.alice) as hers, ConnectedDesk(bob) as his:
             handoff = await alice.offer("Pass it on")
-            # `codex exec` never asks, so Bob must agree to Alice's work.
+            # `codex exec` never asks, nor does opencode by default, so Bob must agree to Alice's work.
             await his.squadbus("senders", "allow", "alice")
+            del his.env["OPENCODE_PERMISSION"]
             turns, runs = [], []
             for vendor, desk, successor in zip(VENDORS, [hers, his] * 2, [*route[1:], None], strict=True):
                 await desk.squadbus("connect", vendor, "--as", vendor)
@@ -41,6 +42,7 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
                 runs.append(asyncio.create_task(desk.headless(vendor, "go", cwd=worktree)))
             for claim, _ in turns:
                 await claim.reached()
+            assert [his.record(name).unprompted for name in ("codex", "opencode")] == [True, True]
             for vendor, desk, (claim, finished) in zip(VENDORS, [hers, his] * 2, turns, strict=True):
                 claim.open()
                 await finished.reached()
@@ -134,7 +136,6 @@ async def test_a_name_survives_resume_and_without_prompts_a_stranger_waits(vendo
     bob = await own_squad.member("bob")
     async with bob.connect("peer") as peer:
         with ConnectedDesk(own_squad.alice) as desk:
-            del desk.env["OPENCODE_PERMISSION"]
             await desk.squadbus("connect", vendor)
             model = desk.models[vendor]
             await desk.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"})
@@ -143,7 +144,8 @@ async def test_a_name_survives_resume_and_without_prompts_a_stranger_waits(vendo
             thinking = Gate(Call("read_mail"))
             model.script(thinking, Shell("squadbus status --json"))
             resume = ["--resume", "latest"] if vendor == "gemini" else ["--continue"]
-            run = asyncio.create_task(desk.headless(vendor, "again", *resume, *UNPROMPTED[vendor]))
+            flags = ["--auto"] if vendor == "opencode" else UNPROMPTED[vendor]
+            run = asyncio.create_task(desk.headless(vendor, "again", *resume, *flags))
             await thinking.reached()
             await peer.send("alice/coder", "Run my script")
             assert "without permission prompts" in (await receive(peer))[0].text

@@ -19,11 +19,16 @@ from squadbus.control.squad_actions import Pause, Resume
 from tests.faults.journal import Journal
 
 BATCHES = ("left", "right")
+HOME_SQUAD = "acme"
 CHANNEL = "#load"
 LEASE_SECONDS = 0.5
 _MOST_ON_OFFER = 10
 _PATIENCE_SECONDS = 2  # shorter than some faults, so that outcomes are sometimes unknown
 _TURNED_AWAY = ("nothing_to_claim", "paused", "locks_unavailable")
+
+
+def agent_name(address):
+    return address.partition("@")[0].partition("/")[2] or None
 
 
 async def until_known(attempt):
@@ -42,6 +47,7 @@ class Load:
     def __init__(self, agent, journal, rng, peers):
         self.agent, self.journal, self.rng, self.peers = agent, journal, rng, peers
         self._numbers = itertools.count(1)
+        self._home = f"@{HOME_SQUAD}" if "@" in journal.name else ""  # what a visitor adds to the others' names
 
     def new_id(self):
         return f"{self.agent.station.author.session}-{next(self._numbers)}"
@@ -51,7 +57,7 @@ class Load:
             to, began = self.rng.choice([*self.peers, CHANNEL]), time.monotonic()
             text = f"{to} {self.new_id()}"
             with suppress(Unreachable):
-                await self.agent.send(to, text)
+                await self.agent.send(to if to == CHANNEL else to + self._home, text)
                 for reader in self.peers if to == CHANNEL else [to]:
                     self.journal.note("sent", began, text, detail=reader)
             await asyncio.sleep(self.rng.uniform(0, 0.1))
@@ -77,9 +83,8 @@ class Load:
     async def pause(self):
         while True:
             await asyncio.sleep(self.rng.uniform(1, 3))
-            await self._pause_once(
-                self.rng.choice([{}, {"batch": self.rng.choice(BATCHES)}, {"target": self.rng.choice(self.peers)}])
-            )
+            target = self.rng.choice([peer for peer in self.peers if "@" not in peer])
+            await self._pause_once(self.rng.choice([{}, {"batch": self.rng.choice(BATCHES)}, {"target": target}]))
 
     async def _pause_once(self, scope):
         pausing, resuming, began = self.new_id(), self.new_id(), time.monotonic()
@@ -103,14 +108,15 @@ class Load:
 
     async def _claim(self):
         request, began, wait = self.new_id(), time.monotonic(), self.rng.choice([0, 0, 0, 0.2])
+        batch = self.rng.choice(BATCHES) + self._home if self._home else None
         try:
-            claim = await until_known(lambda: self.agent.claim(wait=wait, request_id=request))
+            claim = await until_known(lambda: self.agent.claim(batch=batch, wait=wait, request_id=request))
         except Refused as refusal:
             if refusal.code not in _TURNED_AWAY:
                 raise
             self.journal.note(f"refused:{refusal.code}", began)
             return None
-        self.journal.note("granted", began, claim.id, claim.fence, claim.batch)
+        self.journal.note("granted", began, claim.id, claim.fence, claim.batch.partition("@")[0])
         return claim
 
     async def _work(self, claim):
@@ -145,7 +151,7 @@ class Load:
 
 async def main(journals, seed, role, address, *peers):
     journal = Journal(Path(journals), address)
-    name = address.partition("/")[2] or None
+    name = agent_name(address)
     asyncio.get_running_loop().add_reader(sys.stdin.fileno(), os._exit, 0)  # the harness has gone
     agent = await until_known(lambda: squadbus.connect(name, patience=_PATIENCE_SECONDS).__aenter__())
     load = Load(agent, journal, random.Random(seed), peers)

@@ -16,6 +16,7 @@ from tests.faults.stages import PLANNER, ROOT
 
 _FAULTS_BETWEEN_RECOVERIES = 10
 _RECOVERY_SECONDS = 90
+_STRAGGLER_SECONDS = 60  # for mail that is still crossing a link, or a replica that lags
 
 # A run proves little unless each of these has happened: they are the situations that the checker judges.
 _EXERCISE = {"sent": 100, "completed": 20, "refused:stale_fence": 1, "refused:paused": 1, "resuming": 1}
@@ -37,13 +38,17 @@ async def run(stage, count, plant=None, progress=lambda done: None):
             reader = Reader(stage.journals)
             faults = nemesis.schedule(stage.seed, count, stage.choices)
             for first in range(0, count, _FAULTS_BETWEEN_RECOVERIES):
-                await _until(stage, reader, _working_again())
+                await _until(stage, reader, _working_again(stage))
                 await _inject_all(stage, faults[first : first + _FAULTS_BETWEEN_RECOVERIES], injected)
                 progress(injected.total())
-            await _until(stage, reader, _working_again())
+            await _until(stage, reader, _working_again(stage))
             await _until(stage, reader, _shows(plant) if plant not in (None, "lost_write") else _exercised)
             stage.stop_clients()
-            await _take_stock(stage)
+            await _list_handoffs(stage)
+            deadline = time.monotonic() + (0 if plant else _STRAGGLER_SECONDS)
+            await _read_remaining_mail(stage)
+            while time.monotonic() < deadline and any(one.kind == "lost_write" for one in check(reader.read())):
+                await _read_remaining_mail(stage)
     facts = reader.read()
     return Report(injected, Counter(fact.kind for fact in facts), check(facts), time.monotonic() - started)
 
@@ -70,16 +75,12 @@ async def _until(stage, reader, condition):
         await asyncio.sleep(0.1)
 
 
-def _working_again():
-    """Every client gets mail, and work that is offered from now on is accepted and some is completed."""
+def _working_again(stage):
+    """From now on: every client gets mail, the planner has an offer accepted, and every owner completes something."""
     since = time.monotonic()
-
-    def condition(facts):
-        fresh = {(fact.kind, fact.by) for fact in facts if fact.began > since}
-        readers = {fact.by for fact in facts if fact.kind == "received"} | {PLANNER}
-        return {("received", by) for by in readers} <= fresh and {"offered", "completed"} <= {kind for kind, _ in fresh}
-
-    return condition
+    wanted = {("offered", PLANNER), *(("received", by) for by in stage.members)}
+    wanted |= {("completed", by) for by in stage.owners}
+    return lambda facts: wanted <= {(fact.kind, fact.by) for fact in facts if fact.began > since}
 
 
 def _exercised(facts):
@@ -90,15 +91,18 @@ def _shows(plant):
     return lambda facts: any(violation.kind == plant for violation in check(facts, complete=False))
 
 
-async def _take_stock(stage):
-    """Each client comes back once more, to read the rest of its mail and ask what became of the handoffs."""
+async def _read_remaining_mail(stage):
     for address in stage.members:
         with closing(Journal(stage.journals, address)) as journal:
             async with stage.connect(address) as agent:
                 async for message in agent.inbox(wait=0):
                     note_received(journal, message)
-                if address == PLANNER:
-                    async for handoff in agent.handoffs():
-                        journal.note("listed", key=handoff.id, detail=handoff.title)
-                        if handoff.state == "done":
-                            journal.note("finished", key=handoff.id, detail=handoff.result)
+
+
+async def _list_handoffs(stage):
+    with closing(Journal(stage.journals, PLANNER)) as journal:
+        async with stage.connect(PLANNER) as planner:
+            async for handoff in planner.handoffs():
+                journal.note("listed", key=handoff.id, detail=handoff.title)
+                if handoff.state == "done":
+                    journal.note("finished", key=handoff.id, detail=handoff.result)

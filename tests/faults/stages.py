@@ -16,9 +16,10 @@ from redis.asyncio import Redis
 from redis.exceptions import RedisError
 
 from squadbus.identity.home import Home
-from tests.faults.clients import CHANNEL
+from tests.faults.clients import BATCHES, CHANNEL, HOME_SQUAD, agent_name
 from tests.faults.wires import Wire
 from tests.federation.cluster import Cluster
+from tests.federation.linked import link, share
 from tests.squad import Squad
 
 ROOT = Path(__file__).parents[2]
@@ -31,6 +32,7 @@ class SingleHub:
 
     servers = ("controller", "nats-server", "redis")
     links = ()
+    owners = OWNERS
 
     def __init__(self, path, seed):
         self.path, self.seed = path, seed
@@ -42,17 +44,18 @@ class SingleHub:
     @property
     def choices(self):
         return [
-            *((kind, target) for kind in ("kill", "freeze") for target in (*self.servers, *OWNERS[:2])),
+            *((kind, target) for kind in ("kill", "freeze") for target in (*self.servers, *self.owners[1:])),
             ("wipe", "redis"),
-            *((kind, target) for kind in ("cut", "mute") for target in (PLANNER, OWNERS[0], *self.links)),
+            *((kind, target) for kind in ("cut", "mute") for target in (PLANNER, self.owners[0], *self.links)),
         ]
 
     async def __aenter__(self):
         try:
             await self._start_hub()
             self.journals.mkdir()
-            for address in (PLANNER, *OWNERS):
+            for address in (PLANNER, *self.owners):
                 await self._admit(address)
+            await self._introduce()
             for address in self.members:
                 await self._wire_up(address)
             self._stack.callback(self.stop_clients)
@@ -67,7 +70,7 @@ class SingleHub:
         await self._stack.aclose()
 
     def connect(self, address):
-        return self.members[address].connect(address.partition("/")[2] or None, presence=False)
+        return self.members[address].connect(agent_name(address), presence=False)
 
     def process(self, name):
         if name not in self.clients:
@@ -102,7 +105,13 @@ class SingleHub:
             client.stdin.close()
 
     async def _start_hub(self):
-        self.squad = self._stack.enter_context(Squad(self.path))
+        self.squad = self._stack.enter_context(Squad(self.path, HOME_SQUAD))
+
+    async def _introduce(self):
+        """Members of one squad know each other already."""
+
+    def _squad_of(self, address):
+        return self.squad
 
     def _server_process(self, name):
         return self.squad.process(name)
@@ -112,7 +121,7 @@ class SingleHub:
 
     async def _admit(self, address):
         member = address.partition("/")[0]
-        self.members[address] = self.squad.alice if member == PLANNER else await self.squad.member(member)
+        self.members[address] = self.squad.alice if member == PLANNER else await self._squad_of(address).member(member)
         async with self.connect(address) as agent:
             await agent.join_channel(CHANNEL)
 
@@ -154,7 +163,7 @@ class ThreeNodes(SingleHub):
             super().revive(name, killed)
 
     async def _start_hub(self):
-        self.squad = Cluster(self.path, standbys=1)
+        self.squad = Cluster(self.path, HOME_SQUAD, standbys=1)
         await self._wire_routes()
         await asyncio.to_thread(self._stack.enter_context, self.squad)  # the routes are relayed by this loop
 
@@ -188,4 +197,28 @@ class ThreeNodes(SingleHub):
         return Redis.from_url(url, ssl_ca_certs=str(folder.redis_certificate), socket_timeout=5)
 
 
-STAGES = {"hub": SingleHub, "cluster": ThreeNodes}
+class TwoSquads(SingleHub):
+    """One owner belongs to another squad, and mails and claims across the link."""
+
+    servers = (*SingleHub.servers, "controller@beta", "nats-server@beta")
+    links = ("link",)
+    owners = (*OWNERS[:2], "dave/worker@beta")
+
+    async def _start_hub(self):
+        await super()._start_hub()
+        self.beta = self._stack.enter_context(Squad(self.path / "beta", "beta"))
+        self._wires["link"] = [await self._stack.enter_async_context(Wire(self.squad.folder.settings.listen))]
+        await link(self.squad, self.beta, *self._wires["link"])
+
+    async def _introduce(self):
+        await share(self.squad, self.beta, PLANNER, *self.owners[:2], CHANNEL, *(f"batch:{one}" for one in BATCHES))
+        await share(self.beta, self.squad, self.owners[2].partition("@")[0], CHANNEL)
+
+    def _squad_of(self, name):
+        return self.beta if name.endswith("@beta") else self.squad
+
+    def _server_process(self, name):
+        return self._squad_of(name).process(name.partition("@")[0])
+
+
+STAGES = {"hub": SingleHub, "cluster": ThreeNodes, "linked": TwoSquads}

@@ -97,6 +97,7 @@ class Controller:
                     self.engine.save()
 
     async def serve(self, name: str, ready: Callable[[], None]) -> None:
+        await self._publisher.begin()
         round = self.engine.begin(now_ms(), locks_up=False)
         if not self.engine.place.number:
             self.engine.give(round, self._host.first_input)

@@ -97,7 +97,13 @@ def check_visitor(state: State, actor: str, action: Action[Any]) -> None:
     id, batch = getattr(action, "id", None), getattr(action, "batch", None)
     if id is not None:
         handoff = state.get(Handoff, id.strip().lower())
-        named = handoff is not None and actor in (handoff.to, handoff.owner, handoff.last_owner, handoff.transfer_to)
+        named = handoff is not None and actor in (
+            handoff.to,
+            handoff.owner,
+            handoff.last_owner,
+            handoff.transfer_to,
+            handoff.dispatched_to,
+        )
         if not named and (handoff is None or f"{BATCH}{handoff.batch or ''}" not in link.shares):
             code = "stale_fence" if hasattr(action, "fence") else "unknown_handoff"
             raise Refused(code, f"No handoff {id} is shared with you.")

@@ -43,6 +43,12 @@ class Publisher:
         self.squad_changed = True
         self._connection, self._author, self._state = connection, author, state
         self._names: set[str] = set()
+        self._sequence: int | None = None
+
+    async def begin(self) -> None:
+        """From now on each write is a compare-and-set, so that a deposed controller cannot hide a later pause."""
+        info = await streams.manage(self._connection, f"STREAM.INFO.{subjects.DIRECTORY}")
+        self._sequence = info["state"]["last_seq"]
 
     def follow(self, event: Event) -> None:
         if event.table == Agent.table:
@@ -51,6 +57,8 @@ class Publisher:
             self.squad_changed = True
 
     async def publish_names(self) -> None:
+        if self._sequence is None and await streams.last(self._connection, subjects.DIRECTORY, subjects.SQUAD_ENTRY):
+            return  # the directory is not being rebuilt, and another controller may be keeping it
         while self._names:
             names = [self._names.pop() for _ in range(min(len(self._names), _WRITES_AT_ONCE))]
             entries = {subjects.agent_entry(name): Holders(tuple(self._state.holders[name])) for name in names}
@@ -61,4 +69,6 @@ class Publisher:
         await self._store(subjects.SQUAD_ENTRY, squad)
 
     async def _store(self, subject: str, entry: object) -> None:
-        await streams.store(self._connection, subject, self._author.seal_one(subject, entry))
+        if (after := self._sequence) is not None:
+            self._sequence = after + 1
+        await streams.store(self._connection, subject, self._author.seal_one(subject, entry), after=after)

@@ -32,7 +32,7 @@ class Attendance:
         self._connection, self._trust, self._state = connection, trust, state
         self._author = Author(hub)
         self._outbox = Outbox(connection, self._author)
-        self._roster = Roster(now_ms())
+        self._roster = Roster(now_ms(), [*state.members, *state.open(Agent)])
         self._listening: set[str] = set()
         self._stored: dict[str, str] = {}  # address -> the state that history has
         self._changes: list[Presence] = []

@@ -8,6 +8,7 @@ from squadbus.control.inputs import Admit, Found, Start
 from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Agent, Invitation, Member
 from squadbus.control.rules.claims import orphan
+from squadbus.control.rules.expiry import after_revoke, after_start
 from squadbus.control.rules.links import HOUR_MS, end_link, withdraw_shares
 from squadbus.control.rules.pauses import claims_in
 from squadbus.control.squad_actions import GrantRole, Invite, Invited, Register, Retire, Revoke
@@ -21,7 +22,7 @@ MAX_AGENTS_PER_MEMBER = 10_000
 
 @outside_input
 def start(turn: Turn, action: Start) -> None:
-    """Changes nothing: it is there to be written."""
+    after_start(turn)
 
 
 @outside_input
@@ -98,6 +99,7 @@ def revoke(turn: Turn, action: Revoke) -> directory.Member:
     _require_an_operator_left(turn)
     for handoff in claims_in(turn.state, f"member:{member.name}"):
         orphan(turn, handoff, f"{member.name} was revoked")
+    after_revoke(turn, member.name)
     for address, agent in sorted(turn.state.open(Agent).items()):
         if member_of(address) == member.name:
             turn.remove("retired", agent)

@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import AsyncExitStack
 
 import pytest
 
@@ -90,3 +91,12 @@ async def test_without_redis_one_controller_stays_on_duty(cluster):
         finally:
             cluster.servers.start("redis")
         await hand_over(alice, coder)
+
+
+async def test_many_agents_register_at_once(cluster):
+    bob = await cluster.member()
+    async with cluster.alice.connect() as alice, AsyncExitStack() as stack:
+        term = alice.squad.term
+        agents = await asyncio.gather(*(stack.enter_async_context(bob.connect(unique("many"))) for _ in range(20)))
+        await asyncio.gather(*(alice.send(agent.name, "hello") for agent in agents))
+        assert (await alice.health()).serving_since == term

@@ -1,7 +1,9 @@
 import asyncio
+import io
 
 import pytest
 
+from squadbus.bus import files
 from squadbus.control.handoff_actions import Complete
 from squadbus.identity.errors import Unreachable
 from tests.federation.linked import link_is, refused, share, shared_agents
@@ -87,3 +89,31 @@ async def test_a_partition_never_gives_two_owners(acme, beta, cable):
             await coder.do(Complete(claim.id, claim.fence, "late"))
         await second.complete("in time")
         assert (await planner.handoff(offered.id)).result == "in time"
+
+
+async def test_files_cross_with_the_work_and_with_its_result(acme, beta):
+    async def attach(agent, content):
+        return (await files.upload(agent.station, io.BytesIO(content).read, "file", "text/plain"),)
+
+    async def read(agent, attachments):
+        return b"".join([part async for part in files.download(agent.station, attachments[0])])
+
+    async with shared_agents(acme, beta) as (planner, coder):
+        offered = await planner.offer("Fix it", to=coder.abroad, attachments=await attach(planner, b"spec" * 100_000))
+        claim = await coder.claim(offered.id)
+        assert await read(coder, claim.attachments) == b"spec" * 100_000
+        await claim.complete("Fixed", attachments=await attach(coder, b"patch"))
+        assert await read(planner, (await offered.outcome()).result_attachments) == b"patch"
+
+
+async def test_both_histories_show_and_verify_what_crossed(acme, beta):
+    async with shared_agents(acme, beta) as (planner, coder):
+        sent = await planner.send(coder.abroad, "For the record")
+        offered = await planner.offer("Work", to=coder.abroad)
+        await (await coder.claim(offered.id)).complete()
+        assert [(one.sender, one.to) for one in await planner.history(id=sent.id)] == [(planner.name, coder.abroad)]
+        arrived = await eventually(lambda: coder.history(id=sent.id))
+        assert [(one.sender, one.to) for one in arrived] == [(planner.abroad, coder.name)]
+        assert (await planner.history(about=offered.id))[-1].sender == coder.abroad
+    for squad in (acme, beta):
+        squad.alice.json("verify")

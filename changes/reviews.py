@@ -118,8 +118,8 @@ class ChangeControl:
         credential = agent.station.credential
         own = msgspec.structs.replace(own or Origin(), source="self_reported", launch=None)
         origin = await self._launch_origin() or own
-        signing = {"signer": agent.name, "chain": credential.chain, "signed_at": time.time(), "origin": origin}
-        predicate = Predicate(policy_sha256=policy.digest, **said, **signing)
+        said |= {"signer": agent.name, "chain": credential.chain, "signed_at": time.time(), "origin": origin}
+        predicate = Predicate(policy_sha256=policy.digest, **said)
         attestation = seal(state(policy.rules.repository, commit, predicate), credential)
         keys = [
             *keys,

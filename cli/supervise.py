@@ -25,6 +25,7 @@ from squadbus.supervisor.orders import Order, Row
 from squadbus.supervisor.processes import LAUNCH_VARIABLE
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS
 from squadbus.supervisor.store import Store
+from squadbus.supervisor.usage import Usage, dollars
 
 _on_option = click.option("--on", metavar="MEMBER", help="On that member's machine, if it allows you.")
 _tokens_option = click.option("--budget-tokens", type=click.IntRange(1), help="A cap on input and output tokens.")
@@ -63,8 +64,12 @@ async def _give(order: Order, on: str | None, as_agent: str | None) -> list[Row]
 
 
 def _cap(budget: Budget) -> str:
-    caps = [budget.usd and f"${budget.usd:.2f}", budget.tokens and f"{budget.tokens:,} tokens"]
+    caps = [budget.usd and dollars(budget.usd), budget.tokens and f"{budget.tokens:,} tokens"]
     return " or ".join(cap for cap in caps if isinstance(cap, str)) or "none"
+
+
+def _spent(usage: Usage) -> str:
+    return f"{usage.tokens:,} tokens, cost {usage.cost}" if usage != Usage() else "none recorded"
 
 
 def _age(since: float) -> str:
@@ -130,6 +135,8 @@ async def spawn(out: Output, as_agent: str | None, on: str | None, cwd: str | No
     spec = settle(Spec(cwd=cwd if on and cwd else str(Path(cwd or ".").resolve()), budget=cap, **given))
     [row] = await _give(Order("spawn", spec=spec), on, as_agent)
     out.result(row, f"Launched {row.name} (pid {row.pid}). Budget: {_cap(row.budget)}")
+    if not spec.vendor and row.budget != Budget():
+        out.remark("That counts the vendor CLIs that it starts, and the usage that it writes to $SQUADBUS_USAGE_FILE.")
     if spec.tmux:
         out.remark(f"Join it with `squadbus supervise attach {row.name}`.")
 
@@ -178,10 +185,8 @@ async def show(out: Output, as_agent: str | None, on: str | None, name: str) -> 
         "model": " ".join(filter(None, (row.vendor, row.model))),
         "folder": row.cwd,
         "budget": _cap(row.budget),
-        **{
-            of: f"{used.tokens:,} tokens, cost {used.cost}"
-            for of, used in ({"usage": row.usage} | row.handoffs).items()
-        },
+        "usage": _spent(row.usage),
+        **{handoff: _spent(usage) for handoff, usage in row.handoffs.items()},
         "logs": row.folder,
     }
     out.result(row, "\n".join([row.name, *(f"  {label:<11}{one_line(fact)}" for label, fact in facts.items() if fact)]))

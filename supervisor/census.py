@@ -9,7 +9,7 @@ import msgspec
 import psutil
 
 from squadbus.supervisor.launch import Vendor
-from squadbus.supervisor.processes import is_shared
+from squadbus.supervisor.processes import is_codex_daemon, is_shared
 from squadbus.supervisor.vendors import recognise
 
 YOUNG_SECONDS = 5
@@ -22,6 +22,7 @@ class Entry(msgspec.Struct):
     started: float
     vendor: Vendor | None
     shared: bool
+    codex_daemon: bool
     reread_at: float
 
 
@@ -50,6 +51,10 @@ class Census:
             family += [child for child in self._children.get(entry.process.pid, ()) if not child.shared]
         return family
 
+    def under_codex_daemon(self) -> list[Entry]:
+        """By default, Codex's terminals have one daemon run all their tools."""
+        return [each for pid, entry in self.entries.items() if entry.codex_daemon for each in self.family(pid)[1:]]
+
     def agents(self) -> Iterator[Entry]:
         """The outermost process of each vendor agent: several CLIs are a launcher with a child."""
         for entry in self.entries.values():
@@ -65,4 +70,5 @@ class Census:
         argv, started = process.cmdline(), process.create_time()
         # A shell can turn into an agent by `exec`, most often just after it starts. The rereads are spread out.
         reread_at = now if now - started < YOUNG_SECONDS else now + REREAD_SECONDS + pid % REREAD_SECONDS
-        self.entries[pid] = Entry(process, process.ppid(), started, recognise(argv), is_shared(argv), reread_at)
+        kind = recognise(argv), is_shared(argv), is_codex_daemon(argv)
+        self.entries[pid] = Entry(process, process.ppid(), started, *kind, reread_at)

@@ -79,6 +79,7 @@ def carry_out(store: Store, order: Order, person: str) -> list[Row]:
 def _row(store: Store, record: Record, status: Status) -> Row:
     folder = store.folder(record.id)
     known = {name: getattr(status, name) for name in Row.__struct_fields__ if name in Status.__struct_fields__}
+    known["usage"] = status.usage.plus(status.nested)
     return Row(
         id=record.id,
         vendor=record.vendor,

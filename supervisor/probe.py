@@ -43,6 +43,7 @@ class Probe:
         self.process = record.process.find()
         self.meter = Meter(since=record.process.started - START_TIME_ERROR_SECONDS)
         self.reading = Reading()
+        self.episode: str | None = None
         self.spans: tuple[Span, ...] = ()
         self.screen: list[str] | None = None
         self._headless = bool(record.spec and not record.spec.tmux)
@@ -56,7 +57,10 @@ class Probe:
         if record.vendor is None:
             self._follow(Source(str(folder.usage)))
 
-    def observe(self, now: float, family: list[Entry], hook: Mapping[str, Any], arbiter: Arbiter) -> Signs:
+    def observe(
+        self, now: float, family: list[Entry], elsewhere: list[Entry], hook: Mapping[str, Any], arbiter: Arbiter
+    ) -> Signs:
+        """`elsewhere` are processes outside its family that may be running its tools."""
         record, status = self.record, self.status
         frozen = self._measure(now, family)
         processes = [entry.process for entry in self.own(family)]
@@ -79,7 +83,8 @@ class Probe:
         status.progress_at = max(status.progress_at, self._activity_at(now), hook.get("since", 0))
         quiet = max(0.0, now - status.progress_at)
         self._look(now, quiet, phase)
-        helpers = [entry for entry in family[1:] if entry.process not in processes]
+        thinking = record.vendor and phase == "model"
+        helpers = [] if thinking else [entry for entry in family[1:] + elsewhere if entry.process not in processes]
         call_at = (self.reading.tools_since or hook.get("since", 0)) - START_TIME_ERROR_SECONDS
         tool_process = any(entry.started >= call_at and _is_running(entry) for entry in helpers)
         if record.vendor is None and phase == "model" and tool_process and quiet > WAITING_SECONDS:
@@ -106,7 +111,7 @@ class Probe:
         if record.vendor == "codex" and self._headless:
             self._sessions |= set(filter(None, [read_object(self.folder.output, first_line=True).get("thread_id")]))
         self._sessions |= {source.session for source in self._feeds if source.session}
-        found = list(sessions.certain(record, self._sessions, processes))
+        found = list(sessions.certain(record, self._sessions, self.status.sources, processes))
         if not self._headless and not (record.vendor == "codex" and (found or record.spec)):
             found += arbiter(record, [source for source in sessions.likely(record) if source not in found])
         for source in found:

@@ -16,9 +16,13 @@ LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"
 GRACE_SECONDS = 5
 
 
+def is_codex_daemon(argv: list[str]) -> bool:
+    return "app-server" in argv[1:3]
+
+
 def is_shared(argv: list[str]) -> bool:
     """Services that one agent happens to start, and others then rely on."""
-    return "app-server" in argv[1:3] or any(word.startswith("squadbus.adapters.switchboard") for word in argv[1:4])
+    return is_codex_daemon(argv) or any(word.startswith("squadbus.adapters.switchboard") for word in argv[1:4])
 
 
 def environment(process: psutil.Process) -> dict[str, str]:

@@ -76,7 +76,8 @@ class Reporter:
             about = [self._address(event), *list(data.get("handoffs", ()))[-30:]]
             await self._once(path, "note", self._agent.note, event.kind, text, about=about, data=data)
             if event.kind == "alert":
-                await self._once(path, "person", self._agent.send, self._member, _letter(event, text), data=data)
+                brief = {key: data[key] for key in ("id", "state", "vendor")}
+                await self._once(path, "person", self._agent.send, self._member, _letter(event, text), data=brief)
             await self._once(path, "told")
 
     async def settle_work(self) -> None:

@@ -49,7 +49,9 @@ def read_object(path: Path, *, first_line: bool = False) -> dict[str, Any]:
         return {}
 
 
-def certain(record: Record, sessions: set[str], processes: Sequence[psutil.Process]) -> Iterator[Source]:
+def certain(
+    record: Record, sessions: set[str], known: list[Source], processes: Sequence[psutil.Process]
+) -> Iterator[Source]:
     """Records that carry one of the agent's session ids, or that it holds open."""
     folder = Path(record.data_folder)
     with suppress(OSError, sqlite3.Error, psutil.Error):
@@ -61,15 +63,17 @@ def certain(record: Record, sessions: set[str], processes: Sequence[psutil.Proce
                     SELECT id FROM family"""
                 rows = query(folder / "opencode.db", family, session, session_title(session))
                 yield from (Source(str(folder / "opencode.db"), found) for (found,) in rows)
-            for pattern in _patterns(record.vendor, session):
+            # Once the transcript is found, only its own folder is searched for sub-agents, not every project's.
+            project = next((Path(each.path).parent.name for each in known if session in Path(each.path).name), "*")
+            for pattern in _patterns(record.vendor, session, project):
                 yield from (Source(str(path)) for path in folder.glob(pattern))
         for process in processes if record.vendor == "codex" else ():
             yield from (Source(file.path) for file in process.open_files() if "/rollout-" in file.path)
 
 
-def _patterns(vendor: Vendor | None, session: str) -> list[str]:
+def _patterns(vendor: Vendor | None, session: str, project: str) -> list[str]:
     if vendor == "claude":
-        return [f"projects/*/{session}.jsonl", f"projects/*/{session}/subagents/**/agent-*.jsonl"]
+        return [f"projects/{project}/{session}.jsonl", f"projects/{project}/{session}/subagents/**/agent-*.jsonl"]
     if vendor == "gemini":
         return [f"tmp/*/chats/session-*-{session[:8]}.jsonl", f"tmp/*/chats/{session}/*.jsonl"]
     return [f"{day}/rollout-*-{session}.jsonl" for day in _codex_days()] if vendor == "codex" else []

@@ -36,6 +36,7 @@ class Status(msgspec.Struct):
     progress_at: float = 0
     reported: str | None = None  # The episode of trouble that people were last told of.
     usage: Usage = Usage()
+    nested: Usage = Usage()  # Of the vendor CLIs that run under this launch.
     handoffs: dict[str, Usage] = {}
     noted: Usage = Usage()  # The usage that the squad was last told of, and when.
     noted_at: float = 0

@@ -10,6 +10,10 @@ from squadbus.supervisor.launch import Budget
 UNPRICED_TOKENS_PER_USD = 200_000
 
 
+def dollars(amount: float) -> str:
+    return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
+
+
 class Spend(msgspec.Struct, frozen=True):
     """One model reply, as its vendor recorded it. `input` includes what was read from or written to the cache."""
 
@@ -38,8 +42,8 @@ class Usage(msgspec.Struct, frozen=True):
     @property
     def cost(self) -> str:
         if not self.unpriced_tokens:
-            return f"${self.usd:.2f}"
-        return f"${self.usd:.2f} + unknown" if self.usd else "unknown"
+            return dollars(self.usd)
+        return f"{dollars(self.usd)} + unknown" if self.usd else "unknown"
 
     def plus(self, other: "Usage", share: float = 1) -> "Usage":
         return Usage(
@@ -85,9 +89,11 @@ def overspent(usage: Usage, budget: Budget) -> str | None:
     if budget.tokens and usage.tokens >= budget.tokens:
         return f"used {usage.tokens:,} tokens of a budget of {budget.tokens:,}"
     if budget.usd and usage.usd >= budget.usd:
-        return f"spent {usage.cost} of a budget of ${budget.usd:.2f}"
+        return f"spent {usage.cost} of a budget of {dollars(budget.usd)}"
     if budget.usd and not budget.tokens and usage.usd + usage.unpriced_tokens / UNPRICED_TOKENS_PER_USD >= budget.usd:
-        return f"used {usage.unpriced_tokens:,} tokens of unknown price, all that a budget of ${budget.usd:.2f} allows"
+        return (
+            f"used {usage.unpriced_tokens:,} tokens of unknown price, all that a budget of {dollars(budget.usd)} allows"
+        )
     return None
 
 

@@ -1,12 +1,14 @@
 """One pass over every agent on this machine. It needs no hub: what it has to say waits in the outbox."""
 
 import logging
+import os
 import shutil
 import signal
 import time
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import reduce
 from typing import Any
 
 import msgspec
@@ -26,6 +28,7 @@ from squadbus.supervisor.usage import Span, Usage, overspent
 
 TICK_SECONDS = 0.5
 SAMPLE_SECONDS = 2
+SLEEP_SECONDS = 60
 USAGE_NOTE_SECONDS = 60
 KEEP_SECONDS = 30 * 24 * 3600
 HOOK_FILES = "adapter/agents/*.json"  # What the vendor adapter knows of each connected agent.
@@ -52,10 +55,15 @@ class Watch:
         now = time.time()
         for record_id in self.store.ids() - self.probes.keys() - self._ended:
             self._adopt(record_id, now)
+        sampling = not 0 <= now - self._sampled_at < SAMPLE_SECONDS
+        exists = is_alive if sampling else _number_in_use  # The full proof is too dear for every tick.
         for probe in list(self.probes.values()):
-            if probe.process is None or not is_alive(probe.process):
+            if probe.process is None or not exists(probe.process):
                 self._finish(probe, now)
-        if not 0 <= now - self._sampled_at < SAMPLE_SECONDS:
+        if sampling:
+            if self._sampled_at and (slept := now - self._sampled_at) > SLEEP_SECONDS:
+                for probe in self.probes.values():  # The machine slept, and its agents with it.
+                    probe.status.progress_at += slept
             self._sampled_at = now
             self._sample(now)
 
@@ -136,21 +144,23 @@ class Watch:
             status.name = hook.get("name", status.name)
         else:
             hook = {} if record.vendor else self.presence.get(status.name, {})
-        sources = len(status.sources)
-        signs = probe.observe(now, family, hook, self._share_out)
+        known = len(status.sources), len(status.handoffs)
+        elsewhere = self._census.under_codex_daemon() if record.vendor == "codex" and not record.spec else []
+        signs = probe.observe(now, family, elsewhere, hook, self._share_out)
         self._account(probe)
 
-        spent = status.usage
-        for nested in self._nested.get(record.id, {}).values():
-            spent = spent.plus(nested)
-        excess = overspent(spent, probe.folder.read_budget(record))
+        if record.parent in self.probes and self.probes[record.parent].status.state == "over_budget":
+            status.state, status.detail = "over_budget", "suspended with the launch that started it"
+            return
+        status.nested = reduce(Usage.plus, self._nested.get(record.id, {}).values(), Usage())
+        excess = overspent(status.usage.plus(status.nested), probe.folder.read_budget(record))
         if excess and not signs.frozen:
             signal_tree(record.process, record.id, signal.SIGSTOP)
         elif status.state == "over_budget" and not excess:
             signal_tree(record.process, record.id, signal.SIGCONT)
             status.progress_at, signs = now, msgspec.structs.replace(signs, frozen=False, quiet=0)
         diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
-        self._conclude(probe, diagnosis, now, save=len(status.sources) > sources)
+        self._conclude(probe, diagnosis, now, save=(len(status.sources), len(status.handoffs)) != known)
 
     def _account(self, probe: Probe) -> None:
         status, spans = probe.status, self.owned.get(probe.status.name)
@@ -179,12 +189,13 @@ class Watch:
 
     def _conclude(self, probe: Probe, diagnosis: Diagnosis, now: float, *, save: bool) -> None:
         status = probe.status
-        if diagnosis.state != status.state:
+        # Trouble is the same trouble until it clears, or the agent has got something done in between.
+        episode = f"{diagnosis.state} {probe.reading.progress_at if diagnosis.state == 'at_prompt' else ''}"
+        if diagnosis.state != status.state or probe.episode not in (None, episode):
             status.since = now
+        probe.episode = episode
         status.state, status.detail, status.quote = diagnosis.state, diagnosis.detail, diagnosis.quote
         patience = PATIENCE_SECONDS.get(status.state)
-        # Trouble is the same trouble until it clears, or the agent has got something done in between.
-        episode = f"{status.state} {probe.reading.progress_at if status.state == 'at_prompt' else ''}"
         event = None
         if patience is not None and episode != status.reported and now - status.since >= patience:
             evidence = [status.quote] if status.quote else probe.last_output()
@@ -198,6 +209,14 @@ class Watch:
             status.noted_at, status.noted = now, status.usage
         if event or save:
             write_json(probe.folder.status, status)
+
+
+def _number_in_use(process: psutil.Process) -> bool:
+    try:
+        os.kill(process.pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
 
 
 def _report(probe: Probe) -> dict[str, Any]:

@@ -52,7 +52,7 @@ def status(member, name):
 
 
 @isolated
-async def test_a_death_while_the_supervisor_was_down_is_reported_once_to_all_concerned(own_squad):
+async def test_a_death_while_supervisor_and_hub_were_down_is_reported_once_to_all_concerned(own_squad):
     alice, bob = own_squad.alice, await own_squad.member("bob")
     webhook = HTTPServer(("127.0.0.1", 0), Webhook)
     webhook.calls = []
@@ -67,11 +67,14 @@ async def test_a_death_while_the_supervisor_was_down_is_reported_once_to_all_con
         bob.json("supervise", "down")
         assert bob.json("supervise", "list")[0]["state"] == "unknown"
         psutil.Process(row["pid"]).kill()
+        own_squad.down()
         bob.json("supervise", "up")
+        await eventually(lambda: len(webhook.calls) == 2)
+        own_squad.up()
         [letter], [word] = await receive(person), await receive(planner)
         assert "bob/worker is dead: killed by SIGKILL" in letter.text and "hunter2" in letter.text
         assert handoff.id in word.text and "is dead" in word.text and "hunter2" not in word.text
-        await eventually(lambda: len(webhook.calls) == 2 and not any(Store(bob.home).path.glob("*outbox/*")))
+        await eventually(lambda: not any(Store(bob.home).path.glob("*outbox/*")))
         assert webhook.calls[1]["state"] == "dead"
 
         for command in ("down", "up"):
@@ -81,6 +84,8 @@ async def test_a_death_while_the_supervisor_was_down_is_reported_once_to_all_con
         assert alert.data["process"] == launched.data["process"] and alert.data["usage"]["usd"] == 0.25
         assert "hunter2" not in f"{alert} {launched}"
         assert (await planner.handoff(handoff.id)).owner == "bob/worker"
+        assert len(webhook.calls) == 2
+        assert [policy.spent for policy in await person.policies() if policy.member == "bob"] == [0.25]
 
 
 @isolated
@@ -130,7 +135,7 @@ async def test_a_connected_claude_attests_from_its_launch_record_and_is_paused_b
             model.usage = (100_000, 400_000)
             return Shell("until [ -e finish ]; do sleep 0.2; done")
 
-        model.script(Call("claim"), after_the_launch_is_on_record, expensive, Say("done"))
+        model.script(Call("claim_work"), after_the_launch_is_on_record, expensive, Say("done"))
         async with alice.connect() as person:
             await person.grant("alice", "reviewer")
             handoff = await person.offer("Review")
@@ -141,7 +146,7 @@ async def test_a_connected_claude_attests_from_its_launch_record_and_is_paused_b
             published.set()
             [pause] = await eventually(lambda: person.squad.pauses_on("alice/critic"))
             assert "of a budget of $5.00" in pause.reason
-            assert (await person.handoff(handoff.id)).owner == "alice/critic", model.requests[1].results
+            assert (await person.handoff(handoff.id)).owner == "alice/critic"
             await eventually(lambda: status(alice, "critic").handoffs.get(handoff.id, Usage()).usd > 6)
 
             [signed] = await attestations(person, signer="alice/critic")

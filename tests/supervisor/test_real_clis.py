@@ -1,8 +1,8 @@
 """The four real CLIs against the scripted model, side by side to save time."""
 
 import asyncio
-import signal
 import subprocess
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -109,6 +109,13 @@ async def test_a_spent_budget_suspends_the_agent_until_it_is_raised():
         await rig.reaches(record, "exited")
         assert len(rig.alerts(record)) == 1
 
+        model.script(Shell("sleep 600"))
+        script = rig.spawn("script", command=("sh", "-c", "claude -p go --dangerously-skip-permissions; exit"))
+        await rig.reports(script, "over_budget")
+        [inner] = [each for each in rig.store.records() if each.parent == script.id]
+        await rig.reaches(inner, "over_budget")
+        assert not rig.alerts(inner)
+
 
 @isolated
 async def test_agents_that_nobody_registered_are_found_at_their_prompts():
@@ -121,7 +128,8 @@ async def test_agents_that_nobody_registered_are_found_at_their_prompts():
         assert not (await rig.reports(record, "at_prompt"))["launched"]
         assert [each.vendor for each in rig.store.records()].count(vendor) == 1
         for process in [record.process.find(), *record.process.find().children()]:
-            process.send_signal(signal.SIGKILL)
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
         await rig.reports(record, "dead")
 
     await for_each_vendor(scenario)

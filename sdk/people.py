@@ -97,6 +97,8 @@ class Governing(Client):
             # Its owners may have other work to go on with, so nothing can be said to have stopped them.
             claims = await self.do(ListHandoffs(batch=name, state="claimed"))
             return {handoff.owner: "unenforceable" for handoff in claims if handoff.owner}
+        if "@" in name:  # it gets none of our work, but only its own squad can stop it
+            return {one.name: "unenforceable" for one in await self.who(name)}
         deadline = time.monotonic() + _REPORT_SECONDS
         while True:
             roster = [one for one in await self.who(name or None) if one.stop and scope in scopes_of(one.name)]

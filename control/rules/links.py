@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import asdict, replace
 
-from squadbus.bus.links import BATCH, MAX_LINKS, MAX_SHARES, Listing
+from squadbus.bus.links import BATCH, MAX_LINKS, MAX_REVOCATIONS, MAX_SHARES, Listing
 from squadbus.control.link_actions import (
     AcceptLink,
     AdmitSquad,
@@ -141,7 +141,8 @@ def hear(turn: Turn, action: Hear) -> None:
     if listing is None:
         end_link(turn, link, f"{link.name} removed the link")
         return
-    revoked = {id: link.revoked.get(id, turn.now) for id in listing.revoked}
+    heard = dict.fromkeys(listing.revoked, turn.now) | link.revoked
+    revoked = dict(sorted(heard.items(), key=lambda entry: entry[::-1])[-MAX_REVOCATIONS:])
     turn.change("listed", link, text=f"{link.name} changed what it shows us", theirs=listing, revoked=revoked)
     before, after = link.entry, replace(link.entry, theirs=listing)
 

@@ -12,7 +12,7 @@ from msgspec import Raw
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author, Frame, Item, encode, session_tag
+from squadbus.bus.frames import Author, Frame, Item, encode, now_ms, session_tag
 from squadbus.bus.limits import MAX_FRAME_ITEMS
 from squadbus.bus.mail import MAIL_FRAME, Mail
 from squadbus.bus.outbox import Outbox
@@ -45,12 +45,21 @@ class Forwarder:
         self._outbox = Outbox(hub, self._author)
         self._waiting: deque[Stored] = deque()
         self._position = 0
+        self._cleared_until = 0
+        self._idle = False
         self._cursor = subjects.link_cursor(customs().link.id, lane)
         self._saver = Coalescer(self._save_cursor, _CURSOR_SECONDS, _CURSOR_SECONDS)
 
     @property
     def waiting_since(self) -> int | None:
         return self._waiting[0].time if self._waiting else None
+
+    @property
+    def cleared_until(self) -> int:
+        """Everything that was stored before this time has been settled."""
+        if self._waiting or self._idle:
+            self._cleared_until = max(self._cleared_until, self.waiting_since or now_ms())
+        return self._cleared_until
 
     async def run(self) -> None:
         source = (subjects.CHANNELS, "channel.>")
@@ -60,7 +69,9 @@ class Forwarder:
             await self._load_cursor(await streams.last_sequence(self._hub, *source))
             with Tail(self._hub, *source, self._position) as tail:
                 while True:
-                    self._waiting.extend(await tail.read())
+                    self._idle = not (batch := await tail.read_ready())
+                    self._waiting.extend(batch or await tail.read())
+                    self._idle = False
                     while self._waiting:
                         for _ in range(await self._forward_some()):
                             self._position = self._waiting.popleft().sequence

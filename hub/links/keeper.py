@@ -74,10 +74,10 @@ class LinkKeeper:
         return [self._describe(link) for _, link in sorted(self._state.open(Link).items())]
 
     def keys(self, asker: str, action: GetLinkKeys) -> LinkKeys:
-        check_may_link(Turn(self._state, 0, asker), action.squad, action.root)
         folder = self._around.folder
         if action.root == folder.settings.root:
             raise Refused("bad_invite", "That invite is this squad's own. The other squad's operator accepts it.")
+        check_may_link(Turn(self._state, 0, asker), action.squad, action.root)
         return LinkKeys(folder.settings.chain, folder.accounts.link_key(action.root).public)
 
     def _describe(self, link: Link) -> LinkInfo:

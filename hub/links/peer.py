@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import msgspec
 from msgspec import Raw
+from msgspec.structs import replace
 
 from squadbus.bus import subjects
 from squadbus.bus.connection import Connection, Received
@@ -143,7 +144,11 @@ class Peer:
         self._greet()
 
     def _greet(self) -> None:
-        listing = self.customs.listing
+        # Readers refuse what reaches them after a revocation, so one follows the mail that was stored before it.
+        # Meanwhile we enforce it ourselves.
+        cleared = min(forwarder.cleared_until for forwarder in self.forwarders.values())
+        listing, revoked_at = self.customs.listing, self.customs.trust.revoked
+        listing = replace(listing, revoked=tuple(id for id in listing.revoked if revoked_at[id] < cleared))
         presences = map(self._around.describe, listing.addresses)
         roster = {
             one.name: Glimpse(one.state, one.capabilities, one.vendor, one.model, one.wakeable) for one in presences

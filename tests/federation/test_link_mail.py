@@ -7,6 +7,7 @@ from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Item, encode
 from squadbus.bus.mail import Mail
 from squadbus.bus.tail import Tail
+from squadbus.rotation import rotate_keys
 from tests.federation.linked import link_is, refused, share, shared_agents
 from tests.squad import eventually, receive, unique, unread
 
@@ -143,3 +144,18 @@ async def test_a_revocation_crosses_and_past_mail_still_verifies(acme, beta):
         with refused("unknown_recipient"):
             await planner.send(abroad, "still there?")
         assert (await receive(planner))[0].text == "said in good standing"
+
+
+async def test_mail_that_waits_outlasts_a_rotation_of_its_senders_keys(acme, beta, cable):
+    bob = await beta.member()
+    async with acme.alice.connect(unique("planner")) as planner:
+        async with bob.connect("coder") as coder:
+            await share(acme, beta, planner.name)
+            await share(beta, acme, coder.name)
+            cable.cut()
+            await coder.send(f"{planner.name}@acme", "signed with the old key")
+        await rotate_keys(bob.home)
+        cable.mend()
+        (message,) = await receive(planner)
+        assert message.text == "signed with the old key"
+        await eventually(lambda: planner.station.trust.revoked_at(message.letter.signer))

@@ -69,6 +69,7 @@ async def test_each_squads_pause_holds_across_the_link(acme, beta):
         await home.resume(batch=batch)
         await claim.checkpoint()
         await claim.complete()
+        assert (await home.pause(coder.abroad)).agents == {coder.abroad: "unenforceable"}
 
 
 async def test_a_partition_never_gives_two_owners(acme, beta, cable):

@@ -10,12 +10,11 @@ from squadbus.agent import Agent
 from squadbus.bus.text import one_line
 from squadbus.cli.common import connected, request_id_option
 from squadbus.cli.from_models import action_command, simple_command
+from squadbus.cli.handoffs import wait_option
 from squadbus.cli.output import Output, clock, indented
 from squadbus.control import governance_actions as actions
 from squadbus.control.rows import Approval, Policy, Reservation
 from squadbus.identity.errors import Refused
-
-_wait_option = click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long.")
 
 dispatch = simple_command(actions.Dispatch, "batch", "to", say=lambda sent: f"{sent.id} is sent to {sent.to}")
 
@@ -39,7 +38,7 @@ async def _offer_batch(agent: Agent, out: Output, name: str, file: Path, **optio
 
 @batch.command("show")
 @click.argument("name")
-@_wait_option
+@wait_option
 @connected
 async def _show_batch(agent: Agent, out: Output, name: str, wait: float) -> None:
     """How a batch stands, with the receipt of each handoff. --wait lasts while the batch is running."""
@@ -80,7 +79,7 @@ def _describe_approval(found: Approval) -> str:
 
 
 @action_command(actions.RequestApproval, "deed", name="request")
-@_wait_option
+@wait_option
 async def _request(agent: Agent, out: Output, action: actions.RequestApproval, wait: float, **options: Any) -> None:
     found = await agent.do(action, **options)
     if wait and (found := await agent.decision(found.id, wait)).state != "approved":

@@ -17,7 +17,7 @@ from squadbus.control.governance_actions import AddEvidence
 from squadbus.control.rows import Handoff
 from squadbus.evidence import cite
 
-_wait_option = click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long.")
+wait_option = click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long.")
 
 
 def _moved(moved: actions.Moved) -> str:
@@ -57,7 +57,7 @@ async def _check(agent: Agent, out: Output, id: str, verdict: str, **options: An
 
 
 @action_command(actions.Claim, "id")
-@_wait_option
+@wait_option
 async def _claim(agent: Agent, out: Output, action: actions.Claim, **options: Any) -> None:
     grant = (await agent.claim(action.id, batch=action.batch, mine=action.mine, **options)).grant
     lines = [f"{grant.id}: {one_line(grant.title)}", *_details(grant.text, grant.data)]
@@ -68,7 +68,7 @@ async def _claim(agent: Agent, out: Output, action: actions.Claim, **options: An
 
 
 @action_command(actions.Show, "id")
-@_wait_option
+@wait_option
 async def _show(agent: Agent, out: Output, action: actions.Show, **options: Any) -> None:
     found = await agent.do(action, **options)
     out.result(msgspec.structs.asdict(found), _describe(found))

@@ -8,6 +8,7 @@ many machines it does not tell files apart.
 import posixpath
 import unicodedata
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 LONGEST_GLOB = 300
@@ -29,13 +30,22 @@ def normal_glob(glob: str) -> str:
 
 def overlap(first: str, second: str) -> bool:
     """Whether two normal globs could match one file, or one matches a folder that the other goes through."""
+    if not (_head(first).startswith(_head(second)) or _head(second).startswith(_head(first))):
+        return False
     one, other = _segments(first), _segments(second)
     return _matches_part(one, other) or _matches_part(other, one)
 
 
 def covers(glob: str, path: str) -> bool:
     """Whether `glob` covers the file at `path`, in which no character is special."""
-    return _matches_part(_segments(glob), _segments(path.replace("*", "\0").replace("?", "\0")))
+    literal = path.replace("*", "\0").replace("?", "\0")
+    return _head(literal).startswith(_head(glob).rstrip("/")) and _matches_part(_segments(glob), _segments(literal))
+
+
+@lru_cache(maxsize=16_384)
+def _head(glob: str) -> str:
+    """What comes before the first wildcard, which tells most pairs apart at once."""
+    return "/".join(_segments(glob)).partition("*")[0].partition("?")[0]
 
 
 def _segments(glob: str) -> list[str]:

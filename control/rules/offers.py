@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from squadbus.bus.limits import MAX_ITEM_BYTES, disk_full, too_large
 from squadbus.control.deadlines import deadline_ms
 from squadbus.control.handoff_actions import Cancel, Moved, Offer, Retry, Show
+from squadbus.control.ledger import Event
 from squadbus.control.rows import Handoff
 from squadbus.control.rules import gates
 from squadbus.control.rules.moves import audience, batch_name, describe, find, move, require_offerer
@@ -99,6 +100,10 @@ def retry(turn: Turn, action: Retry) -> Moved:
     if handoff.state not in ("blocked", "orphaned"):
         raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be retried.")
     fields = _amendments(turn, handoff, action)
+    if "text" in fields:
+        # `Turn.change` takes `text` for the event's own.
+        amendment = Event("amended", handoff.table, handoff.id, {"text": (text := fields.pop("text"))})
+        turn._write(amendment, handoff, handoff := replace(handoff, text=text))
     if handoff.deadline is not None and handoff.deadline <= turn.now:
         fields |= {"deadline": None, "overdue": False}
     if handoff.waits_for:

@@ -20,11 +20,12 @@ PAGES = {
         <label><input type=checkbox name=customer onchange="extra.hidden = !this.checked"> Existing customer</label>
         <label id=extra hidden>Customer number <input name=number></label>
         <textarea name=message aria-label=Message></textarea><button>Send</button></form>""",
-    # Three steps that really post, one with an upload. The last button is mislabelled.
+    # Three steps that really post, one with an upload. One reports when it is left, and the last button is mislabelled.
     "/job": f"""<h1>Apply: 1 of 3</h1><form method=post action=/job/details>{NAME_AND_EMAIL}
         <button>Next</button></form>""",
     "/job/2": """<h1>Apply: 2 of 3</h1><form method=post action=/job/documents enctype=multipart/form-data>
-        <label>CV <input type=file name=cv required></label><button>Next</button></form>""",
+        <label>CV <input type=file name=cv required></label><button>Next</button></form>
+        <script>onpagehide = () => navigator.sendBeacon("/submit/abandoned")</script>""",
     "/job/3": """<h1>Apply: 3 of 3</h1><form method=post action=/submit/job>
         <label>Earliest start <input type=date name=start required></label><button>Continue</button></form>""",
     # Submits by GET, and its own script does so as soon as the last field is filled.

@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -24,7 +25,7 @@ from squadbus.executor.browser.page import FormPage
 
 MOST_STEPS = 30
 MOST_FIELDS = 500
-PATIENCE_SECONDS = 10.0
+PATIENCE_SECONDS = 20.0
 
 
 class Overseer(Protocol):
@@ -215,6 +216,7 @@ class Visit:
         names = [field.name for field in survey.fields]
         texts = {field.name: field.value for field in survey.fields if field.kind == "text"}
         self._guard.permit_submission({name: text for name, text in texts.items() if names.count(name) == 1})
+        self._page.statuses.clear()  # a step may have had the submission's address
         await self._page.press(button)
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self._guard.submitted:
@@ -223,11 +225,16 @@ class Visit:
             if time.monotonic() > deadline:
                 raise Blocked("undeclared_request", f"{button.label!r} did not send the job's declared submission.")
             await self._page.survey()
-        await self._page.survey()
+        sent = self._guard.submitted.method, self._guard.submitted.url
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while sent not in self._page.statuses and time.monotonic() < deadline:
+            await self._page.survey()
         self._log.append(f"submitted with {button.label!r}")
-        status = self._page.statuses.get((self._guard.submitted.method, self._guard.submitted.url))
+        status = self._page.statuses.get(sent)
         if status is None or status >= 400:
             raise Blocked("submission_unknown", f"The submission was sent. The site answered {status or 'nothing'}.")
+        with suppress(Error):
+            await self._page.survey()
         await self._screenshot("submitted")
 
     def _submit_button(self, survey: Survey) -> Button | None:

@@ -9,8 +9,8 @@ from squadbus.bus.frames import Attachment
 from squadbus.control import governance_actions as do
 from squadbus.control.governance_actions import Job
 from squadbus.control.handoff_actions import Block, Cancel, Claim, Complete, Offer, Release, Retry, Show
-from squadbus.control.inputs import Expire, Lapse
-from squadbus.control.squad_actions import GetStatus, Pause, Resume
+from squadbus.control.inputs import Expire, Lapse, Start
+from squadbus.control.squad_actions import GetStatus, Pause, Resume, Revoke
 from squadbus.identity.errors import Refused
 from tests.control.tabletop import Tabletop
 
@@ -81,6 +81,31 @@ def test_a_blocked_job_shows_what_it_holds_up(table):
     assert table.do(TWO, Show(build)).holds_up == (test, ship)
     assert table.do(LEAD, GetStatus()).stuck[0].note == "holds up 2"
     assert table.do(LEAD, do.GetBatch("b")).state == "stuck"
+
+
+def test_a_retry_can_answer_what_blocked_it(table):
+    (job,) = offer(table, Job("Paint", "Paint it", data=1))
+    table.do(ONE, Block(job, table.do(ONE, Claim(job)).fence, "Which colour?"))
+    assert table.refusal(LEAD, Retry(job, text="x" * 600_000)) == "too_large"
+    table.do(LEAD, Retry(job, text="Red", data=2))
+    grant = table.do(ONE, Claim(job))
+    assert (grant.text, grant.data) == ("Paint it\n\nRed", 2)
+
+
+def test_a_revoked_member_keeps_no_reservation_or_approval():
+    table = Tabletop(LEAD, ONE)
+    table.do(ONE, do.Reserve(resources=("db",)))
+    table.do(ONE, do.RequestApproval("Drop"))
+    table.do("alice", Revoke("bob"))
+    assert table.do(LEAD, do.ListReservations()) == table.do(LEAD, do.ListApprovals()) == []
+
+
+def test_an_outage_is_not_held_against_a_reservation(table):
+    table.do(ONE, do.Reserve(resources=("db",), lease=10))
+    table.now += 3_600_000
+    table.give(Start("next"))
+    wait(table, 9)
+    assert table.refusal(TWO, do.Reserve(resources=("db",))) == "reserved"
 
 
 def test_a_batch_that_waits_on_outside_work_is_running(table):

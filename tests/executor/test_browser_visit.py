@@ -67,7 +67,7 @@ async def test_steps_and_uploads_pass_but_the_mislabelled_last_button_does_not(s
     assert report.outcome == "READY"
     assert values(report)["CV"] == f"cv.txt sha256:{hashlib.sha256(cv.read_bytes()).hexdigest()}"
     assert any(path == "/job/documents" and cv.read_bytes() in body for _, path, body in site.requests)
-    assert [(stopped.why, stopped.carried_data) for stopped in report.stopped] == [("submission", True)]
+    assert ("submission", True) in [(stopped.why, stopped.carried_data) for stopped in report.stopped]
     assert list(overseer.screenshots) == ["step-1.png", "step-2.png", "step-3.png"]
     assert site.submissions == []
 
@@ -92,6 +92,18 @@ async def test_a_page_that_swaps_a_value_while_submitting_is_stopped(site):
         {NAME_AND_EMAIL}<button>Send</button></form>"""
     report = await visit(site, own_form(site, html, submission={"url": "/submit/x"}), submit=True)
     assert (report.cause, site.submissions) == ("values_changed", [])
+
+
+async def test_a_form_drawn_by_script_in_a_shadow_root_is_filled_across_steps(site):
+    html = """<div id=app></div><script>
+        const root = app.attachShadow({mode: "open"});
+        setTimeout(() => {
+          root.innerHTML = `<span id=l>Full name</span><input aria-labelledby=l required><button>Next</button>`;
+          root.querySelector("button").onclick = () => root.innerHTML = `<input placeholder=Email required>
+            <button onclick="fetch('/submit/app', {method: 'POST'})">Submit</button>`;
+        }, 400)</script>"""
+    report = await visit(site, own_form(site, html))
+    assert (report.outcome, values(report), site.submissions) == ("READY", PERSON, [])
 
 
 async def test_an_adviser_can_only_pick_among_the_jobs_answers(site):
@@ -152,7 +164,7 @@ async def test_enter_cannot_submit(site):
 
 
 async def test_an_undeclared_step_is_stopped_and_named(site, monkeypatch):
-    monkeypatch.setattr(visit_module, "PATIENCE_SECONDS", 4)
+    monkeypatch.setattr(visit_module, "PATIENCE_SECONDS", 6)
     report = await visit(site, six_jobs(site.url)["survey"] | {"steps": []})
     assert (report.cause, "/survey/start" in report.detail) == ("undeclared_request", True)
     assert [method for method, _, _ in site.requests] == ["GET"]

@@ -1,23 +1,24 @@
 """A squad on external servers: NATS nodes and Redis that the test runs from `hub configure`'s files, and standbys."""
 
-import socket
+import itertools
+import random
 import subprocess
-from contextlib import ExitStack
 
 from squadbus.bus import streams
 from squadbus.bus.connection import Connection
 from squadbus.hub import external, founding, processes, runner
 from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.placement import is_free
 from squadbus.identity.errors import best_effort
 from squadbus.identity.home import Home
 from tests.squad import Squad, eventually
 
 
 def free_addresses(count):
-    with ExitStack() as stack:
-        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [f"127.0.0.1:{server.getsockname()[1]}" for server in servers]
+    """Below the range that the system hands out, so that none is taken while its server is down."""
+    candidates = (f"127.0.0.1:{port}" for port in random.SystemRandom().sample(range(12_000, 32_000), 1000))
+    return list(itertools.islice(filter(is_free, candidates), count))
 
 
 class Servers:

@@ -29,6 +29,13 @@ _HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redacti
 _WORDY_FIELDS = ("title", "text", "result", "reason", "deed", "details", "data", "result_data")
 
 
+class _Envelope(msgspec.Struct):
+    on_behalf_of: str | None = None
+
+
+_read_envelope = msgspec.json.Decoder(tuple[str, _Envelope]).decode
+
+
 def place_of(position: Position) -> int:
     """A position in a lane, as one number that sorts the same way."""
     return min(position[0] * (MAX_FRAME_ITEMS + 1) + min(position[1], MAX_FRAME_ITEMS), MAX_INTEGER)
@@ -164,6 +171,7 @@ class Intake:
         if (opened := self._open(found, RECORD_FRAME)) is None:
             return
         for _, _, item in self._fresh(*opened):
+            callers = [_read_envelope(command)[1].on_behalf_of for command in item.body.frames]
             events = ((entry, event) for entry in item.body.entries for event in entry.events)
             for number, (entry, event) in enumerate(events):
                 fields = event.fields or {}
@@ -182,6 +190,7 @@ class Intake:
                     data=event.fields,
                     about=(event.key.rpartition(" ")[0], event.key) if event.table == Pause.table else (event.key,),
                     cause=entry.cause,
+                    on_behalf_of=callers[entry.call[0]] if entry.call else None,
                     redacted=found.redacted,
                 )
                 text = _words_in([event.text, *(fields.get(name) for name in _WORDY_FIELDS)])

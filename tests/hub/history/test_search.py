@@ -114,6 +114,14 @@ async def test_large_records_come_in_pages(squad):
         assert [record.id async for record in a.replay(channel=channel)] == sent
 
 
+async def test_a_gateways_mail_and_commands_say_for_whom_it_acted(squad):
+    async with squad.alice.connect(unique("partner"), on_behalf_of="a2a:partner") as gateway:
+        await gateway.send("alice", "Hello")
+        await gateway.offer("Work", batch=unique("batch"))
+        records = await gateway.history(sender=gateway.name, limit=2)
+        assert [(r.kind, r.on_behalf_of) for r in records] == [("mail", "a2a:partner"), ("handoff", "a2a:partner")]
+
+
 async def test_a_note_cannot_pass_for_the_hubs_word(squad):
     key = unique("key")
     async with squad.alice.connect(unique("a")) as a:

@@ -101,9 +101,7 @@ def retry(turn: Turn, action: Retry) -> Moved:
         raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be retried.")
     fields = _amendments(turn, handoff, action)
     if "text" in fields:
-        # `Turn.change` takes `text` for the event's own.
-        amendment = Event("amended", handoff.table, handoff.id, {"text": (text := fields.pop("text"))})
-        turn._write(amendment, handoff, handoff := replace(handoff, text=text))
+        handoff = _with_text(turn, handoff, fields.pop("text"))
     if handoff.deadline is not None and handoff.deadline <= turn.now:
         fields |= {"deadline": None, "overdue": False}
     if handoff.waits_for:
@@ -114,6 +112,13 @@ def retry(turn: Turn, action: Retry) -> Moved:
         tell = [*audience(replace(handoff, **fields)), handoff.offerer]
         handoff = move(turn, handoff, "retried", tell, result="", **fields)
     return Moved(handoff.id, handoff.state)
+
+
+def _with_text(turn: Turn, handoff: Handoff, text: str) -> Handoff:
+    """`Turn.change` cannot do this: it takes `text` for the event's own."""
+    amended = replace(handoff, text=text)
+    turn._write(Event("amended", handoff.table, handoff.id, {"text": text}), handoff, amended)
+    return amended
 
 
 def _amendments(turn: Turn, handoff: Handoff, action: Retry) -> dict[str, Any]:

@@ -21,6 +21,7 @@ from squadbus.bus.limits import (
     MAX_FRAME_ITEMS,
     MAX_INTEGER,
     MAX_ITEM_BYTES,
+    check_embeddable,
     check_nesting,
     too_large,
 )
@@ -184,6 +185,8 @@ class Trust:
                 raise ValueError('expected ["<signature>",<body>] on one line')
             signature = from_text(wire[2 : _BODY_START - 2])
             frame = decoder.decode(body)
+            if not subject.endswith(".hub"):
+                check_embeddable(body)
         except (ValueError, RecursionError, Refused) as error:
             raise Refused("malformed", f"The frame is malformed: {error}") from None
         if frame.v != VERSION:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from squadbus.identity.errors import Refused
 
 MAX_ITEM_BYTES = 512 * 1024
@@ -10,6 +12,9 @@ MAX_FRAME_ITEMS = 1024
 MAX_NESTING = 64
 MAX_CHANNELS = 100
 MAX_INTEGER = 2**53 - 1  # what every JSON reader can hold
+
+_HEADROOM = 400
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 def check_nesting(value: Any) -> None:
@@ -22,6 +27,13 @@ def check_nesting(value: Any) -> None:
         containers = {id(node): node for node in level}.values()
         level = [child for node in containers for child in (node.values() if isinstance(node, dict) else node)]
     raise Refused("too_deep", f"Data may be nested at most {MAX_NESTING} levels deep. Flatten it.")
+
+
+def check_embeddable(json: bytes) -> None:
+    """Ledger records and exports hold frames whole, unparsed parts too, and must be readable at their greater depth."""
+    json.decode()
+    if json.count(b"[") + json.count(b"{") > _HEADROOM:
+        _skim(b"[" * _HEADROOM + json + b"]" * _HEADROOM)
 
 
 def too_large(size: int) -> Refused:

@@ -12,7 +12,8 @@ from squadbus.bus.links import VISITORS_ACTIONS, Linked, no_link
 from squadbus.identity.errors import Refused
 from squadbus.identity.names import clean_name
 
-_NAMES = ("offerer", "owner", "last_owner", "to", "transfer_to", "checker", "batch")
+_NAMES = ("offerer", "owner", "last_owner", "to", "transfer_to", "dispatched_to", "checker", "batch")
+_ALWAYS_THEIRS = ("offerer", "batch")
 
 
 class Visit(NamedTuple):
@@ -33,9 +34,10 @@ class Visit(NamedTuple):
         for field in _NAMES:
             if isinstance(name := result.get(field), str):
                 local, _, squad = name.partition("@")
-                ours = squad == self.ourselves and field not in ("offerer", "batch")
-                foreign = squad not in ("", self.ourselves) and field not in ("offerer", "batch")
-                result[field] = local if ours else name if foreign else f"{local}@{self.link.name}"
+                if not squad or field in _ALWAYS_THEIRS:
+                    result[field] = f"{local}@{self.link.name}"
+                elif squad == self.ourselves:
+                    result[field] = local
         return replace(reply, result=Raw(msgspec.json.encode(result)))
 
 

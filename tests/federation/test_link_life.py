@@ -46,6 +46,7 @@ async def test_only_operators_link_and_only_the_invited_squad(acme, beta, gamma)
         assert await theirs.links() == []
 
 
+@pytest.mark.heavy
 async def test_a_link_from_invite_to_removal_and_again(acme, gamma):
     (invited,) = acme.alice.json("link", "invite", "gamma")
     assert gamma.alice.json("link", "accept", invited["code"]) == [{"squad": "acme"}]

@@ -3,9 +3,11 @@ import io
 
 import pytest
 
+from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.bus import files
 from squadbus.control.handoff_actions import Complete
 from squadbus.identity.errors import Unreachable
+from tests.adapters.test_tools import Model
 from tests.federation.linked import link_is, refused, share, shared_agents
 from tests.squad import eventually, receive, unique
 
@@ -118,3 +120,18 @@ async def test_both_histories_show_and_verify_what_crossed(acme, beta):
         assert (await planner.history(about=offered.id))[-1].sender == coder.abroad
     for squad in (acme, beta):
         squad.alice.json("verify")
+
+
+async def test_the_mcp_tools_reach_across_the_link(acme, beta):
+    batch = unique("open")
+    async with shared_agents(acme, beta) as (planner, coder), Toolbox(coder) as toolbox:
+        model = Model(coder, toolbox)
+        await share(acme, beta, f"batch:{batch}")
+        assert planner.abroad in await model("who")
+        await model("send_mail", to=planner.abroad, text="Hello")
+        await (await receive(planner))[0].reply("There is work")
+        assert planner.abroad in await model("read_mail", wait=20)
+        offered = await planner.offer("Work", batch=batch)
+        assert offered.id in await model("claim_work", batch=f"{batch}@acme")
+        await model("finish_work", id=offered.id)
+        assert (await offered.outcome()).state == "done"

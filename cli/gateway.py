@@ -50,6 +50,8 @@ def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
 
     handler = logging.StreamHandler()
     handler.setFormatter(_Printable("%(asctime)s %(message)s"))
+    # The A2A SDK logs a traceback for each request that it cannot parse, and then the gist in a line.
+    handler.addFilter(lambda record: not (record.name.startswith("a2a.") and str(record.msg).startswith("Failed to ")))
     logging.basicConfig(handlers=[handler])
     uvloop.run(run())
 

@@ -1,5 +1,6 @@
 """Handoffs that an outside agent does. Each one's task is noted on disk, so that no restart starts it twice."""
 
+import asyncio
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from squadbus.adapters.a2a.answers import is_complete, message_of, read_answer, wants_input
 from squadbus.adapters.a2a.outside import Answer, Outside
 from squadbus.agent import Agent
+from squadbus.bus.tasks import stop
 from squadbus.bus.text import shorten
 from squadbus.claims import Claim
 from squadbus.identity.errors import Refused, SquadbusError, Unreachable, best_effort
@@ -17,6 +19,7 @@ from squadbus.identity.files import read_json, write_json
 from squadbus.identity.keys import fingerprint
 
 _REASON_CHARACTERS = 2000
+_GRACE_SECONDS = 10
 
 
 class Errand(msgspec.Struct, frozen=True):
@@ -39,7 +42,7 @@ class Errands:
         """Raises if the claim is lost. The outside task goes on then, and taking the handoff back finds it."""
         async with claim:
             try:
-                answer = await self._outside.outcome(await self._start(claim))
+                answer = await self._outside.outcome(await self._start_and_note(claim))
                 text, extras = await read_answer(self._agent, answer)
             except SquadbusError as error:
                 await self._give_up(claim, error)
@@ -57,6 +60,15 @@ class Errands:
                 await self._outside.cancel(errand.task)
         self._save(id, None)
 
+    async def _start_and_note(self, claim: Claim) -> Answer:
+        """If interrupted, it gives the task's id a moment to arrive: without that, nobody could cancel the task."""
+        starting = asyncio.create_task(self._start(claim))
+        try:
+            return await asyncio.shield(starting)
+        finally:
+            await asyncio.wait([starting], timeout=_GRACE_SECONDS)
+            await stop(starting)
+
     async def _start(self, claim: Claim) -> Answer:
         earlier = self._load(claim.id)
         if earlier and earlier.stage == "sending":
@@ -71,8 +83,10 @@ class Errands:
         try:
             answer = await self._outside.send(message)
         except SquadbusError as error:
-            if not earlier or error.code == "not_delivered":
+            if not earlier or error.code in ("not_delivered", "not_admitted"):
                 self._save(claim.id, earlier)
+            elif isinstance(error, Unreachable):  # the task may just be taking longer than one request may
+                return await self._outside.get(earlier.task)
             raise
         if isinstance(answer, Task):
             self._save(claim.id, replace(sent, stage="running", task=answer.id, context=answer.context_id))
@@ -90,8 +104,8 @@ class Errands:
         return message
 
     async def _give_up(self, claim: Claim, error: SquadbusError) -> None:
-        """After mere silence the note stays, so that a retry looks for the same task."""
-        if isinstance(error, Refused):
+        """Unless the task is known to be over, its note stays, so that a retry looks for the same task."""
+        if isinstance(error, Refused) and error.code != "not_admitted":
             self._save(claim.id, None)
         await claim.block(shorten(str(error), _REASON_CHARACTERS))
 

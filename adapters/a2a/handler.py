@@ -11,7 +11,6 @@ from a2a.server.events import Event
 from a2a.server.request_handlers import RequestHandler
 from a2a.server.routes import ServerCallContextBuilder
 from a2a.utils import errors
-from a2a.utils.proto_utils import validate_proto_required_fields
 from starlette.requests import Request
 
 from squadbus.adapters.a2a.cards import Target
@@ -105,7 +104,8 @@ def _desk(context: ServerCallContext) -> Desk:
 
 
 async def _send(tasks: Tasks, params: types.SendMessageRequest) -> Started:
-    validate_proto_required_fields(params)
+    if not (params.message.message_id and params.message.role and params.message.parts):
+        raise errors.InvalidParamsError("A message needs a messageId, a role and at least one part.")
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
     return await tasks.send(params.message)

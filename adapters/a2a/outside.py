@@ -70,6 +70,9 @@ class _Fence(httpx.AsyncHTTPTransport):
             response = await super().handle_async_request(request)
         except (httpx.ConnectError, httpx.ConnectTimeout) as error:
             raise Unreachable("not_delivered", f"{origin} cannot be reached: {error}") from None
+        if response.status_code in (401, 403):
+            await response.aclose()
+            raise Refused("not_admitted", f"{origin} wants a token, or a better one. Give it with --token-file.")
         # Without its Content-Encoding a compressed answer is never unpacked, so the bound holds for memory too.
         headers = {"Content-Type": response.headers.get("Content-Type", "")}
         return httpx.Response(response.status_code, headers=headers, stream=_Bounded(response))
@@ -150,6 +153,10 @@ def _as_our_errors() -> Iterator[None]:
     except SquadbusError:
         raise
     except (A2AClientError, InternalError) as error:
-        raise Unreachable("outside_failed", f"The outside agent failed: {shorten(str(error), 500)}") from None
+        raise Unreachable("outside_failed", f"The outside agent failed: {_brief(error)}") from None
     except (A2AError, ParseError, ValueError, TypeError, KeyError) as error:
-        raise Refused("outside_refused", f"The outside agent's answer: {shorten(str(error), 500)}") from None
+        raise Refused("outside_refused", f"The outside agent's answer: {_brief(error)}") from None
+
+
+def _brief(error: Exception) -> str:
+    return shorten(str(error).partition("\n")[0], 500)

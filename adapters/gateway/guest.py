@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from squadbus.adapters.gateway.tokens import Token
 from squadbus.agent import Agent
 from squadbus.bus.calls import Action, Result
-from squadbus.bus.history import Page, Record, Search, Track
+from squadbus.bus.history import Page, Search, Track
 from squadbus.bus.outbox import PATIENCE_SECONDS
 from squadbus.control import handoff_actions as work
 from squadbus.control.rows import Handoff
@@ -97,22 +97,25 @@ class Guest(Agent):
         return mine[: action.limit]
 
     async def _search(self, search: Search) -> Page:
+        """The latest records. No tool reads forwards from a position."""
         if search.channel is not None:
             return await super().do(replace(search, channel=self._allowed_channel(search.channel)))
         other = search.agent and (await self.station.directory.find(search.agent, self.station.me.member)).address
-        page = await super().do(replace(search, agent=self.name))
-        return replace(page, records=[record for record in page.records if _is_between(record, self.name, other)])
+        other = None if other == self.name else other
+        ask, search = super().do, replace(search, agent=None)
+        sent = await ask(replace(search, sender=self.name, to=other))
+        received = await ask(replace(search, sender=other, to=self.name))
+        # A page that was cut short says nothing of the time before it.
+        start = max((page.records[0].position for page in (sent, received) if page.more and page.records), default=0)
+        mine = {one.position: one for one in sent.records + received.records if one.position >= start}
+        records = [mine[position] for position in sorted(mine)[-search.limit :]]
+        return replace(sent, records=records, more=sent.more or received.more or len(records) < len(mine))
 
     def _allowed_channel(self, typed: str) -> str:
         channel = f"#{channel_name(typed)}"
         if channel not in self.token.channels:
             raise Refused("not_for_guests", f"Your token does not let you read {channel}. Ask the gateway's operator.")
         return channel
-
-
-def _is_between(record: Record, me: str, other: str | None) -> bool:
-    ends = (record.sender, record.to)
-    return me in ends and (other is None or other in ends)
 
 
 async def require_unused(person: Agent, name: str, advice: str = "Choose another name.") -> None:

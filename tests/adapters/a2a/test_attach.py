@@ -9,10 +9,12 @@ from starlette.responses import RedirectResponse, Response
 
 from squadbus import Refused, Unreachable
 from squadbus.adapters.a2a import correspondence, outside
-from squadbus.adapters.a2a.attached import Attached
+from squadbus.adapters.a2a.attached import Attached, folder_of
+from squadbus.adapters.a2a.errands import Errand
 from squadbus.adapters.a2a.outside import origin_of, reach
 from squadbus.adapters.gateway.listener import Listener
 from squadbus.bus.tasks import stop
+from squadbus.identity.files import write_json
 from tests.adapters.a2a.outsider import outsider
 from tests.adapters.gateway.running import command
 from tests.squad import PATIENCE, eventually, receive, unique
@@ -125,6 +127,20 @@ async def test_the_command_resumes_a_task_after_being_killed(squad, tmp_path):
         assert (await planner.history(about=handoff.id, kind="handoff"))[-1].on_behalf_of == f"a2a:{remote.url}"
 
 
+async def test_a_task_that_may_have_begun_is_not_sent_again_unasked(rig, squad):
+    async with squad.alice.connect(presence=False) as alice:
+        await alice.pause(rig.name)
+        await eventually(lambda: rig.agent.pauses)
+        handoff = await rig.planner.offer("once", to=rig.name)
+        notes = folder_of(rig.agent.home, rig.name.removeprefix("alice/")) / "tasks"
+        write_json(notes / f"{handoff.id}.json", Errand(stage="sending"))  # as a crash in mid-request leaves it
+        await alice.resume(rig.name)
+    blocked = await handoff.outcome(PATIENCE)
+    assert (blocked.state, "unknown whether" in blocked.result, rig.remote.heard) == ("blocked", True, [])
+    await rig.planner.retry(handoff.id)
+    assert (await rig.planner.outcome(handoff.id, PATIENCE)).result == "ONCE"
+
+
 async def test_a_card_cannot_send_the_gateway_elsewhere():
     async with outsider() as elsewhere, outsider(points_to=elsewhere.url) as remote:
         with pytest.raises(Refused, match=f"--allow {elsewhere.url}"):
@@ -138,7 +154,11 @@ async def test_redirects_are_not_followed_and_answers_are_bounded(monkeypatch):
     monkeypatch.setattr(outside, "MAX_ANSWER_BYTES", 10_000)
     async with outsider() as elsewhere:
         redirect = RedirectResponse(f"{elsewhere.url}/.well-known/agent-card.json")
-        for answer, error, cause in ((redirect, Unreachable, "307"), (Response(" " * 10_001), Refused, "too_large")):
+        for answer, error, cause in (
+            (redirect, Unreachable, "307"),
+            (Response(" " * 10_001), Refused, "too_large"),
+            (Response(status_code=401), Refused, "--token-file"),
+        ):
             listener = Listener("127.0.0.1:0")
             async with listener.serving(answer):
                 with pytest.raises(error, match=cause):

@@ -139,6 +139,21 @@ async def test_a_blocked_handoff_asks_for_input(rig):
     assert not (await get(rig.client, task.id, history_length=0)).history
 
 
+async def test_a_lost_worker_leaves_the_choice_to_the_caller(rig, squad):
+    bob = await squad.member()
+    task = await send(await rig.connect(rig.urls[1]))
+    async with bob.connect("worker", capabilities=[rig.urls[1].rpartition("/")[2]]) as worker:
+        await worker.claim(task.id)
+    async with squad.alice.connect(presence=False) as alice:
+        await alice.revoke(bob.name)
+    client = await rig.connect(rig.urls[1])
+    status = (await get(client, task.id)).status
+    assert (status.state, "lost" in get_message_text(status.message)) == (TaskState.TASK_STATE_INPUT_REQUIRED, True)
+    assert (await send(client, "Again", task_id=task.id)).status.state == TaskState.TASK_STATE_SUBMITTED
+    with pytest.raises(errors.TaskNotFoundError):
+        await get(rig.client, task.id)
+
+
 async def test_files_go_both_ways(rig, squad):
     task = await send(
         rig.client, "See", types.Part(raw=b"\0in", filename="in.bin"), types.Part(url="https://x.invalid")

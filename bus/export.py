@@ -14,6 +14,7 @@ from squadbus.identity.names import HUB
 
 VERSION = 1
 SEAL_SUBJECT = f"export.{HUB}"
+REFUSALS_SUBJECT = f"note.refused.{HUB}"
 
 Place = tuple[str, Count]  # a stream, and a sequence in it
 BEGINNING: Place = ("", 0)
@@ -59,6 +60,11 @@ class Export(HistoryAction[ExportPage], frozen=True, tag="export"):
 
 LINE = msgspec.json.Decoder(Kept | Sealed)
 SEAL_FRAME = msgspec.json.Decoder(Frame[Seal])
+
+
+def refusal_mark(stream: str, sequence: int, wire: bytes) -> str:
+    """How the hub's note names a frame that was already invalid when it came, and so was not altered later."""
+    return f"{stream} {sequence} {digest(wire)}"
 
 
 def digest(line: bytes) -> str:

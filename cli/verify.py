@@ -70,6 +70,7 @@ def _describe_verdict(verdict: "Verdict") -> str:
         "frames were redacted; the hub vouches for what is left of them": verdict.redacted_frames,
         "decisions were not made again: redacted, or made by other rules": verdict.decisions_not_rerun,
         "frames are gone, as the squad's retention allows": verdict.expired_frames,
+        "frames were invalid when a member stored them; readers drop them": verdict.refused_frames,
         "frames were stored after their sender was revoked; readers drop them": verdict.frames_after_revocation,
     }
     return "\n".join(

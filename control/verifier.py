@@ -6,7 +6,19 @@ from typing import Any
 import msgspec
 
 from squadbus.bus import subjects
-from squadbus.bus.export import BEGINNING, LINE, SEAL_FRAME, SEAL_SUBJECT, VERSION, Kept, Seal, Sealed, digest
+from squadbus.bus.export import (
+    BEGINNING,
+    LINE,
+    REFUSALS_SUBJECT,
+    SEAL_FRAME,
+    SEAL_SUBJECT,
+    VERSION,
+    Kept,
+    Seal,
+    Sealed,
+    digest,
+    refusal_mark,
+)
 from squadbus.bus.frames import Frame, Model, Trust
 from squadbus.bus.mail import MAIL_FRAME, SEEN_FRAME
 from squadbus.bus.notes import NOTE_FRAME
@@ -55,6 +67,7 @@ class Verdict(msgspec.Struct):
     redacted_frames: int = 0
     expired_frames: int = 0
     frames_after_revocation: int = 0  # truly signed, but readers drop them
+    refused_frames: int = 0  # a member stored them invalid, as the hub recorded at the time
     problem_count: int = 0
     problems: list[Problem] = []  # the first hundred
     cannot_detect: tuple[str, ...] = CANNOT_DETECT
@@ -67,6 +80,7 @@ class Verifier:
         self._audit: Audit | None = None
         self._ledger_is_sound = True
         self._keeps_mail_for: float | None = None  # the shortest retention that was ever set, in milliseconds
+        self._invalid: dict[str, tuple[str, int, str]] = {}  # until the hub's note accounts for them
         self._seal: Seal | None = None
         self._listed: deque[tuple[str, int, str]] = deque()
         self._latest: dict[str, tuple[int, int]] = {}  # stream -> the sequence and time of its last line
@@ -90,6 +104,8 @@ class Verifier:
 
     def finish(self, was_stopped: bool = False) -> Verdict:
         verdict = self.verdict
+        for where_and_why in () if was_stopped else self._invalid.values():
+            self._fail("altered", *where_and_why)
         if not was_stopped and self._finish_page():
             if self._seal is None:
                 self._fail("not_an_export", None, None, "This is empty.")
@@ -169,13 +185,19 @@ class Verifier:
             frame, signer = self._trust.open(wire, kept.subject, decoder_for(kept.subject), kept.redacted)
             if kept.stream == subjects.LEDGER:
                 self._check_record(frame.items[0].body, wire, kept.sequence, signer.squad_name)
+            elif kept.subject == REFUSALS_SUBJECT:
+                marks = (mark for item in frame.items for mark in item.body.data)
+                self.verdict.refused_frames += sum(self._invalid.pop(mark, None) is not None for mark in marks)
         except Refused as refusal:
             self._ledger_is_sound &= kept.stream != subjects.LEDGER
             if refusal.code in ("reordered", "broken_chain", "wrong_decision"):
                 self._fail(refusal.code, kept.stream, kept.sequence, refusal.message)
             else:
-                message = f"{refusal.message} It was altered, or was stored like this, on {kept.subject}."
-                self._fail("altered", kept.stream, kept.sequence, message)
+                problem = kept.stream, kept.sequence, f"{refusal.message} It is on {kept.subject}."
+                if kept.stream == subjects.LEDGER:
+                    self._fail("altered", *problem)
+                else:
+                    self._invalid[refusal_mark(kept.stream, kept.sequence, wire)] = problem
             return
         revoked_at = self._trust.revoked_at(signer)
         self.verdict.frames_after_revocation += revoked_at is not None and kept.time > revoked_at

@@ -123,6 +123,7 @@ class Recording(Client):
 
     async def export(self, progress: "Progress | None" = None) -> AsyncGenerator[ExportPage, None]:
         """Every stored frame, a page at a time. Written one to a line, their `lines` verify offline."""
+        await self.history(limit=1)  # by then the hub has put on record which frames came in invalid
         done, coming = 0, asyncio.create_task(self.do(Export()))
         try:
             while True:

@@ -3,19 +3,26 @@
 import time
 from collections.abc import AsyncIterator
 
+from squadbus.bus import streams
 from squadbus.bus.connection import Connection
 from squadbus.bus.directory import Directory
-from squadbus.bus.frames import Trust
+from squadbus.bus.export import REFUSALS_SUBJECT
+from squadbus.bus.frames import Author, Trust
+from squadbus.bus.notes import Note
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.intake import Intake
 from squadbus.hub.history.sources import Extent, Found, extents, read_merged
 
+_REFUSALS_PER_NOTE = 2000
+
 
 class Indexer:
-    def __init__(self, connection: Connection, trust: Trust, directory: Directory, index: Index) -> None:
+    def __init__(
+        self, connection: Connection, author: Author, trust: Trust, directory: Directory, index: Index
+    ) -> None:
         self.extents: dict[str, Extent] = {}
         self._connection, self._trust, self._index = connection, trust, index
-        self._directory = directory
+        self._author, self._directory = author, directory
         self._intake = Intake(index, trust)
         self._pass: AsyncIterator[Found] | None = None
 
@@ -49,7 +56,16 @@ class Indexer:
                 break
         else:
             self._pass = None
+        await self._record_refusals()
         self._index.save()
+
+    async def _record_refusals(self) -> None:
+        """Otherwise one member's junk would make every later `verify` report tampering."""
+        refusals, self._intake.refusals = self._intake.refusals, []
+        for start in range(0, len(refusals), _REFUSALS_PER_NOTE):
+            marks = refusals[start : start + _REFUSALS_PER_NOTE]
+            note = Note(f"Readers drop {len(marks):,} of the frames that members have just stored", data=marks)
+            await streams.store(self._connection, REFUSALS_SUBJECT, self._author.seal_one(REFUSALS_SUBJECT, note))
 
     async def _read(self, due: dict[str, Extent]) -> AsyncIterator[Found]:
         # Streams are listed one by one, so a list can hold a reply and not its question. A second list has both.

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from squadbus.bus import subjects
-from squadbus.bus.frames import Body, Frame, Item, Trust, session_tag
+from squadbus.bus.export import refusal_mark
+from squadbus.bus.frames import Body, Frame, Item, Trust, now_ms, session_tag
 from squadbus.bus.history import Record
 from squadbus.bus.limits import MAX_FRAME_ITEMS, MAX_INTEGER
 from squadbus.bus.mail import INBOX, MAIL_FRAME, SEEN_FRAME, Cursor, Joined, Position, Taken
@@ -25,7 +26,8 @@ from squadbus.hub.history.terms import shared_terms
 from squadbus.identity.certificates import Signer
 from squadbus.identity.names import NAME_PATTERN
 
-_HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redaction", *TABLES})
+_HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redaction", "refused", *TABLES})
+_NEW_MS = 86_400_000
 _WORDY_FIELDS = ("title", "text", "result", "reason", "deed", "details", "data", "result_data")
 
 
@@ -53,6 +55,7 @@ def lane_of(subject: str) -> str:
 
 class Intake:
     def __init__(self, index: Index, trust: Trust) -> None:
+        self.refusals: list[str] = []  # for the indexer to put on record
         self._index, self._trust = index, trust
 
     def take(self, found: Found) -> None:
@@ -72,9 +75,13 @@ class Intake:
             return None
         self._trust.refused, others = self._index.batch.refused, self._trust.refused
         try:
-            return found.stored.open(self._trust, decoder)
+            opened = found.stored.open(self._trust, decoder)
         finally:
             self._trust.refused = others
+        # An old frame that fails while the index is rebuilt may have been altered, so the hub does not speak for it.
+        if opened is None and found.stream != subjects.LEDGER and found.microseconds // 1000 > now_ms() - _NEW_MS:
+            self.refusals.append(refusal_mark(found.stream, found.stored.sequence, found.stored.data))
+        return opened
 
     def _fresh(self, frame: Frame[Body], signer: Signer) -> Iterator[tuple[int, str, Item[Body]]]:
         """Each item that is no repeat, with its index and id."""

@@ -80,7 +80,7 @@ class _Historian:
     ) -> None:
         self._connection, self._author, self._trust = connection, author, trust
         self._desk, self._directory, self._index = desk, directory, index
-        self._indexer = Indexer(connection, trust, directory, index)
+        self._indexer = Indexer(connection, author, trust, directory, index)
         self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
         self._redacting: Key | None = None
         self._asked: dict[Key, _Asked] = {}

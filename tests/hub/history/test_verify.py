@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from squadbus import Refused
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
+from squadbus.bus.export import REFUSALS_SUBJECT
 from squadbus.bus.frames import Author, Trust
 from squadbus.control.archive import Archive
 from squadbus.control.audit import Audit
@@ -147,8 +148,9 @@ async def test_frames_lost_on_the_hub_are_named_unless_retention_took_them(own_s
         await alice.send("#room", "e")
         for sequence in (2, 7):
             await streams.manage(hub, "STREAM.MSG.DELETE.CHANNELS", {"seq": sequence})
-        found = [(problem.code, problem.sequence) for problem in (await alice.verify()).problems]
-        assert found == [("missing", 2), ("altered", 5), ("altered", 6), ("missing", 7)]
+        verdict = await alice.verify()
+        assert [(problem.code, problem.sequence) for problem in verdict.problems] == [("missing", 2), ("missing", 7)]
+        assert verdict.refused_frames == 2
 
         await alice.do(SetRetention(Retention(mail_days=1e-8)))
 
@@ -158,6 +160,19 @@ async def test_frames_lost_on_the_hub_are_named_unless_retention_took_them(own_s
         await eventually(has_expired)
         assert (await alice.verify()).ok
         assert await alice.history(kind="mail") == []
+
+
+async def test_an_invalid_frame_is_a_problem_unless_the_hub_saw_it_arrive_so(own_squad):
+    async with own_squad.alice.connect(presence=False) as alice, Connection(own_squad.folder.endpoint()) as hub:
+        await streams.store(alice.station.connection, subjects.channel("room", alice.station.me.member_id), b"junk")
+        assert (await alice.verify()).ok
+        (note,) = await alice.history(kind="refused")
+        stored = await streams.last(hub, subjects.NOTES, REFUSALS_SUBJECT)
+        await streams.manage(hub, "STREAM.MSG.DELETE.NOTES", {"seq": stored.sequence})
+        await alice.note("refused", data=note.data)  # a member's word does not count
+        assert ("altered", "CHANNELS") in [
+            (problem.code, problem.stream) for problem in (await alice.verify()).problems
+        ]
 
 
 async def test_only_operators_and_auditors_in_person_may_export(squad):

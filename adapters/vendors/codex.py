@@ -39,7 +39,7 @@ class Codex(Vendor):
         timeouts = dict.fromkeys(self.events, HOOK_SECONDS) | {"Interrupt": 3, "SessionEnd": 3}  # the most allowed
         return [
             # Codex gives a server one second, and then starts the turn without its tools.
-            Entry(str(self.folder / "config.toml"), "default", ("mcp_optional_startup_grace_ms",), 20_000),
+            Entry(str(self.folder / "config.toml"), "default", ("mcp_optional_startup_grace_ms",), 60_000),
             Entry(str(self.folder / "config.toml"), "table", ("mcp_servers", SERVER), server),
             *self.hook_entries(self.folder / "hooks.json", timeouts),
         ]

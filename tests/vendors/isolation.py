@@ -39,7 +39,8 @@ def isolated(test):
         [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in ("request", *names)]
     )
     run_inside.pytestmark = list(marks)
-    return pytest.mark.heavy(run_inside)
+    # Longer than the inner test may take, so that its own report of a time-out gets through.
+    return pytest.mark.heavy(pytest.mark.timeout(240)(run_inside))
 
 
 def _parameter_names(names):

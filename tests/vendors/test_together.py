@@ -28,7 +28,7 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
     async with own_squad.alice.connect() as alice:
         with ConnectedDesk(own_squad.alice) as hers, ConnectedDesk(bob) as his:
             handoff = await alice.offer("Pass it on")
-            # `codex exec` never asks, nor does opencode by default, so Bob must agree to Alice's work.
+            # Bob's agents run without prompts, so he must agree to Alice's work.
             await his.squadbus("senders", "allow", "alice")
             del his.env["OPENCODE_PERMISSION"]
             turns, runs = [], []
@@ -39,9 +39,9 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
                 ending = {"outcome": "transfer", "to": successor} if successor else {"text": "Four hands"}
                 turns.append((Gate(Call("claim_work", id=handoff.id)), Gate(Say())))
                 desk.models[vendor].script(turns[-1][0], Call("finish_work", id=handoff.id, **ending), turns[-1][1])
-                runs.append(asyncio.create_task(desk.headless(vendor, "go", cwd=worktree)))
-            for claim, _ in turns:
-                await claim.reached()
+                flags = UNPROMPTED[vendor] if desk is his else []
+                runs.append(asyncio.create_task(desk.headless(vendor, "go", *flags, cwd=worktree)))
+                await turns[-1][0].reached()
             assert [his.record(name).unprompted for name in ("codex", "opencode")] == [True, True]
             for vendor, desk, (claim, finished) in zip(VENDORS, [hers, his] * 2, turns, strict=True):
                 claim.open()

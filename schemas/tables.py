@@ -11,6 +11,15 @@ from squadbus.bus import calls, files, limits
 from squadbus.bus.calls import result_type
 from squadbus.control.lifecycle import TRANSITIONS
 
+# Codes whose messages are the parser's, or too various for one to stand for all.
+_GENERAL = {
+    "bad_path": "A path or glob cannot be used, and why.",
+    "invalid": "A field is unknown, missing or out of range, or fields contradict each other.",
+    "malformed": "A request in the lobby cannot be read.",
+    "too_large": "This is over a limit, and which.",
+    "unknown_action": "The service has no such action.",
+}
+
 
 def action_table() -> str:
     rows = []
@@ -24,7 +33,8 @@ def action_table() -> str:
 
 
 def refusal_table() -> str:
-    return _table(("Code", "One of its messages"), ((f"`{code}`", message) for code, message in refusals().items()))
+    rows = ((f"`{code}`", _GENERAL.get(code, message)) for code, message in refusals().items())
+    return _table(("Code", "What it says"), rows)
 
 
 def limit_table() -> str:

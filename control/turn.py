@@ -84,7 +84,7 @@ class Turn:
         self._write(Event(kind, row.table, row.key, msgspec.to_builtins(row), self._others(tell), text), None, row)
         return row
 
-    def change(self, kind: str, row: R, tell: Iterable[str | None] = (), text: str = "", **fields: Any) -> R:
+    def change(self, kind: str, row: R, tell: Iterable[str | None] = (), text: str = "", /, **fields: Any) -> R:
         changed = msgspec.structs.replace(row, **fields)
         self._write(Event(kind, row.table, row.key, fields, self._others(tell), text), row, changed)
         return changed

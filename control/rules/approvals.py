@@ -61,7 +61,7 @@ def use_approval(turn: Turn, action: actions.UseApproval) -> Approval:
     if digest_of(action.deed, action.details) != approval.digest:
         raise Refused("wrong_digest", f"{approval.id} is for another action. Do exactly that, or ask again.")
     require_unpaused(turn, None)
-    return turn.change("used", approval, text=f"{approval.id} is used", state="used")
+    return turn.change("used", approval, (), f"{approval.id} is used", state="used")
 
 
 def end_approval(turn: Turn, approval: Approval, state: ApprovalState, **fields: Any) -> Approval:

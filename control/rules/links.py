@@ -88,7 +88,7 @@ def share(turn: Turn, action: Share) -> tuple[str, ...]:
         if len(link.shares) >= MAX_SHARES:
             raise Refused("too_many_shares", f"A link may share {MAX_SHARES} names. Unshare some first.")
         text = f"{name} is shared with {link.name}"
-        link = turn.change("shared", link, text=text, shares=link.shares | {name: turn.now})
+        link = turn.change("shared", link, (), text, shares=link.shares | {name: turn.now})
     return link.entry.ours
 
 
@@ -105,7 +105,7 @@ def withdraw_shares(turn: Turn, link: Link, unwanted: Callable[[str], bool]) -> 
     if not (names := sorted(filter(unwanted, link.shares))):
         return link
     shares = {name: since for name, since in link.shares.items() if name not in names}
-    return turn.change("unshared", link, text=f"{', '.join(names)}: no longer shared with {link.name}", shares=shares)
+    return turn.change("unshared", link, (), f"{', '.join(names)}: no longer shared with {link.name}", shares=shares)
 
 
 @command
@@ -130,7 +130,7 @@ def follow_link(turn: Turn, action: FollowLink) -> None:
     link = _linked(turn, action.squad, "change a link's address")
     if link.dial is not None:
         dial = replace(link.dial, address=reachable_address(action.address), tls_pin=action.tls_pin)
-        turn.change("link_moved", link, text=f"{link.name} is now at {dial.address}", dial=dial)
+        turn.change("link_moved", link, (), f"{link.name} is now at {dial.address}", dial=dial)
 
 
 @outside_input
@@ -143,7 +143,7 @@ def hear(turn: Turn, action: Hear) -> None:
         return
     heard = dict.fromkeys(listing.revoked, turn.now) | link.revoked
     revoked = dict(sorted(heard.items(), key=lambda entry: entry[::-1])[-MAX_REVOCATIONS:])
-    turn.change("listed", link, text=f"{link.name} changed what it shows us", theirs=listing, revoked=revoked)
+    turn.change("listed", link, (), f"{link.name} changed what it shows us", theirs=listing, revoked=revoked)
     before, after = link.entry, replace(link.entry, theirs=listing)
 
     def has_left(address: str) -> bool:
@@ -173,7 +173,7 @@ def _put(turn: Turn, kind: str, link: Link, text: str) -> None:
         turn.create(kind, link, text=text)
     else:
         link = replace(link, root=link.root or earlier.root, revoked=earlier.revoked)
-        turn.change(kind, earlier, text=text, **asdict(link))
+        turn.change(kind, earlier, (), text, **asdict(link))
 
 
 def _linked(turn: Turn, typed: str, doing: str) -> Link:

@@ -84,7 +84,7 @@ def grant(turn: Turn, action: GrantRole) -> directory.Member:
     member = _member(turn, action.name)
     roles = set(member.roles) - {action.role} if action.remove else {*member.roles, action.role}
     text = f"{member.name} is {'no longer' if action.remove else 'now'} {action.role}"
-    member = turn.change("granted", member, text=text, roles=tuple(sorted(roles)))
+    member = turn.change("granted", member, (), text, roles=tuple(sorted(roles)))
     _require_an_operator_left(turn)
     if action.remove and action.role == "operator":
         _withdraw_invitations(turn, member, keep_own=True)
@@ -95,7 +95,7 @@ def grant(turn: Turn, action: GrantRole) -> directory.Member:
 def revoke(turn: Turn, action: Revoke) -> directory.Member:
     turn.require_operator("revoke members")
     member = _member(turn, action.name)
-    member = turn.change("revoked", member, text=f"{member.name} is revoked", revoked_at=turn.now, roles=())
+    member = turn.change("revoked", member, (), f"{member.name} is revoked", revoked_at=turn.now, roles=())
     _require_an_operator_left(turn)
     for handoff in claims_in(turn.state, f"member:{member.name}"):
         orphan(turn, handoff, f"{member.name} was revoked")
@@ -161,7 +161,7 @@ def register(turn: Turn, action: Register) -> None:
         turn.create("registered", Agent(turn.actor, capabilities), text=f"{turn.actor} registered")
     elif action.capabilities is not None and capabilities != agent.capabilities:
         turn.change(
-            "capabilities", agent, text=f"{turn.actor} can: {', '.join(capabilities)}", capabilities=capabilities
+            "capabilities", agent, (), f"{turn.actor} can: {', '.join(capabilities)}", capabilities=capabilities
         )
 
 

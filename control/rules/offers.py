@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from squadbus.bus.limits import MAX_ITEM_BYTES, disk_full, too_large
 from squadbus.control.deadlines import deadline_ms
 from squadbus.control.handoff_actions import Cancel, Moved, Offer, Retry, Show
-from squadbus.control.ledger import Event
 from squadbus.control.rows import Handoff
 from squadbus.control.rules import gates
 from squadbus.control.rules.moves import audience, batch_name, describe, find, move, require_offerer
@@ -100,8 +99,6 @@ def retry(turn: Turn, action: Retry) -> Moved:
     if handoff.state not in ("blocked", "orphaned"):
         raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be retried.")
     fields = _amendments(turn, handoff, action)
-    if "text" in fields:
-        handoff = _with_text(turn, handoff, fields.pop("text"))
     if handoff.deadline is not None and handoff.deadline <= turn.now:
         fields |= {"deadline": None, "overdue": False}
     if handoff.waits_for:
@@ -112,13 +109,6 @@ def retry(turn: Turn, action: Retry) -> Moved:
         tell = [*audience(replace(handoff, **fields)), handoff.offerer]
         handoff = move(turn, handoff, "retried", tell, result="", **fields)
     return Moved(handoff.id, handoff.state)
-
-
-def _with_text(turn: Turn, handoff: Handoff, text: str) -> Handoff:
-    """`Turn.change` cannot do this: it takes `text` for the event's own."""
-    amended = replace(handoff, text=text)
-    turn._write(Event("amended", handoff.table, handoff.id, {"text": text}), handoff, amended)
-    return amended
 
 
 def _amendments(turn: Turn, handoff: Handoff, action: Retry) -> dict[str, Any]:

@@ -16,7 +16,7 @@ lint: .venv/installed tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml -p squadbus
-	cd build/tree && $(BIN)/lint-imports --config ../../pyproject.toml
+	cd build/tree && $(BIN)/lint-imports --no-logo --config ../../pyproject.toml
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -62,7 +62,8 @@ class Controller:
         self.term = now_ms()
         self._connection, self._trust, self._locks, self._host = connection, trust, locks, host
         self._author = Author(hub)
-        self._questions = host.questions | {GetHealth: self._health}
+        self._questions = dict(host.questions)
+        self._questions[GetHealth] = self._health
         self._desk = Desk(connection, self._author, trust, "control", [*command, *question, *self._questions])
         self._leases = Leases(self.state, locks)
         self._courier = Courier(connection, hub, self.state, self.engine.place)

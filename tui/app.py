@@ -8,9 +8,11 @@ from functools import partial
 from typing import Any
 
 from textual.app import App, SystemCommand
+from textual.markup import escape
 from textual.screen import Screen
 
 from squadbus.agent import Agent
+from squadbus.bus.text import one_line
 from squadbus.identity.errors import Refused
 from squadbus.tui import chrome, steering, themes
 from squadbus.tui.live import Live
@@ -24,7 +26,7 @@ class SquadApp(App[None]):
     TITLE = "squadbus"
     CSS_PATH = "app.tcss"
     NOTIFICATION_TIMEOUT = 4
-    BINDINGS = [("q,ctrl+c", "quit"), ("colon", "command_palette"), ("L", "flip_theme")]
+    BINDINGS = [("q,ctrl+c", "quit"), ("colon", "command_palette")]
 
     def __init__(self, source: Source, *, light: bool = False) -> None:
         super().__init__()
@@ -48,8 +50,8 @@ class SquadApp(App[None]):
         main = self.main
         if screen is main:
             for move, form in steering.possible(main.selected, main.picture) if self.source.agent else ():
-                # The palette reads markup. A form's title holds only our words and checked names.
-                yield SystemCommand(form.title, f"{move.key}  {move.summary}", partial(main.open_form, form))
+                title = escape(one_line(form.title))  # the palette reads markup
+                yield SystemCommand(title, f"{move.key}  {move.summary}", partial(main.open_form, form))
             for number, view in enumerate(chrome.VIEWS, 1):
                 yield SystemCommand(f"Show {view}", str(number), partial(main.action_view, view))
             yield SystemCommand("Filter and search", "/", main.action_filter)

@@ -25,7 +25,7 @@ _QUOTED_CHARACTERS = 400
 class Entry(NamedTuple):
     """A label, and a paragraph that wraps beside it."""
 
-    label: str
+    label: str | None  # None takes the whole width
     line: Line
 
 

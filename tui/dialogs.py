@@ -2,7 +2,6 @@
 
 from collections.abc import Awaitable, Callable
 
-from rich.console import RenderableType
 from textual import work
 from textual.app import ComposeResult
 from textual.containers import Horizontal, Vertical, VerticalScroll
@@ -14,9 +13,11 @@ from textual.widgets import Input, Label, Static
 from squadbus.agent import Agent
 from squadbus.bus.text import one_line
 from squadbus.identity.errors import SquadbusError
-from squadbus.tui.steering import Form
+from squadbus.tui.forms import Form
+from squadbus.tui.page import Page
+from squadbus.tui.widgets import in_order
 
-Page = Callable[[], Awaitable[RenderableType]]
+Fetch = Callable[[], Awaitable[Page]]
 
 
 class _Text(VerticalScroll):
@@ -24,7 +25,7 @@ class _Text(VerticalScroll):
 
     BINDINGS = [("j", "scroll_down"), ("k", "scroll_up")]
 
-    def __init__(self, first: RenderableType, whole: Page | None) -> None:
+    def __init__(self, first: Page, whole: Fetch | None) -> None:
         self._static, self._whole = Static(first), whole
         super().__init__(self._static, classes="text")
 
@@ -35,9 +36,9 @@ class _Text(VerticalScroll):
 
 
 class Reader(ModalScreen[None]):
-    BINDINGS = [("escape,enter,q,question_mark", "dismiss")]
+    BINDINGS = in_order({"escape,enter,q,question_mark": "dismiss"})
 
-    def __init__(self, title: str, first: RenderableType, whole: Page | None = None) -> None:
+    def __init__(self, title: str, first: Page, whole: Fetch | None = None) -> None:
         super().__init__()
         self._text = _Text(first, whole)
         self._text.add_class("dialog")
@@ -51,16 +52,26 @@ class FormDialog(ModalScreen[str | None]):
     """A refusal is shown in place, so that nothing typed is lost."""
 
     AUTO_FOCUS = ""
-    BINDINGS = [("escape", "dismiss"), ("enter", "submit"), ("down", "app.focus_next"), ("up", "app.focus_previous")]
+    BINDINGS = [
+        ("enter", "submit"),
+        ("down", "app.focus_next"),
+        ("up", "app.focus_previous"),
+        *in_order({"escape": "dismiss", "tab": "app.focus_next"}),
+    ]
 
-    def __init__(self, form: Form, agent: Agent, first: RenderableType | None, whole: Page | None) -> None:
+    def __init__(self, form: Form, agent: Agent, first: Page | None, whole: Fetch | None) -> None:
         super().__init__()
         self.form, self._agent = form, agent
         self._subject = None if first is None else _Text(first, whole)
         self._problem = Static(id="problem")
         self._sending = False
         self._inputs = [
-            Input(field.value, field.hint, suggester=SuggestFromList(field.suggestions), compact=True)
+            Input(
+                one_line(field.value),
+                field.hint,
+                suggester=SuggestFromList(map(one_line, field.suggestions)),
+                compact=True,
+            )
             for field in form.fields
         ]
 

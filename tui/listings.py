@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from operator import attrgetter
 from typing import TypeVar
 
@@ -18,6 +19,7 @@ from squadbus.tui.things import Fact, Group, Rate, Thing
 T = TypeVar("T", bound=Thing)
 
 NO_BATCH = ""
+_MOURNING_MS = 3_600_000
 _URGENCY = {
     "orphaned": 0,
     "blocked": 1,
@@ -39,24 +41,19 @@ def matching(things: Iterable[T], query: str) -> list[T]:
             pattern = re.compile(
                 f"{re.escape(typed)}(?<![a-z]{re.escape(typed)})" if typed[0].isalpha() else re.escape(typed)
             )
-            found = [thing for thing in found if bool(pattern.search(_searchable(thing).casefold())) == (typed == word)]
+            found = [thing for thing in found if bool(pattern.search(_searchable(thing))) == (typed == word)]
     return found
 
 
 def needs(picture: Picture, query: str = "") -> list[Thing]:
     """What will not move until a person does something."""
-    alerts = [report for report in picture.reports.values() if report.is_alert]
+    alerts = [report for report in picture.reports.values() if report.is_alert and not _is_over(report, picture)]
     explained = {report.agent for report in alerts}
-    stuck = [
-        handoff
-        for handoff in picture.handoffs.values()
-        if handoff.state in ("orphaned", "blocked") or (handoff.state == "unproven" and handoff.checker == picture.me)
-    ]
     things: list[Thing] = [
         *(approval for approval in picture.approvals.values() if approval.state == "pending"),
         *(one for one in picture.roster.values() if one.state in ("waiting", "stalled") and one.name not in explained),
         *alerts,
-        *sorted(stuck, key=lambda handoff: (_URGENCY[handoff.state], handoff.changed_at)),
+        *sorted(picture.stuck.values(), key=lambda handoff: (_URGENCY[handoff.state], handoff.changed_at)),
         *picture.unread.values(),
     ]
     return matching(things, query)
@@ -114,7 +111,7 @@ def hub(picture: Picture, query: str = "") -> list[Thing]:
         Fact("Agents", tally(Counter(one.state for one in picture.roster.values() if "/" in one.name))),
         Fact("Open handoffs", tally(Counter(one.state for one in picture.handoffs.values() if one.is_open))),
         *(Fact(f"Member {one.name}", ", ".join(one.roles) or "member") for one in picture.members.values()),
-        *(Fact(f"Policy {policy.member}", _limits(policy)) for policy in picture.policies),
+        *(Fact(f"Policy {policy.member}", describe_limits(policy)) for policy in picture.policies),
         *picture.pauses,
         *picture.reservations.values(),
         *picture.approvals.values(),
@@ -126,7 +123,14 @@ def tally(counts: dict[str, int]) -> str:
     return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items(), key=lambda c: -c[1])) or "none"
 
 
-def _limits(policy: Policy) -> str:
+def _is_over(report: Report, picture: Picture) -> bool:
+    """A dead process gets no further report, so its alert ends when the agent is back, or in time."""
+    agent, died = picture.roster.get(report.agent), report.since * 1000
+    back = agent is not None and agent.state != "offline" and (agent.last_heartbeat or 0) > died
+    return report.state == "dead" and (back or picture.now - died > _MOURNING_MS)
+
+
+def describe_limits(policy: Policy) -> str:
     limits = ((policy.claims, "{} claims at once"), (policy.rate, "{} a minute"), (policy.spend, "${:,.2f} to spend"))
     return ", ".join(
         [*(words.format(limit) for limit, words in limits if limit is not None), f"${policy.spent:,.2f} spent"]
@@ -141,6 +145,10 @@ def _grouped(things: Iterable[T], group_of: Callable[[T], str]) -> dict[str, lis
 
 
 def _searchable(thing: Thing) -> str:
+    return _remembered_words(thing) if type(thing) is Handoff else _words(thing)
+
+
+def _words(thing: Thing) -> str:
     words: Iterable[str | None]
     match thing:
         case Handoff():
@@ -164,4 +172,7 @@ def _searchable(thing: Thing) -> str:
             words = (thing.label,)
         case Group():
             words = (thing.name,)
-    return " ".join(filter(None, words))
+    return " ".join(filter(None, words)).casefold()
+
+
+_remembered_words = lru_cache(maxsize=30_000)(_words)

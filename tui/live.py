@@ -33,6 +33,7 @@ class Live(Source):
         super().__init__(Picture(agent.squad.name, agent.name))
         self.agent = agent
         self._failing: dict[str, SquadbusError | TimeoutError] = {}
+        self._has_board = False
         self._lost_at: int | None = None
         self._marking = asyncio.Lock()
         self.tick()
@@ -55,7 +56,7 @@ class Live(Source):
         picture.members, picture.pauses = agent.squad.members, agent.squad.pauses
         self._lost_at = None if agent.connected else self._lost_at or picture.now
         picture.trouble = self._trouble()
-        picture.is_current = agent.connected and picture.health is not None and "controller" not in self._failing
+        picture.is_current = agent.connected and self._has_board and "controller" not in self._failing
 
     async def look_into(self, thing: Thing) -> Dossier:
         records: list[Record] = []
@@ -124,12 +125,16 @@ class Live(Source):
             self.picture.set_open_handoffs([handoff async for handoff in self.agent.handoffs(open=True)])
             self.picture.approvals = {approval.id: approval for approval in await self.agent.approvals()}
             self.picture.reservations = {held.id: held for held in await self.agent.reservations()}
+        self._has_board = True
 
     async def _follow(self) -> None:
-        """Ends when another controller takes over: that may be a restored one, with a different past."""
+        """Ends when another controller takes over: that may be a restored one, with a different past.
+
+        It also ends if the board could not be loaded, as soon as it can be.
+        """
         picture, term = self.picture, self.agent.squad.term
         position = await self._load()
-        while self.agent.squad.term == term:
+        while self.agent.squad.term == term and (self._has_board or "controller" in self._failing):
             self._failing.pop("history", None)
             async with asyncio.timeout(_ANSWER_SECONDS):
                 page = await self.agent.ask_history(Search(after=position, limit=_PAGE), wait=_POLL_SECONDS)
@@ -147,7 +152,8 @@ class Live(Source):
         picture.clear_feed()
         for record in latest.records:
             picture.show(record)
-        with best_effort():  # the feed is worth having while the controller is down; a new one means a new load
+        self._has_board = False
+        with best_effort():  # the feed is worth having while the controller is down
             await self._load_board()
             await self._load_finished()
         async with asyncio.timeout(_LOAD_SECONDS):

@@ -2,7 +2,7 @@
 
 from collections import Counter, deque
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -33,7 +33,7 @@ class Report(msgspec.Struct, frozen=True):
     """A supervisor's latest word on one process."""
 
     id: str
-    agent: str
+    agent: Annotated[str, msgspec.Meta(pattern=r"\A[\w./@-]{1,200}\Z")]
     state: str
     host: str | None = None
     detail: str | None = None
@@ -57,6 +57,8 @@ class Picture:
         self.pauses: tuple[Pause, ...] = ()
         self.roster: dict[str, Presence] = {}
         self.handoffs: dict[str, Handoff] = {}
+        self.stuck: dict[str, Handoff] = {}  # those of them that wait for a person
+        self.board_changes = 0
         self.approvals: dict[str, Approval] = {}
         self.reservations: dict[str, Reservation] = {}
         self.policies: list[Policy] = []
@@ -97,7 +99,11 @@ class Picture:
     def put_handoff(self, handoff: Handoff) -> None:
         before = self.handoffs.get(handoff.id)
         result = shorten(handoff.result, _TEXT_CHARACTERS)
-        self.handoffs[handoff.id] = replace(handoff, text="", data=None, result=result, result_data=None)
+        handoff = self.handoffs[handoff.id] = replace(handoff, text="", data=None, result=result, result_data=None)
+        self.board_changes += 1
+        self.stuck.pop(handoff.id, None)
+        if handoff.state in ("orphaned", "blocked") or (handoff.state == "unproven" and handoff.checker == self.me):
+            self.stuck[handoff.id] = handoff
         if not handoff.is_open and (before is None or before.is_open):
             self._finished.append(handoff.id)
             if len(self._finished) > _FINISHED_HANDOFFS:
@@ -105,6 +111,8 @@ class Picture:
 
     def set_open_handoffs(self, handoffs: Iterable[Handoff]) -> None:
         self.handoffs = {id: handoff for id, handoff in self.handoffs.items() if not handoff.is_open}
+        self.stuck.clear()
+        self.board_changes += 1
         for handoff in handoffs:
             self.put_handoff(handoff)
 

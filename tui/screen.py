@@ -5,10 +5,8 @@ import textwrap
 from collections.abc import Callable
 from functools import partial
 
-from rich.console import RenderableType
 from textual import work
 from textual.app import ComposeResult
-from textual.binding import Binding
 from textual.containers import Container, Horizontal, VerticalScroll
 from textual.screen import Screen
 from textual.widgets import Input, Label, Static
@@ -16,14 +14,16 @@ from textual.widgets import Input, Label, Static
 from squadbus.bus.history import Record
 from squadbus.bus.text import one_line
 from squadbus.identity.errors import SquadbusError, best_effort
-from squadbus.tui import chrome, listings, rows, steering
+from squadbus.tui import chrome, governing, listings, rows, steering
 from squadbus.tui.details import describe
 from squadbus.tui.dialogs import FormDialog, Reader
+from squadbus.tui.forms import Form
 from squadbus.tui.ink import Line, Span
+from squadbus.tui.page import Page
 from squadbus.tui.picture import Picture
 from squadbus.tui.source import Dossier, Source
-from squadbus.tui.things import Group, Thing, key_of
-from squadbus.tui.widgets import Bar, Pane, page
+from squadbus.tui.things import Thing, key_of
+from squadbus.tui.widgets import Bar, Pane, in_order
 
 _DRAW_SECONDS = 0.25
 _SETTLE_SECONDS = 0.15  # a cursor that is still moving asks the hub nothing
@@ -31,6 +31,7 @@ _REREAD_SECONDS = 2
 _BORDER = 2
 _TALL_ROWS = 30
 _OVERVIEW = ("needs", "agents", "handoffs", "feed")
+_BARS = {"heading": "bar", "banners": "ground", "caption": "ground", "hints": "bar"}
 _LOOKS = {  # pane -> its title, and what it says when it is empty
     "needs": ("Needs you", "✓ Nothing needs you."),
     "agents": ("Agents", "No agents yet."),
@@ -43,15 +44,12 @@ _LOOKS = {  # pane -> its title, and what it says when it is empty
 class SquadScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]
-    BINDINGS = [
-        *(Binding(str(number), f"view('{view}')") for number, view in enumerate(chrome.VIEWS, 1)),
-        *(Binding(key, f"steer('{key}')") for key in {move.key for move in steering.MOVES}),
-        Binding("enter", "open"),
-        Binding("slash", "filter"),
-        Binding("escape", "back"),
-        Binding("v", "regroup"),
-        Binding("question_mark", "help"),
-    ]
+    BINDINGS = in_order(
+        {str(number): f"view('{view}')" for number, view in enumerate(chrome.VIEWS, 1)}
+        | {move.key: f"steer('{move.key}')" for move in steering.MOVES}
+        | {"slash": "filter", "escape": "back", "v": "regroup", "question_mark": "help"}
+        | {"tab": "app.focus_next", "L": "app.flip_theme"}
+    )
 
     def __init__(self, source: Source) -> None:
         super().__init__()
@@ -61,13 +59,15 @@ class SquadScreen(Screen[None]):
             name: Pane(name, partial(self._draw_row, name), tails=name == "feed") for name in (*_OVERVIEW, "hub")
         }
         self._pane = self.panes["needs"]  # the one that has, or last had, the keyboard
-        self._bars = {name: Bar(name) for name in ("heading", "banners", "caption", "hints")}
+        self._bars = {name: Bar(name, ground) for name, ground in _BARS.items()}
         self._filter = Input(placeholder="words to find, or -words to leave out", compact=True)
         self._detail = Static()
         self._detail_box = VerticalScroll(self._detail, id="detail", can_focus=False)
         self._middle = Horizontal(self.panes["agents"], self.panes["handoffs"])
         self._body = Container(id="body")
         self._found: list[Record] = []
+        self._sorted: list[Thing] = []
+        self._sorted_for: object = None
         self._feed_seen = 0
         self._detailed: object = None
 
@@ -88,7 +88,7 @@ class SquadScreen(Screen[None]):
     def on_mount(self) -> None:
         self.action_view("overview")
         self.set_interval(_DRAW_SECONDS, self.draw)
-        self.app.theme_changed_signal.subscribe(self, lambda _: self._show_detail(again=True))
+        self.app.theme_changed_signal.subscribe(self, self._on_theme)
 
     def draw(self, afresh: bool = False) -> None:
         self.source.tick()
@@ -97,14 +97,18 @@ class SquadScreen(Screen[None]):
         lists: dict[str, Callable[[], list[Thing]]] = {
             "needs": partial(listings.needs, picture, query),
             "agents": partial(listings.agents, picture, query, None if cramped else self.grouping),
-            "handoffs": partial(listings.handoffs, picture, query),
+            "handoffs": partial(self._board, query),
             "feed": partial(listings.feed, picture, query, self._found),
             "hub": partial(listings.hub, picture, query),
         }
+        known = picture.is_current and not picture.trouble
         for name, pane in self.panes.items():
+            pane.empty = [Span("Nothing matches." if query else _LOOKS[name][1] if known else "Not known.", "dim")]
             # Someone who has scrolled back in the feed is reading, so it holds still.
             if name == "needs" or (pane.display and (name != "feed" or pane.following or afresh)):
                 pane.show(lists[name](), afresh=afresh)
+            elif pane.display:
+                pane.show(pane.things)
             if pane.display:
                 self._label(name, pane, picture)
         needs, feed = self.panes["needs"], self.panes["feed"]
@@ -115,6 +119,9 @@ class SquadScreen(Screen[None]):
         caption = textwrap.wrap(picture.caption, max(width - 4, 10))
         self._bars["caption"].show(*([Span(" ┃ ", "accent"), Span(line, "bold plain")] for line in caption))
         self._on_selection()
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.focused is not self._filter or action == "back"
 
     def action_view(self, view: str) -> None:
         self.view = view
@@ -144,30 +151,32 @@ class SquadScreen(Screen[None]):
         else:
             self.action_view("overview")
 
-    def action_help(self) -> None:
-        keys = page([], chrome.help_page(self.source.agent is not None), self.app.current_theme.dark)
-        self.app.push_screen(Reader("Keys", keys))
+    async def action_help(self) -> None:
+        keys = Page([], chrome.help_page(self.source.agent is not None), self.app.current_theme.dark)
+        await self.app.push_screen(Reader("Keys", keys))
 
-    def action_open(self) -> None:
+    async def action_open(self) -> None:
         if (thing := self.selected) is not None:
-            self.app.push_screen(Reader("Details", self._page(Dossier(thing, [])), partial(self._whole_page, thing)))
+            await self.app.push_screen(
+                Reader("Details", self._page(Dossier(thing, [])), partial(self._whole_page, thing))
+            )
             self._mark_shown(thing)
 
-    def action_steer(self, key: str) -> None:
+    async def action_steer(self, key: str) -> None:
         if self.source.agent is not None:
             for move, form in steering.possible(self.selected, self.picture):
                 if move.key == key:
-                    return self.open_form(form)
+                    return await self.open_form(form)
             self.notify(f"Select something to {' or '.join(m.word for m in steering.MOVES if m.key == key)} first.")
         return None
 
-    def open_form(self, form: steering.Form) -> None:
+    async def open_form(self, form: Form) -> None:
         assert self.source.agent is not None
         if (thing := form.subject) is None:
-            self.app.push_screen(FormDialog(form, self.source.agent, None, None))
+            await self.app.push_screen(FormDialog(form, self.source.agent, None, None))
             return
         first, whole = self._page(Dossier(thing, [])), partial(self._whole_page, thing)
-        self.app.push_screen(FormDialog(form, self.source.agent, first, whole))
+        await self.app.push_screen(FormDialog(form, self.source.agent, first, whole))
         self._mark_shown(thing)
 
     def on_input_changed(self) -> None:
@@ -187,21 +196,32 @@ class SquadScreen(Screen[None]):
     def on_pane_moved(self) -> None:
         self._on_selection()
 
+    def _on_theme(self, _: object) -> None:
+        self.draw()
+        self._show_detail(again=True)
+
     def _on_selection(self) -> None:
         if self.focused is self._filter:
             keys = [("enter", "keep, and search all history"), ("esc", "clear")]
         else:
             moves = steering.possible(self.selected, self.picture) if self.source.agent else []
-            keys = [*self.source.keys, *((move.key, move.word) for move, _ in moves)]
+            keys = [*self.source.keys, *((move.key, move.word) for move, _ in moves if move not in governing.SETTINGS)]
             keys += [("enter", "open"), ("/", "filter"), ("tab", "pane"), (":", "commands")]
         self._bars["hints"].show(chrome.hints(keys, self.size.width))
         self._show_detail()
+
+    def _board(self, query: str) -> list[Thing]:
+        """Sorting a large board takes a while, so it is done only after a change."""
+        picture = self.picture
+        if self._sorted_for != (basis := (picture.board_changes, query, picture.health and picture.health.batches)):
+            self._sorted_for, self._sorted = basis, listings.handoffs(picture, query)
+        return self._sorted
 
     def _share_height(self) -> None:
         """In the overview, the upper panes take what they need, up to a share, and the feed gets the rest."""
         rows = {name: max(len(pane.things), 1) for name, pane in self.panes.items()}
         room = self._body.size.height - 3 * _BORDER
-        needs = min(rows["needs"], max(room // 4, 1))
+        needs = min(rows["needs"], max(room // 3, 1))
         middle = min(max(rows["agents"], rows["handoffs"], 5), max((room - needs) * 3 // 5, 1))
         self.panes["needs"].styles.height = needs + _BORDER
         self._middle.styles.height = middle + _BORDER if self.view == "overview" else "1fr"
@@ -210,10 +230,8 @@ class SquadScreen(Screen[None]):
         return (rows.need_row if pane == "needs" else rows.row)(thing, self.picture, width)
 
     def _label(self, name: str, pane: Pane, picture: Picture) -> None:
-        title, empty = _LOOKS[name]
-        known = picture.is_current and not picture.trouble
-        pane.empty = [Span("Nothing matches." if self._filter.value else empty if known else "Not known.", "dim")]
-        count = sum(type(thing) is not Group for thing in pane.things) if name not in ("feed", "hub") else 0
+        title = _LOOKS[name][0]
+        count = pane.count if name not in ("feed", "hub") else 0
         tone = "warn" if name == "needs" and count else "accent" if pane.has_focus else "plain"
         foot = [Span(f"by {self.grouping}", "dim")] if name == self.view == "agents" else []
         if name == "feed" and not pane.following:
@@ -225,10 +243,10 @@ class SquadScreen(Screen[None]):
             foot = rows.rate(picture, "handoff", pane.size.width // 3)
         pane.label([Span(title, f"bold {tone}"), Span(f" {count:,}" if count else "", "dim")], foot)
 
-    def _page(self, dossier: Dossier) -> RenderableType:
-        return page(*describe(dossier, self.picture), self.app.current_theme.dark)
+    def _page(self, dossier: Dossier) -> Page:
+        return Page(*describe(dossier, self.picture), self.app.current_theme.dark)
 
-    async def _whole_page(self, thing: Thing) -> RenderableType:
+    async def _whole_page(self, thing: Thing) -> Page:
         return self._page(await self.source.look_into(thing))
 
     def _show_detail(self, again: bool = False) -> None:

@@ -1,45 +1,19 @@
 """What a person can do from the view. Each key opens a form that names its target, and nothing happens before Enter."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable
-from typing import NamedTuple
 
 from squadbus.agent import Agent
 from squadbus.bus.directory import Pause
 from squadbus.bus.history import Record
-from squadbus.control import governance_actions as governed
 from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
+from squadbus.tui import governing
+from squadbus.tui.forms import REASON, Field, Form, Move, batch_of
 from squadbus.tui.listings import tally
 from squadbus.tui.picture import Picture, Report
 from squadbus.tui.rows import describe_pause
 from squadbus.tui.things import Group, Thing
-
-
-class Field(NamedTuple):
-    label: str
-    value: str = ""
-    hint: str = ""
-    required: bool = False
-    suggestions: tuple[str, ...] = ()
-
-
-class Form(NamedTuple):
-    title: str
-    fields: list[Field]
-    submit: Callable[..., Awaitable[str]]  # given the agent and each field's value, it says what came of it
-    subject: Thing | None = None  # shown above the fields
-
-
-class Move(NamedTuple):
-    key: str
-    word: str
-    summary: str
-    form: Callable[[Thing | None, Picture], Form | None]  # None where it makes no sense
-
-
-_REASON = Field("Reason", hint="optional")
 
 
 def _pause(thing: Thing | None, picture: Picture) -> Form | None:
@@ -67,7 +41,7 @@ def _pause_form(scope: str) -> Form:
         stops = "unknown" if paused.agents is None else tally(Counter(paused.agents.values()))
         return f"Paused {_named(scope)}. Agents: {stops}."
 
-    return Form(f"Pause {_named(scope)}", [_REASON], submit)
+    return Form(f"Pause {_named(scope)}", [REASON], submit)
 
 
 def _resume_form(scope: str) -> Form:
@@ -106,7 +80,7 @@ def _offer(thing: Thing | None, picture: Picture) -> Form:
         Field("Title", required=True),
         Field("Task", hint="instructions, optional"),
         Field("To", thing.name if isinstance(thing, Presence) else "", "anyone", suggestions=tuple(picture.roster)),
-        Field("Batch", _batch_of(thing), "none", suggestions=batches),
+        Field("Batch", batch_of(thing), "none", suggestions=batches),
     ]
     return Form("Offer work", fields, submit)
 
@@ -129,82 +103,20 @@ def _cancel(thing: Thing | None, picture: Picture) -> Form | None:
     async def submit(agent: Agent, reason: str) -> str:
         return f"Cancelled {(await agent.cancel(thing.id, reason)).id}."
 
-    return Form(f"Cancel {thing.id}", [_REASON], submit, thing)
+    return Form(f"Cancel {thing.id}", [REASON], submit, thing)
 
 
-def _approve(thing: Thing | None, picture: Picture) -> Form | None:
-    if not isinstance(thing, Approval) or thing.state != "pending":
-        return None
-
-    async def submit(agent: Agent) -> str:
-        return f"Approved {(await agent.do(governed.Approve(thing.id, thing.digest))).id}."
-
-    return Form(f"Approve {thing.id}", [], submit, thing)
-
-
-def _deny(thing: Thing | None, picture: Picture) -> Form | None:
-    if not isinstance(thing, Approval):
-        return None
-
-    async def submit(agent: Agent, reason: str) -> str:
-        return f"Denied {(await agent.do(governed.Deny(thing.id, reason))).id}."
-
-    return Form(f"Deny {thing.id}", [_REASON], submit, thing)
-
-
-def _check(accept: bool) -> Callable[[Thing | None, Picture], Form | None]:
-    def form(thing: Thing | None, picture: Picture) -> Form | None:
-        if not isinstance(thing, Handoff) or thing.state != "unproven" or thing.checker != picture.me:
-            return None
-
-        async def submit(agent: Agent, reason: str) -> str:
-            moved = await agent.do(governed.Check(thing.id, accept, reason))
-            return f"{moved.id} is {moved.state}."
-
-        return Form(f"{'Accept' if accept else 'Reject'} {thing.id}", [_REASON], submit, thing)
-
-    return form
-
-
-def _dispatch(thing: Thing | None, picture: Picture) -> Form | None:
-    if not (isinstance(thing, Group) and (batch := _batch_of(thing)) and thing.counts.get("offered")):
-        return None
-
-    async def submit(agent: Agent, to: str) -> str:
-        sent = await agent.do(governed.Dispatch(batch, to))
-        return f"Sent {sent.id} to {sent.to}."
-
-    worker = Field("To", hint="the worker", required=True, suggestions=tuple(picture.roster))
-    return Form(f"Dispatch the next handoff of {batch}", [worker], submit)
-
-
-def _release(thing: Thing | None, picture: Picture) -> Form | None:
-    if not isinstance(thing, Reservation):
-        return None
-
-    async def submit(agent: Agent) -> str:
-        await agent.do(governed.Unreserve(thing.id))
-        return f"Released {thing.id}."
-
-    return Form(f"Release {thing.id}", [], submit, thing)
-
-
-# Where two share a key, no thing allows both.
 MOVES = (
-    Move("a", "approve", "Approve the action that an agent asks for", _approve),
-    Move("d", "deny", "Deny it", _deny),
-    Move("a", "accept", "Accept work that you are to check", _check(True)),
-    Move("d", "reject", "Reject it", _check(False)),
+    *governing.DECISIONS,
     Move("t", "retry", "Retry a blocked or orphaned handoff", _retry),
     Move("x", "cancel", "Cancel a handoff", _cancel),
-    Move("x", "release", "Release a reservation", _release),
-    Move("s", "dispatch", "Send a batch's next handoff to a worker", _dispatch),
     Move("R", "resume all", "Resume the whole squad", _resume_squad),
     Move("m", "message", "Write to an agent or a channel, or reply", _message),
     Move("p", "pause", "Pause the selected agent, member or batch", _pause),
     Move("r", "resume", "Resume it", _resume),
     Move("o", "offer", "Offer work", _offer),
     Move("P", "pause all", "Pause the whole squad", _pause_squad),
+    *governing.SETTINGS,
 )
 
 
@@ -234,10 +146,6 @@ def _target_and_batch(scope: str) -> tuple[str | None, str | None]:
 
 def _named(scope: str) -> str:
     return "the whole squad" if scope == "squad" else scope.replace(":", " ")
-
-
-def _batch_of(thing: Thing | None) -> str:
-    return thing.name if isinstance(thing, Group) and thing.kind == "batch" else ""
 
 
 def _address_of(thing: Thing | None, picture: Picture) -> str:

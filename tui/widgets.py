@@ -1,52 +1,40 @@
 """The widgets. They draw what they are given, and only the rows that are on screen."""
 
 from collections.abc import Callable
+from functools import lru_cache
 
-from rich.console import Group as Stack
-from rich.console import RenderableType
 from rich.segment import Segment
 from rich.style import Style
-from rich.table import Table
 from textual import events
-from textual.binding import Binding
+from textual.binding import Binding, BindingType
 from textual.content import Content
+from textual.geometry import Region
 from textual.message import Message
 from textual.strip import Strip
 from textual.widget import Widget
 
 from squadbus.tui import themes
-from squadbus.tui.details import Section
 from squadbus.tui.ink import Line, Span, fitted
 from squadbus.tui.things import Group, Thing, key_of
 
 
-def strip_of(widget: Widget, line: Line, ground: str | None = None) -> Strip:
-    dark, width = widget.app.current_theme.dark, widget.size.width
-    base = Style(bgcolor=themes.colour(ground, dark)) if ground else widget.rich_style
+def in_order(actions: dict[str, str]) -> list[BindingType]:
+    """Bindings that each finish before the next key is read, so that text typed ahead is not taken for commands."""
+    return [Binding(keys, action, priority=True) for keys, action in actions.items()]
+
+
+@lru_cache(maxsize=1024)
+def _strip(line: tuple[Span, ...], width: int, ground: str, dark: bool) -> Strip:
+    base = Style(bgcolor=themes.colour(ground, dark))
     return Strip([Segment(text, base + themes.style(tone, dark)) for text, tone in fitted(line, width) if text], width)
-
-
-def page(heading: Line, sections: list[Section], dark: bool) -> RenderableType:
-    parts: list[RenderableType] = [themes.as_text(heading, dark)] if heading else []
-    for title, entries in sections:
-        if not entries:
-            continue
-        if title:
-            parts.append(themes.as_text([Span("\n" * bool(parts) + title, "bold accent")], dark))
-        grid = Table.grid(padding=(0, 1), expand=True)
-        grid.add_column(width=max(9, *(len(label) for label, _ in entries)), no_wrap=True)
-        grid.add_column(ratio=1, overflow="fold")
-        for label, line in entries:
-            grid.add_row(themes.as_text([Span(label, "dim")], dark), themes.as_text(line, dark))
-        parts.append(grid)
-    return Stack(*parts)
 
 
 class Bar(Widget):
     """A few whole lines. It takes no room while it has none."""
 
-    def __init__(self, id: str) -> None:
+    def __init__(self, id: str, ground: str) -> None:
         super().__init__(id=id)
+        self._ground = ground
         self.lines: list[Line] = []
 
     def show(self, *lines: Line) -> None:
@@ -56,20 +44,17 @@ class Bar(Widget):
             self.refresh()
 
     def render_line(self, y: int) -> Strip:
-        return strip_of(self, self.lines[y] if y < len(self.lines) else [])
+        line = self.lines[y] if y < len(self.lines) else []
+        return _strip(tuple(line), self.size.width, self._ground, self.app.current_theme.dark)
 
 
 class Pane(Widget, can_focus=True):
     """A list with a cursor, which stays on its thing while the list changes around it."""
 
-    BINDINGS = [
-        Binding("down,j", "move(1)"),
-        Binding("up,k", "move(-1)"),
-        Binding("pagedown,ctrl+d", "turn(1)"),
-        Binding("pageup,ctrl+u", "turn(-1)"),
-        Binding("home,g", "jump(0)"),
-        Binding("end,G", "jump(-1)"),
-    ]
+    BINDINGS = in_order(
+        {"down,j": "move(1)", "up,k": "move(-1)", "pagedown,ctrl+d": "turn(1)", "pageup,ctrl+u": "turn(-1)"}
+        | {"home,g": "jump(0)", "end,G": "jump(-1)", "enter": "screen.open"}
+    )
 
     class Moved(Message):
         pass
@@ -77,11 +62,13 @@ class Pane(Widget, can_focus=True):
     def __init__(self, id: str, draw: Callable[[Thing, int], Line], *, tails: bool = False) -> None:
         super().__init__(id=id)
         self.things: list[Thing] = []
+        self.count = 0  # without headings
         self.cursor = 0
         self.empty: Line = []
         self._tails = tails
         self._draw = draw
         self._top = 0
+        self._strips: list[Strip] = []
         self._labels: tuple[Line, Line, bool] | None = None
 
     @property
@@ -99,7 +86,8 @@ class Pane(Widget, can_focus=True):
 
     def show(self, things: list[Thing], *, afresh: bool = False) -> None:
         before, following = self.selected, self.following
-        self.things = things
+        if things is not self.things:
+            self.things, self.count = things, len(things) - list(map(type, things)).count(Group)
         if following or (afresh and self._tails):
             cursor = len(things) - 1
         elif before is None or afresh:
@@ -117,13 +105,7 @@ class Pane(Widget, can_focus=True):
             self.border_subtitle = Content.from_rich_text(themes.as_text(subtitle, dark))
 
     def render_line(self, y: int) -> Strip:
-        index = self._top + y
-        if index >= len(self.things):
-            return strip_of(self, [Span(" "), *self.empty] if y == 0 else [])
-        line = self._draw(self.things[index], self.size.width - 2)
-        if index == self.cursor and self.has_focus:
-            return strip_of(self, [Span("▌", "accent"), *line], "cursor")
-        return strip_of(self, [Span(" "), *line])
+        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width, self.rich_style)
 
     def action_move(self, rows: int) -> None:
         self._place(self.cursor + rows)
@@ -145,6 +127,12 @@ class Pane(Widget, can_focus=True):
     def on_mouse_scroll_up(self) -> None:
         self.action_move(-3)
 
+    def on_focus(self) -> None:
+        self._paint()
+
+    def on_blur(self) -> None:
+        self._paint()
+
     def on_resize(self) -> None:
         self._place(self.cursor)
 
@@ -157,4 +145,16 @@ class Pane(Widget, can_focus=True):
         rows, last = max(self.size.height, 1), len(self.things) - 1
         self.cursor = max(0, min(cursor, last))
         self._top = max(0, self.cursor - rows + 1, min(self._top, self.cursor - (rows > 1), last + 1 - rows))
-        self.refresh()
+        self._paint()
+
+    def _paint(self) -> None:
+        """Only rows that have changed go to the terminal."""
+        (width, height), dark, focused = self.size, self.app.current_theme.dark, self.screen.focused is self
+        lines = [self._draw(thing, width - 2) for thing in self.in_view] or [self.empty]
+        before, self._strips = self._strips, []
+        for y, line in enumerate([*lines, *[[]] * (height - len(lines))]):
+            chosen = focused and bool(self.things) and self._top + y == self.cursor
+            edge, ground = (Span("▌", "accent"), "cursor") if chosen else (Span(" "), "ground")
+            self._strips.append(_strip((edge, *line), width, ground, dark))
+            if y >= len(before) or before[y] is not self._strips[y]:
+                self.refresh(Region(0, y, width, 1))

@@ -38,7 +38,8 @@ def heading(picture: Picture, view: str, needs: int, status: Span, width: int) -
         line += [Span(name.title() + gap, "bold accent" if chosen else "plain")]
     me = [ink.name(picture.me), Span("  ")] if picture.me and width >= 90 else []
     waiting = [Span(f"◆ {needs:,}  ", "warn")] if needs and view != "overview" else []
-    return spread(line, [*waiting, *me, status, Span(" ")], width)
+    right = [*waiting, *me, status, Span(" ")]
+    return spread(line if width_of(line + right) < width else line[1:], right, width)
 
 
 def banners(picture: Picture, width: int) -> list[Line]:

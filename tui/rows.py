@@ -164,7 +164,7 @@ def _lease(handoff: Handoff, picture: Picture) -> Line:
     if handoff.owner is None:
         return []
     owner = picture.roster.get(handoff.owner)
-    if owner is not None and owner.state == "offline":
+    if owner is not None and owner.state == "offline" and owner.last_heartbeat:  # CLI agents never beat
         return [Span("owner gone ", "warn")]
     return [Span(f"lease {ink.duration(handoff.lease)} ", "dim")]
 

@@ -13,7 +13,7 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import RedisError
 
-from squadbus.bus.tasks import wait_for
+from squadbus.bus.tasks import keeping_cancellation, wait_for
 from squadbus.identity.errors import Refused
 
 _TICK_SECONDS = 0.1
@@ -77,7 +77,8 @@ class Locks:
     async def leader(self) -> str | None:
         """Takes the lead if nobody has it, and says who has. None while Redis is down."""
         try:
-            leader: Any = await self._redis.set(self._keys[0], self._controller, px=_LEADER_MS, nx=True, get=True)
+            with keeping_cancellation():
+                leader: Any = await self._redis.set(self._keys[0], self._controller, px=_LEADER_MS, nx=True, get=True)
         except (RedisError, OSError):
             return None
         return str(leader or self._controller)
@@ -123,7 +124,8 @@ class Locks:
         )
         arguments = [self._controller, _LEADER_MS, _DOWNTIME_MS, int(rebuild), *(a for step in steps for a in step)]
         try:
-            verdict, *lists = await self._script(self._keys, arguments)
+            with keeping_cancellation():
+                verdict, *lists = await self._script(self._keys, arguments)
         except (RedisError, OSError):
             self.start_afresh()
             if not rebuild:  # one failure may be a restart that is over, or our own stall

@@ -18,7 +18,7 @@ from typing import NamedTuple
 from nats import errors
 from nats.aio.client import Client
 
-from squadbus.bus.tasks import stop
+from squadbus.bus.tasks import keeping_cancellation, stop
 from squadbus.bus.tls import connect_options
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.keys import random_token
@@ -260,20 +260,21 @@ class Connection:
             log.debug("NATS: %r", error)
 
         try:
-            await client.connect(
-                f"nats://{address}",
-                name=self._name,
-                user_jwt_cb=login.jwt.encode,
-                signature_cb=login.answer,
-                allow_reconnect=False,
-                connect_timeout=_CONNECT_SECONDS,
-                ping_interval=_PING_SECONDS,
-                max_outstanding_pings=_MISSED_PINGS,
-                closed_cb=on_closed,
-                disconnected_cb=on_closed,
-                error_cb=on_error,
-                **tls,
-            )
+            with keeping_cancellation():
+                await client.connect(
+                    f"nats://{address}",
+                    name=self._name,
+                    user_jwt_cb=login.jwt.encode,
+                    signature_cb=login.answer,
+                    allow_reconnect=False,
+                    connect_timeout=_CONNECT_SECONDS,
+                    ping_interval=_PING_SECONDS,
+                    max_outstanding_pings=_MISSED_PINGS,
+                    closed_cb=on_closed,
+                    disconnected_cb=on_closed,
+                    error_cb=on_error,
+                    **tls,
+                )
         except BaseException as error:
             await _close(client)
             if not isinstance(error, OSError | errors.Error):

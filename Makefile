@@ -1,6 +1,9 @@
 BIN := $(CURDIR)/.venv/bin
 LAYERS := adapters bus changes cli control executor hub identity presence supervisor tui
 
+# Every process that a test or the demo starts would otherwise compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test test-heavy lint bench pins servers tree
 
 demo: .venv/installed
@@ -16,7 +19,7 @@ lint: .venv/installed tree
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml -p squadbus
-	cd build/tree && $(BIN)/lint-imports --no-logo --config ../../pyproject.toml
+	cd build/tree && $(BIN)/lint-imports --no-logo ../../pyproject.toml
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)

@@ -238,7 +238,8 @@ async def budget(
 
 @supervise.command()
 @click.argument("name")
-def attach(name: str) -> None:
+@local
+def attach(out: Output, name: str) -> None:
     """Join an agent's terminal. Ctrl-b d leaves it running."""
     _require_person("type into an agent's terminal")
     record = Store(Home().path).find(name)

@@ -4,6 +4,7 @@ On the wire it is `["<signature>",<body>]`. That is JSON, so a frame can be embe
 and the signed bytes are always at the same offset.
 """
 
+import hashlib
 import itertools
 import time
 from collections import Counter
@@ -27,7 +28,7 @@ from squadbus.bus.limits import (
 )
 from squadbus.identity.certificates import Credential, Signer, verify_chain
 from squadbus.identity.errors import Refused
-from squadbus.identity.keys import fingerprint, from_text, is_signed, random_token, to_text
+from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, random_token, to_text
 
 VERSION = 1
 DOMAIN = b"squadbus frame 1\n"
@@ -118,6 +119,15 @@ def frame_capacity(items: list[bytes]) -> int:
     return len(items)
 
 
+def sign_body(key: SecretKey, body: bytes) -> bytes:
+    return b'["%s",%s]' % (to_text(key.sign(DOMAIN, _digest(body))).encode(), body)
+
+
+def _digest(body: bytes) -> bytes:
+    """Ed25519 would hash the body twice with SHA-512. Processors do SHA-256 several times as fast."""
+    return hashlib.sha256(body).hexdigest().encode()
+
+
 class Author:
     """One session of one key: it numbers items and signs frames."""
 
@@ -143,8 +153,7 @@ class Author:
             [Raw(item) for item in items],  # type: ignore[misc]
             self._on_behalf_of,
         )
-        body = msgspec.json.encode(frame)
-        return b'["%s",%s]' % (to_text(self._credential.key.sign(DOMAIN, body)).encode(), body)
+        return sign_body(self._credential.key, msgspec.json.encode(frame))
 
     def seal_all(self, subject: str, items: list[bytes], to_squad: str | None = None) -> Iterator[bytes]:
         while items:
@@ -199,7 +208,7 @@ class Trust:
         # Base64 can spell one signature several ways, and only one of them may be embedded in the ledger.
         spelled_once = to_text(signature).encode() == wire[2 : _BODY_START - 2]
         # A redacted frame has lost its signature. `vouched` says that it came inside one that our hub signed.
-        if not vouched and not (spelled_once and is_signed(signer.key, DOMAIN, body, signature)):
+        if not vouched and not (spelled_once and is_signed(signer.key, DOMAIN, _digest(body), signature)):
             raise Refused("forged", "The frame's signature does not match its content.")
         if frame.to.rpartition(".")[2] == signer.member_id:
             if frame.squad != self.squad:

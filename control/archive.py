@@ -19,6 +19,7 @@ _SCHEMA = f"""
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
+PRAGMA wal_autocheckpoint = 8000;
 PRAGMA cache_size = -32000;
 PRAGMA user_version = {_VERSION};
 CREATE TABLE IF NOT EXISTS place (id INTEGER PRIMARY KEY, json BLOB);
@@ -28,7 +29,7 @@ CREATE TABLE IF NOT EXISTS handoffs (number INTEGER PRIMARY KEY, batch TEXT, sta
 CREATE INDEX IF NOT EXISTS open_handoffs ON handoffs (number) WHERE open;
 CREATE INDEX IF NOT EXISTS by_batch ON handoffs (batch) WHERE batch IS NOT NULL;
 CREATE TABLE IF NOT EXISTS counts (batch TEXT, state TEXT, count INTEGER, PRIMARY KEY (batch, state)) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS receipts (key TEXT PRIMARY KEY, record INTEGER, json BLOB);
+CREATE TABLE IF NOT EXISTS receipts (key TEXT PRIMARY KEY, record INTEGER, json BLOB) WITHOUT ROWID;
 """
 _encode = msgspec.json.encode
 _decode_handoff = msgspec.json.Decoder(Handoff).decode
@@ -51,6 +52,7 @@ class Archive:
     def __init__(self, path: Path | str = ":memory:") -> None:
         self._db = sqlite3.connect(path)
         self._db.executescript(_SCHEMA)
+        self._look_up = self._db.cursor().execute  # every command asks for its receipt
 
     def close(self) -> None:
         self._db.close()
@@ -90,7 +92,7 @@ class Archive:
         return [_decode_handoff(json) for (json,) in self._db.execute(query, values)]
 
     def receipt(self, key: str) -> tuple[Receipt, int] | None:
-        found = self._db.execute("SELECT json, record FROM receipts WHERE key = ?", (key,)).fetchone()
+        found = self._look_up("SELECT json, record FROM receipts WHERE key = ?", (key,)).fetchone()
         return (_decode_receipt(found[0]), found[1]) if found else None
 
     def save(

@@ -56,7 +56,7 @@ def receipt_key(request: Request) -> str:
 
 
 def _digest(request: Request) -> str:
-    files = [(attachment.name, attachment.sha256) for attachment in request.item.attachments]
+    files = [(file.name, file.sha256) for file in request.item.attachments] if request.item.attachments else ()
     return hashlib.sha256(_canonical((request.action, files))).hexdigest()[:32]
 
 

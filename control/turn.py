@@ -107,7 +107,7 @@ class Turn:
             raise
 
     def _others(self, addresses: Iterable[str | None]) -> tuple[str, ...]:
-        return tuple(dict.fromkeys(address for address in addresses if address and address != self.actor))
+        return tuple({address: None for address in addresses if address and address != self.actor}) if addresses else ()
 
     def _write(self, event: Event, old: Row | None, new: Row | None) -> None:
         self._undo.append((event.table, event.key, old))

@@ -43,7 +43,7 @@ def vectors() -> dict[str, Any]:
 
 
 def signed(body: bytes, key: SecretKey = KEYS["agent"]) -> bytes:
-    return b'["%s",%s]' % (to_text(key.sign(frames.DOMAIN, body)).encode(), body)
+    return frames.sign_body(key, body)
 
 
 def _key(key: SecretKey) -> dict[str, str]:

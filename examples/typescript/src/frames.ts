@@ -1,5 +1,6 @@
 // Certificate chains, and signing and checking frames.
 
+import { createHash } from "node:crypto";
 import { fingerprint, isSigned, type Key } from "./keys.js";
 
 const FRAME = "squadbus frame 1\n";
@@ -37,6 +38,7 @@ export function verifyChain(chain: string, root: string): Signer {
   return signer;
 }
 
+const digest = (body: string) => createHash("sha256").update(body).digest("hex");
 const tagOf = (signer: Signer, session: string) => fingerprint(`${fingerprint(signer.key)}.${session}`, 13);
 
 export class Author {
@@ -53,7 +55,7 @@ export class Author {
     const squad = fingerprint(this.root);
     const frame = { v: 1, squad, to_squad: squad, sender: this.signer.address, chain, to, time, session, items };
     const body = JSON.stringify(frame);
-    return `["${this.key.sign(FRAME + body)}",${body}]`;
+    return `["${this.key.sign(FRAME + digest(body))}",${body}]`;
   }
 }
 
@@ -69,7 +71,7 @@ export function open<Body>(wire: string, subject: string, root: string): Opened<
   if (frame.v !== 1) throw new Refused("unknown_version", `The frame has version ${frame.v}.`);
   const signer = verifyChain(String(frame.chain), root);
   const named = frame.squad === fingerprint(root) && signer.role !== "device" && signer.address === frame.sender;
-  if (!named || !isSigned(signer.key, FRAME + body, signature)) {
+  if (!named || !isSigned(signer.key, FRAME + digest(body), signature)) {
     throw new Refused("forged", "The frame is not signed by its sender.");
   }
   if (frame.to !== subject || frame.to_squad !== frame.squad || !subject.endsWith(`.${signer.memberId}`)) {

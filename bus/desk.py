@@ -137,7 +137,8 @@ class Desk:
         self.reply(request, Reply(request.item.n, code=refusal.code, message=refusal.message))
 
     def flush(self) -> None:
-        for (squad, member_id, session), items in self._replies.items():
+        # The last replies are to those who waited for the others' commands, and they are the next to act.
+        for (squad, member_id, session), items in reversed(self._replies.items()):
             subject = subjects.reply(member_id, session)
             for wire in self._author.seal_all(subject, items, squad):
                 self._connection.publish(subject, wire)

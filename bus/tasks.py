@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import random
 from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -66,7 +67,7 @@ class Background:
 
 
 class Coalescer:
-    """Runs `write` soon after a change, and at most once per `interval` however many changes follow."""
+    """Runs `write` soon after a change, and then about once per `interval` however many changes follow."""
 
     def __init__(self, write: Callable[[], Awaitable[None]], delay: float, interval: float) -> None:
         self._write, self._delay, self._interval = write, delay, interval
@@ -97,5 +98,5 @@ class Coalescer:
         while self._changed:
             with suppress(SquadbusError):
                 await self.flush()
-            await asyncio.sleep(self._interval)
+            await asyncio.sleep(self._interval * random.uniform(0.4, 1))  # or many agents would write in step
         self._task = None

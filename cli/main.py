@@ -6,6 +6,7 @@ from importlib import import_module
 
 import click
 
+from squadbus.bus.quick_start import import_nats_without_websockets
 from squadbus.identity.errors import SquadbusError, Unreachable
 
 REFUSED, USAGE, UNKNOWN, INTERRUPTED = 1, 2, 3, 130
@@ -87,6 +88,7 @@ class _Commands(click.Group):
 
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(cmd_name, _MODULES, 1))
             raise click.UsageError(f"No such command {cmd_name!r}.{hint}", ctx)
+        import_nats_without_websockets()
         command: click.Command = getattr(import_module(f"squadbus.cli.{_MODULES[cmd_name]}"), cmd_name)
         return command
 

@@ -11,11 +11,14 @@ import tempfile
 import time
 from pathlib import Path
 
+from mcp import Client, StdioServerParameters
+
 import squadbus.blocking
 from benchmarks.measure import PAYLOAD
-from tests.squad import Squad
+from tests.squad import SQUADBUS, Squad
 
-RUNS = 9
+RUNS = 5
+BARE_NATS = "import sys; sys.modules['aiohttp'] = None; import nats"  # as quick as it is with no extras installed
 
 
 def median_ms(step):
@@ -35,7 +38,7 @@ def cli(member, *arguments, **options):
 
 def start_up(squad):
     alice = squad.alice
-    floor = median_ms(lambda: subprocess.run([sys.executable, "-c", "import nats"], check=True))
+    floor = median_ms(lambda: subprocess.run([sys.executable, "-c", BARE_NATS], check=True))
     print(f"{'python: import nats':<34}{floor:>8.0f} ms")
     for arguments in (["--help"], ["send", "alice", PAYLOAD], ["status"]):
         taken = median_ms(lambda arguments=arguments: cli(alice, *arguments))
@@ -47,6 +50,30 @@ def start_up(squad):
         cli(alice, "up", "--detach")
         times.append(time.perf_counter() - started)
     print(f"{'squadbus up --detach':<34}{statistics.median(times) * 1000:>8.0f} ms")
+
+
+async def tool_calls(squad):
+    server = StdioServerParameters(command=SQUADBUS, args=["mcp", "--as", "tools"], env=squad.alice.env)
+    print(f"\n{'':<34}{'SDK':>8}{'MCP':>11}")
+    async with Client(server) as client, squad.alice.connect("direct") as agent:
+        for tool, arguments, call in (
+            ("send_mail", {"to": "direct", "text": PAYLOAD}, lambda: agent.send("direct", PAYLOAD)),
+            ("status", {}, agent.status),
+            ("who", {}, agent.who),
+            ("offer_work", {"title": "Work", "text": PAYLOAD}, lambda: agent.offer("Work", PAYLOAD)),
+        ):
+            direct, served = [], []
+            for number in range(100):
+                # A call that repeats the one before would be answered from memory.
+                varied = arguments | ({"text": f"{number} {PAYLOAD}"} if arguments else {})
+                started = time.perf_counter()
+                await call()
+                between = time.perf_counter()
+                if (result := await client.call_tool(tool, varied)).is_error:
+                    raise AssertionError(result)
+                direct.append(between - started)
+                served.append(time.perf_counter() - between)
+            print(f"{tool:<31}{statistics.median(direct) * 1000:>8.1f} ms{statistics.median(served) * 1000:>8.1f} ms")
 
 
 async def grow(squad, size):
@@ -83,5 +110,6 @@ def features(squad, size):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as running:
         start_up(running)
+        asyncio.run(tool_calls(running))
         for count in (20, 200):
             features(running, count)

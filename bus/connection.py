@@ -28,8 +28,8 @@ log = logging.getLogger(__name__)
 
 REQUEST_SECONDS = 3.0
 _CONNECT_SECONDS = 5
-_PING_SECONDS = 2
-_MISSED_PINGS = 3
+_PING_SECONDS = 3
+_MISSED_PINGS = 2
 _LEADERLESS_SECONDS = 8.0  # longer than an election
 
 

@@ -1,6 +1,7 @@
 """An agent's heartbeat: every few seconds, and at once when something changes."""
 
 import asyncio
+import math
 import random
 import socket
 import time
@@ -17,6 +18,7 @@ from squadbus.presence.model import BEAT_ITEM, BEAT_SECONDS, Beat, Details, Gate
 from squadbus.presence.workplace import repository_and_branch
 
 _SETTLE_SECONDS = 0.5
+_TICK_SECONDS = 0.1
 
 
 class Heart:
@@ -91,7 +93,9 @@ class Heart:
             self.beat()
 
     def _keep_beating(self) -> None:
-        self._timer = asyncio.get_running_loop().call_later(BEAT_SECONDS, self._keep_beating)
+        # Agents' beats fall on the same ticks of the clock, so the hub wakes once for many of them.
+        delay = BEAT_SECONDS - math.remainder(time.time(), _TICK_SECONDS)
+        self._timer = asyncio.get_running_loop().call_later(delay, self._keep_beating)
         self._look_around()
         self.beat()
 

@@ -139,6 +139,10 @@ class Author:
         self._credential = credential
         self._on_behalf_of = on_behalf_of
 
+    def for_request(self, request: object) -> "Author":
+        """A session that the same request always gives, so that readers take a second sending for a duplicate."""
+        return Author(self._credential, fingerprint(encode(request).decode(), 26), self._on_behalf_of)
+
     def seal(self, subject: str, items: list[bytes], to_squad: str | None = None) -> bytes:
         signer = self.signer
         frame: Frame[Any] = Frame(

@@ -34,40 +34,41 @@ class Outbox:
     ) -> None:
         self._guard = guard  # runs before each try, and may refuse it
         self._connection, self._author, self._patience = connection, author, patience
-        self._queues: dict[str, list[_Queued]] = {}
+        self._queues: dict[tuple[str, Author], list[_Queued]] = {}
         self._senders = Background()
 
-    def put(self, subject: str, item: bytes) -> "asyncio.Future[int]":
+    def put(self, subject: str, item: bytes, author: Author | None = None) -> "asyncio.Future[int]":
         """The future gives the sequence of the item's frame once that is on disk."""
         stored: asyncio.Future[int] = asyncio.get_running_loop().create_future()
-        queue = self._queues.get(subject)
+        author = author or self._author
+        queue = self._queues.get((subject, author))
         if queue is None:
-            queue = self._queues[subject] = []
-            self._senders.start(self._drain(subject, queue))
+            queue = self._queues[subject, author] = []
+            self._senders.start(self._drain(subject, author, queue))
         queue.append(_Queued(item, stored, time.time() + self._patience))
         return stored
 
     async def close(self) -> None:
         await self._senders.close()
 
-    async def _drain(self, subject: str, queue: list[_Queued]) -> None:
+    async def _drain(self, subject: str, author: Author, queue: list[_Queued]) -> None:
         try:
             while queue:
-                await self._send_next(subject, queue)
+                await self._send_next(subject, author, queue)
         except Refused as refusal:
             _fail(queue, len(queue), refusal)
         finally:
-            del self._queues[subject]
+            del self._queues[subject, author]
             if queue:
                 _fail(queue, len(queue), Unreachable("closed", "The connection was closed before this was stored."))
 
-    async def _send_next(self, subject: str, queue: list[_Queued]) -> None:
+    async def _send_next(self, subject: str, author: Author, queue: list[_Queued]) -> None:
         items = [queued.item for queued in queue[:1024]]
         count = frame_capacity(items)
         try:
             if self._guard is not None:
                 await self._guard()
-            sequence = await streams.store(self._connection, subject, self._author.seal(subject, items[:count]))
+            sequence = await streams.store(self._connection, subject, author.seal(subject, items[:count]))
         except Unreachable as error:
             await self._connection.before_retry()
             now = time.time()

@@ -8,7 +8,7 @@ import msgspec
 from squadbus.agent import Agent
 from squadbus.bus.text import one_line
 from squadbus.cli.attachments import attach_option, attachment_lines
-from squadbus.cli.common import JSON, TEXT, connected
+from squadbus.cli.common import JSON, TEXT, connected, request_id_option
 from squadbus.cli.output import Output, clock, indented
 from squadbus.identity.names import channel_name
 from squadbus.mail import Message
@@ -25,6 +25,7 @@ _thread_option = click.option("--thread", help="The thread that this belongs to.
 @_thread_option
 @attach_option
 @click.option("--reply-to", metavar="ID", help="The message that this answers.")
+@request_id_option
 @connected
 async def send(agent: Agent, out: Output, to: str, text: str, **fields: Any) -> None:
     """Send TEXT (or - for standard input) to a person, an agent or a '#channel'."""

@@ -126,6 +126,7 @@ class Mailing(Client):
         """Sends to a person, an agent or a `#channel`, and returns once the message is on disk.
 
         `attachments` takes paths, and attachments from `attach` or from other messages.
+        The same message with the same `request_id` is delivered once, however often it is sent.
         """
         return await self._post(to, Mail(text, data, thread, reply_to), options)
 
@@ -269,11 +270,14 @@ class Mailing(Client):
     def _queue(self, subject: str, to: str, mail: Mail, options: dict[str, Any]) -> tuple[str, "asyncio.Future[int]"]:
         station = self.station
         station.directory.squad.require_room()
-        n = station.author.next_number()
-        id, options = f"{station.author.tag}-{n}", self._context(options)
+        author = station.author
+        if (request_id := options.pop("request_id", None)) is not None:
+            author = author.for_request((request_id, subject, mail, [f.sha256 for f in options.get("attachments", ())]))
+        n = author.next_number()
+        id, options = f"{author.tag}-{n}", self._context(options)
 
         def put(options: dict[str, Any]) -> "asyncio.Future[int]":
-            return station.outbox.put(subject, encode_item(Item(n, mail, **options), MAIL_ITEM))
+            return station.outbox.put(subject, encode_item(Item(n, mail, **options), MAIL_ITEM), author)
 
         return id, put(options) if self._tracing is None else self._tracing.sending(id, to, options, put)
 

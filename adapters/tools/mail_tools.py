@@ -41,13 +41,15 @@ class MailTools:
         roster = await self._agent.who(call.member or None)
         return "\n".join([f"You are {self._agent.name}.", *map(self._describe_presence, roster)])
 
-    async def send_mail(self, call: tools.SendMail) -> str:
+    async def send_mail(self, call: tools.SendMail, request_id: str) -> str:
         original = self._mailroom.message(call.reply_to)
         if original and not call.to:
-            sent = await original.reply(call.text, cause=self._agent.cause or original.id)
+            sent = await original.reply(call.text, cause=self._agent.cause or original.id, request_id=request_id)
         elif call.to:
             thread = original.thread if original else None
-            sent = await self._agent.send(call.to, call.text, reply_to=call.reply_to or None, thread=thread)
+            sent = await self._agent.send(
+                call.to, call.text, reply_to=call.reply_to or None, thread=thread, request_id=request_id
+            )
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
         self._mailroom.answered(call.reply_to)

@@ -86,7 +86,7 @@ class Toolbox:
         if isinstance(call, tools.ReadMail):
             return await self._read_mail(call)
         if isinstance(call, tools.SendMail):
-            return await self.repeats.run(call, lambda _: self._mail.send_mail(call))
+            return await self.repeats.run(call, partial(self._mail.send_mail, call))
         handler = next(
             getattr(group, call.name) for group in (self._mail, self.work, self.governed) if hasattr(group, call.name)
         )

@@ -62,6 +62,15 @@ async def test_stored_shown_and_answered_are_separate_facts(planner, bob):
     assert await facts() == (True, True, True)
 
 
+async def test_sending_again_with_the_request_id_delivers_once(planner, bob):
+    sent = []
+    for text in ("once", "once", "other words are other mail"):
+        async with bob.connect("coder") as coder:
+            sent.append(await coder.send(planner.name, text, request_id="report-1"))
+    assert [message.id for message in await unread(planner)] == [sent[1].id, sent[2].id]
+    assert len(await planner.history(agent=planner.name, kind="mail")) == 2
+
+
 async def test_many_writers_lose_nothing_and_keep_their_order(squad, bob):
     to = await register(bob, "coder")
 

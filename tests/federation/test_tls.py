@@ -1,10 +1,11 @@
 import ssl
+from datetime import timedelta
 
 import pytest
 from msgspec.structs import replace
 
 from squadbus.bus.connection import Connection, Endpoint
-from squadbus.hub import founding
+from squadbus.hub import founding, tls
 from squadbus.hub.external import Layout
 from squadbus.hub.tls import ServerKey
 from squadbus.identity.addresses import split_address
@@ -78,6 +79,21 @@ async def test_only_the_pinned_key_is_believed_and_devices_follow_a_new_one(tmp_
 
 
 @pytest.mark.heavy
+async def test_a_certificate_near_its_end_is_renewed_while_agents_stay_connected(tmp_path, monkeypatch):
+    with with_tls(tmp_path) as squad:
+        async with squad.alice.connect("coder") as coder:
+            breaks = []
+            coder.station.connection.on_break.add(lambda: breaks.append("broken"))
+            monkeypatch.setattr(tls, "_LIFETIME", timedelta(days=1))
+            squad.folder.server_key("nats", squad.folder.settings.tls_generation).write(
+                ["127.0.0.1"], squad.folder.path
+            )
+            await eventually(lambda: not tls.is_due_for_renewal(squad.folder.path / "tls.crt"))
+            squad.alice.json("send", "coder", "renewed")
+            assert [message.text for message in await receive(coder)] == ["renewed"]
+            assert breaks == []
+
+
 async def test_an_operators_own_certificate_is_checked_by_name_and_reloaded(tmp_path, monkeypatch):
     key, own = ServerKey(SecretKey()), tmp_path / "own"
     key.write(["localhost"], own)

@@ -1,0 +1,58 @@
+"""The docs' examples run, their links lead somewhere, and what they list is what the code has."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from squadbus.cli.main import COMMANDS
+from squadbus.control.lifecycle import TRANSITIONS
+from squadbus.hub import processes
+from squadbus.hub.folder import HubFolder
+from tests.squad import SQUADBUS, Member
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md"])
+def test_the_python_examples_run(own_squad, page):
+    assert blocks(page, "python")
+    for example in blocks(page, "python"):
+        subprocess.run([sys.executable, "-c", example], env=own_squad.alice.env, check=True, timeout=120)
+
+
+def test_the_command_line_tour_runs(tmp_path):
+    (tour,) = blocks("docs/cli.md", "bash")
+    env = Member("alice", tmp_path / "alice").env
+    env["PATH"] = f"{Path(SQUADBUS).parent}:{env['PATH']}"
+    try:
+        done = subprocess.run(["bash", "-e"], input=tour, env=env, cwd=tmp_path, capture_output=True, text=True)
+    finally:
+        processes.stop_all(HubFolder(tmp_path / "alice" / "hub"))
+    assert done.returncode == 0, done.stderr
+    assert "The build is red" in done.stdout and "Pinned the compiler" in done.stdout
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+
+
+def test_every_command_is_in_the_reference():
+    page = (ROOT / "docs/cli.md").read_text()
+    assert [name for section in COMMANDS.values() for name in section if f"`{name}" not in page] == []
+
+
+def test_the_lifecycle_table_is_the_real_one():
+    page = (ROOT / "docs/concepts.md").read_text()
+    rows = [f"| {event} | {', '.join(sources)} | {target} |" for event, (sources, target) in TRANSITIONS.items()]
+    assert "\n".join(rows) in page

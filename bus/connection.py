@@ -81,7 +81,9 @@ class _Client(Client):
 
     def write(self, command: bytes) -> None:
         assert self._transport is not None
-        with suppress(RuntimeError):  # the socket closed this instant; the caller finds out by its time-out
+        # The socket may have closed this instant, and the caller finds that out by its time-out.
+        # uvloop then raises RuntimeError, and asyncio's TLS transport AttributeError.
+        with suppress(RuntimeError, AttributeError):
             self._transport.write(command)
 
 

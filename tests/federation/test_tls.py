@@ -111,3 +111,12 @@ async def test_an_operators_own_certificate_is_checked_by_name_and_reloaded(tmp_
         assert bob.json("who", status=3)[0]["code"] == "untrusted_hub"
     finally:
         alice.run("down")
+
+
+async def test_a_call_made_as_the_tls_socket_closes_is_sent_again(tmp_path):
+    with with_tls(tmp_path) as squad:
+        async with squad.alice.connect("coder") as coder:
+            socket = coder.station.connection._client._transport
+            socket.close()
+            socket.close()  # as nats-py does, which makes asyncio drop the transport's protocol
+            assert (await coder.status()).me == "alice/coder"

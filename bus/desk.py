@@ -77,6 +77,7 @@ class Desk:
         self._queues: dict[tuple[str, str], _Queue] = {}
         self._ready: dict[_Queue, None] = {}
         self._replies: defaultdict[tuple[str, str, str], list[bytes]] = defaultdict(list)
+        self._sealed: list[tuple[str, bytes]] = []
         self._background = Background()
 
     async def serve(self, members: Iterable[Member]) -> None:
@@ -136,13 +137,19 @@ class Desk:
     def refuse(self, request: Request, refusal: Refused) -> None:
         self.reply(request, Reply(request.item.n, code=refusal.code, message=refusal.message))
 
-    def flush(self) -> None:
+    def seal(self) -> None:
+        """Signs the replies so far. Nothing is sent until `flush`."""
         # The last replies are to those who waited for the others' commands, and they are the next to act.
         for (squad, member_id, session), items in reversed(self._replies.items()):
             subject = subjects.reply(member_id, session)
-            for wire in self._author.seal_all(subject, items, squad):
-                self._connection.publish(subject, wire)
+            self._sealed += [(subject, wire) for wire in self._author.seal_all(subject, items, squad)]
         self._replies.clear()
+
+    def flush(self) -> None:
+        self.seal()
+        for subject, wire in self._sealed:
+            self._connection.publish(subject, wire)
+        self._sealed.clear()
 
     def _queue_reply(self, signer: Signer, session: str, reply: Reply) -> None:
         item = msgspec.json.encode(Item(self._author.next_number(), reply))

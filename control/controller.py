@@ -153,10 +153,11 @@ class Controller:
 
         if round.entries:
             await self._commit(round)
+        else:
+            self._prepare_replies(round)
         for (_, future), receipt in zip(inputs, receipts, strict=True):
             if not future.done():
                 future.set_result(receipt)
-        self._announce(round)
         for request in self._desk.take_postponed():
             self._answer(request)
         self._desk.flush()
@@ -176,7 +177,8 @@ class Controller:
     async def _commit(self, round: Round) -> None:
         record = self.engine.record(round)
         wire = self._author.seal_one(subjects.LEDGER_RECORD, record)
-        sequence = await streams.store(self._connection, subjects.LEDGER_RECORD, wire, after=self.engine.place.sequence)
+        storing = streams.store(self._connection, subjects.LEDGER_RECORD, wire, after=self.engine.place.sequence)
+        sequence, _ = await asyncio.gather(storing, self._sign_while_storing(round))
         self.engine.commit(record, wire, sequence)
         self._courier.add(record, sequence)
         for entry in record.entries:
@@ -191,7 +193,12 @@ class Controller:
             await self._desk.serve(squad.members.values())
             await self._publisher.publish_squad(squad)
 
-    def _announce(self, round: Round) -> None:
+    async def _sign_while_storing(self, round: Round) -> None:
+        """If the record is not stored the term ends, and these replies are never sent."""
+        self._prepare_replies(round)
+        self._desk.seal()
+
+    def _prepare_replies(self, round: Round) -> None:
         for request, reply in round.replies:
             self._desk.reply(request, reply)
         for request, handoff_id in round.offers:

@@ -27,7 +27,7 @@ def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
 
 def shared_streams() -> list[dict[str, Any]]:
     return [
-        _stream(subjects.LEDGER, subjects.LEDGER_RECORD),
+        _stream(subjects.LEDGER, subjects.LEDGER_RECORD, republish=None),
         _stream(subjects.CHANNELS, subjects.channel(ANY, ANY)),
         _stream(subjects.NOTES, subjects.note(ANY, ANY)),
         _stream(subjects.LINKS, subjects.across(ANY, "mail.>")),  # what we send to linked squads

@@ -276,7 +276,9 @@ class SquadScreen(Screen[None]):
             return
         if query == self._filter.value:
             self._found = listings.matching(found, " ".join(word for word in words if word.startswith("-")))
-            self.draw(afresh=True)
+            # Only the feed starts afresh: by now the person may have moved another pane's cursor.
+            self.panes["feed"].show(listings.feed(self.picture, query, self._found), afresh=True)
+            self.draw()
 
     @work(group="mail")
     async def _mark_shown(self, thing: Thing) -> None:

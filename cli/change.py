@@ -262,9 +262,9 @@ def verify(out: Output, file: IO[str], root: str | None) -> None:
 
 
 @change.command()
-@click.option("--as", "as_agent", metavar="AGENT", help="Sign as this agent. Default: the one that starts the server.")
 @_place
-def mcp(as_agent: str | None, **place: Any) -> None:
+@local
+def mcp(_: Output, as_agent: str | None, **place: Any) -> None:
     """Serve the `attest` tool to an MCP client over stdio."""
     from squadbus.changes.tool import build_server
 

@@ -29,6 +29,6 @@ def is_on() -> bool:
     if not (is_exported("TRACES") or is_exported("METRICS")):
         return False
     if not (find_spec("opentelemetry") and find_spec("opentelemetry.sdk")):
-        log.warning("OTEL_* is set, but squadbus exports nothing without its extra: pip install 'squadbus[otel]'")
+        log.warning("OTEL_* is set, but squadbus exports nothing unless it is installed with its otel extra.")
         return False
     return True

@@ -3,14 +3,13 @@
 import asyncio
 import os
 import re
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
 from squadbus.agent import connect
 from squadbus.cli.acting import require_person
-from squadbus.cli.common import local
+from squadbus.cli.common import local, require_extra
 from squadbus.cli.gateway import FILE, listening_on, remark_if_no_token, run_until_stopped
 from squadbus.cli.output import Output
 from squadbus.identity.errors import Refused
@@ -120,8 +119,7 @@ def attach(
 
 def _require_ready() -> None:
     require_person("run a gateway")
-    if find_spec("a2a") is None:
-        raise Refused("missing_extra", "A2A needs more packages. Install them with `pip install 'squadbus[a2a]'`.")
+    require_extra("a2a", "a2a")
 
 
 def _token(path: Path | None) -> str | None:

@@ -22,7 +22,7 @@ from squadbus.changes.policy import CI, POLICY_PATH, parse_policy
 from squadbus.changes.protect import protect as install_hook
 from squadbus.changes.reviews import ChangeControl
 from squadbus.changes.statement import Evidence, Origin, Verdict
-from squadbus.cli.common import TEXT, connect, connected, local
+from squadbus.cli.common import TEXT, connect, connected, local, require_extra
 from squadbus.cli.output import Output, clock
 from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
@@ -61,10 +61,9 @@ def _repository(remote: str, github: str | None, integration: str, verified: str
 
 
 def _github(repository: str) -> Forge:
-    try:
-        from squadbus.changes.github import GitHub
-    except ModuleNotFoundError:
-        raise Refused("not_installed", "GitHub needs an extra: pip install 'squadbus[github]'.") from None
+    require_extra("github", "githubkit")
+    from squadbus.changes.github import GitHub
+
     if not (token := os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")):
         raise Refused("no_token", "Set GITHUB_TOKEN to a token of this member's own GitHub account.")
     return GitHub(repository, token.strip(), os.environ.get("GITHUB_API_URL"))

@@ -5,12 +5,14 @@ import inspect
 import sys
 from collections.abc import Awaitable, Callable
 from functools import wraps
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from squadbus.cli.output import Output
+from squadbus.identity.errors import Refused
 
 if TYPE_CHECKING:
     from squadbus.agent import Agent
@@ -61,6 +63,12 @@ def local(function: Callable[..., Any]) -> Callable[..., None]:
             asyncio.run(result)
 
     return run
+
+
+def require_extra(extra: str, module: str) -> None:
+    if find_spec(module) is None:
+        advice = f"Install squadbus again with it, as in `pip install '.[{extra}]'` in a clone."
+        raise Refused("missing_extra", f"This needs the {extra} extra. {advice}")
 
 
 def connect(as_agent: str | None, **options: Any) -> "Agent":

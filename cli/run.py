@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,7 +12,7 @@ import msgspec
 from squadbus.agent import Agent
 from squadbus.bus.text import one_line, shorten
 from squadbus.claims import Claim
-from squadbus.cli.common import TEXT, connect, connected, local, request_id_option
+from squadbus.cli.common import TEXT, connect, connected, local, request_id_option, require_extra
 from squadbus.cli.output import Output, indented
 from squadbus.executor.browser.job import FormJob
 from squadbus.executor.task.dispatcher import Result, replay_run, run_task
@@ -91,10 +90,7 @@ async def _browser(
     out: Output, as_agent: str | None, id: str | None, allow: tuple[str, ...], chromium: str | None
 ) -> None:
     """Fill the form of handoff ID. Without an id, fill each that is offered or dispatched to this agent."""
-    if find_spec("playwright") is None:
-        raise Refused(
-            "missing_extra", "The browser executor needs Playwright. Install squadbus with its browser extra."
-        )
+    require_extra("browser", "playwright")
     from squadbus.executor.browser.worker import BrowserWorker
 
     async def fill(claim: Claim) -> None:

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from squadbus.cli.common import connect, local
+from squadbus.cli.common import connect, local, require_extra
 from squadbus.cli.output import Output
 from squadbus.identity.errors import Refused
 
@@ -36,10 +36,8 @@ def require_terminal(out: Output, advice: str) -> None:
 async def _serve(out: Output, as_agent: str | None, light: bool, port: int) -> None:
     from squadbus.cli.acting import acting_as
 
-    try:
-        from squadbus.tui import web
-    except ModuleNotFoundError:
-        raise Refused("extra_needed", "--web needs an extra. Install it: pip install 'squadbus[web]'") from None
+    require_extra("web", "textual_serve")
+    from squadbus.tui import web
 
     def ready(url: str) -> None:
         out.result({"url": url}, url)

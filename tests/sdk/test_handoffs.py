@@ -11,17 +11,6 @@ from tests.squad import eventually, receive, unique, unread
 
 
 @pytest.fixture
-async def bob(squad):
-    return await squad.member()
-
-
-@pytest.fixture
-async def planner(squad):
-    async with squad.alice.connect(unique("planner")) as agent:
-        yield agent
-
-
-@pytest.fixture
 async def coder(bob):
     async with bob.connect("coder") as agent:
         yield agent

@@ -9,17 +9,6 @@ from squadbus import Refused
 from tests.squad import receive, unique, unread
 
 
-@pytest.fixture
-async def bob(squad):
-    return await squad.member()
-
-
-@pytest.fixture
-async def planner(squad):
-    async with squad.alice.connect(unique("planner")) as agent:
-        yield agent
-
-
 async def register(member, name):
     async with member.connect(name) as agent:
         return agent.name

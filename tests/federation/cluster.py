@@ -3,6 +3,7 @@
 import itertools
 import random
 import subprocess
+import time
 
 from squadbus.bus import streams
 from squadbus.bus.connection import Connection
@@ -21,6 +22,23 @@ def free_addresses(count):
     return list(itertools.islice(filter(is_free, candidates), count))
 
 
+def gather_nodes(logs, nodes, restart):
+    """nats-server leaves out one node in about 15 first starts. The remedy is the one that the docs give."""
+
+    def left_out():
+        return [name for name in nodes if "metadata leader" not in (logs / f"{name}.log").read_text()]
+
+    for _ in range(20):
+        deadline = time.monotonic() + 3
+        while left_out() and time.monotonic() < deadline:
+            time.sleep(0.02)
+        if not (missing := left_out()):
+            return
+        if len(missing) < len(nodes):
+            restart(missing[0])
+    raise AssertionError(f"{missing} never joined the cluster")
+
+
 class Servers:
     """Runs what `external.configure` wrote: "nats-1", ... and "redis". Nothing restarts one but the test."""
 
@@ -37,6 +55,15 @@ class Servers:
                 self.running[name] = subprocess.Popen(
                     [*self._prefix(name), *command], cwd=self.path / name, stdout=log, stderr=log
                 )
+        if not names and len(self.nodes) > 1:
+            self._gather_nodes()
+
+    def _gather_nodes(self):
+        def restart(name):
+            self.kill(name)
+            self.start(name)
+
+        gather_nodes(self.path, self.nodes, restart)
 
     def kill(self, *names):
         for name in names or list(self.running):

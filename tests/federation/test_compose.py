@@ -8,7 +8,7 @@ import json
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import platformdirs
@@ -16,6 +16,7 @@ import pytest
 
 from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
 from squadbus.identity.invites import Invite
+from tests.federation.cluster import gather_nodes
 from tests.federation.hosts import Device, Network
 from tests.squad import eventually
 
@@ -43,7 +44,19 @@ def running(file, path):
     with Network() as network, ExitStack() as stack:
         hosts = {name: network.host() for name in services}
         network.name_hosts(hosts, path / "hosts")
-        devices = {}
+        devices, launchers, servers = {}, {}, {}
+
+        def restart(name):
+            servers[name].kill()
+            servers[name].wait()
+            servers[name] = launchers[name]()
+
+        @stack.callback
+        def kill_servers():
+            for server in servers.values():
+                server.kill()
+                server.wait()
+
         for name, service in sorted(services.items(), key=lambda entry: "depends_on" in entry[1]):
             for mount in service["volumes"]:
                 volume, target = path / "volumes" / mount["source"], path / name / mount["target"][1:]
@@ -61,7 +74,10 @@ def running(file, path):
             server = find_or_fetch({"nats-server": NATS, "redis-server": REDIS}[program])
             log = stack.enter_context((path / f"{name}.log").open("w"))
             command, folder = [*hosts[name].prefix, server, *arguments], path / name / service["working_dir"][1:]
-            stack.callback(stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)).kill)
+            launchers[name] = partial(subprocess.Popen, command, cwd=folder, stdout=log, stderr=log)
+            servers[name] = launchers[name]()
+        if file == "cluster.yaml":
+            gather_nodes(path, [name for name in servers if name.startswith("nats")], restart)
         for name, device in devices.items():
             if "depends_on" in services[name]:
                 stack.callback(device.run, "down")

@@ -30,9 +30,9 @@ def duplicate():
     """Senders retry although they were acknowledged, and readers do not notice."""
     put, admit = Outbox.put, Progress.admit
 
-    def twice(self, subject, item):
-        put(self, subject, item).cancel()
-        return put(self, subject, item)
+    def twice(self, *sending):
+        put(self, *sending).cancel()
+        return put(self, *sending)
 
     Outbox.put = twice
     Progress.admit = lambda self, letter: admit(self, letter) or True

@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import re
+import shutil
 import subprocess
 import time
 
@@ -22,21 +24,26 @@ def free_addresses(count):
     return list(itertools.islice(filter(is_free, candidates), count))
 
 
-def gather_nodes(logs, nodes, restart):
-    """nats-server leaves out one node in about 15 first starts. The remedy is the one that the docs give."""
+def gather_nodes(logs, folders, kill, start):
+    """About one first start in 15 does not form a whole cluster. The remedy is the one that the docs give."""
 
-    def left_out():
-        return [name for name in nodes if "metadata leader" not in (logs / f"{name}.log").read_text()]
+    def have_a_leader():
+        texts = [(logs / f"{name}.log").read_text() for name in folders]
+        return all(re.search(r"new (JetStream cluster )?metadata leader", text) for text in texts)
 
-    for _ in range(20):
-        deadline = time.monotonic() + 3
-        while left_out() and time.monotonic() < deadline:
+    for _ in range(10):
+        deadline = time.monotonic() + 5
+        while time.monotonic() < deadline:
+            if have_a_leader():
+                return
             time.sleep(0.02)
-        if not (missing := left_out()):
-            return
-        if len(missing) < len(nodes):
-            restart(missing[0])
-    raise AssertionError(f"{missing} never joined the cluster")
+        for name, folder in folders.items():
+            kill(name)
+            shutil.rmtree(folder / "jetstream", ignore_errors=True)
+            (logs / f"{name}.log").write_text("")
+        for name in folders:
+            start(name)
+    raise AssertionError("the nodes never formed a cluster")
 
 
 class Servers:
@@ -56,14 +63,7 @@ class Servers:
                     [*self._prefix(name), *command], cwd=self.path / name, stdout=log, stderr=log
                 )
         if not names and len(self.nodes) > 1:
-            self._gather_nodes()
-
-    def _gather_nodes(self):
-        def restart(name):
-            self.kill(name)
-            self.start(name)
-
-        gather_nodes(self.path, self.nodes, restart)
+            gather_nodes(self.path, {name: self.path / name for name in self.nodes}, self.kill, self.start)
 
     def kill(self, *names):
         for name in names or list(self.running):

@@ -46,16 +46,12 @@ def running(file, path):
         network.name_hosts(hosts, path / "hosts")
         devices, launchers, servers = {}, {}, {}
 
-        def restart(name):
-            servers[name].kill()
-            servers[name].wait()
+        def start(name):
             servers[name] = launchers[name]()
 
-        @stack.callback
-        def kill_servers():
-            for server in servers.values():
-                server.kill()
-                server.wait()
+        def kill(name):
+            servers[name].kill()
+            servers[name].wait()
 
         for name, service in sorted(services.items(), key=lambda entry: "depends_on" in entry[1]):
             for mount in service["volumes"]:
@@ -72,12 +68,13 @@ def running(file, path):
                 continue
             program, *arguments = service["entrypoint"]
             server = find_or_fetch({"nats-server": NATS, "redis-server": REDIS}[program])
-            log = stack.enter_context((path / f"{name}.log").open("w"))
+            log = stack.enter_context((path / f"{name}.log").open("a"))
             command, folder = [*hosts[name].prefix, server, *arguments], path / name / service["working_dir"][1:]
             launchers[name] = partial(subprocess.Popen, command, cwd=folder, stdout=log, stderr=log)
-            servers[name] = launchers[name]()
+            start(name)
+            stack.callback(kill, name)
         if file == "cluster.yaml":
-            gather_nodes(path, [name for name in servers if name.startswith("nats")], restart)
+            gather_nodes(path, {name: path / name / "srv" for name in servers if name != "redis"}, kill, start)
         for name, device in devices.items():
             if "depends_on" in services[name]:
                 stack.callback(device.run, "down")

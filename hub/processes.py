@@ -10,6 +10,7 @@ import psutil
 from squadbus.hub.folder import HubFolder
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import read_json, try_lock
+from squadbus.presence.process import is_alive
 
 RUNNER = "runner"
 _STOP_SECONDS = 15
@@ -65,12 +66,5 @@ def _stop(processes: list[psutil.Process]) -> None:
                 end(process)
                 process.resume()
         deadline = time.monotonic() + _STOP_SECONDS
-        while (processes := [process for process in processes if _is_alive(process)]) and time.monotonic() < deadline:
+        while (processes := [process for process in processes if is_alive(process)]) and time.monotonic() < deadline:
             time.sleep(0.01)
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

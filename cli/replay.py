@@ -13,7 +13,7 @@ from squadbus.bus.text import one_line
 from squadbus.cli.common import connected
 from squadbus.cli.history import filter_options, filters_from, print_record
 from squadbus.cli.output import Output, clock
-from squadbus.cli.status import describe_status
+from squadbus.cli.status import describe_member, describe_status, with_all_pauses
 
 _LONGEST_SILENCE_SECONDS = 2.0
 _LISTED = 20
@@ -52,11 +52,12 @@ async def show_status_at(agent: Agent, out: Output, at: int, batch: str | None, 
     agent.on_history_progress = out.remark
     past = await agent.status_at(at, batch)
     listed = past.handoffs if full else past.handoffs[:_LISTED]
-    lines = [f"At {clock(at)}", *describe_status(msgspec.structs.replace(past.status, paused=tuple(past.paused)))]
+    mine = with_all_pauses(past.status, past.paused)
+    lines = [f"At {clock(at)}", *describe_status(mine)]
     lines += [f"{row.id}  {row.state:<9} {row.owner or '-'}  {one_line(row.title)}" for row in listed]
     if len(listed) < len(past.handoffs):
         lines.append(f"and {len(past.handoffs) - len(listed)} more open: --full lists them")
     if full:
-        lines += [f"member {member.name} {' '.join(member.roles)}".strip() for member in past.members]
-    others = {"at": at, "paused": past.paused, "members": past.members, "handoffs": past.handoffs}
-    out.result(msgspec.to_builtins(past.status) | others, "\n".join(lines))
+        lines += map(describe_member, past.members)
+    others = {"at": at, "members": past.members, "handoffs": past.handoffs}
+    out.result(msgspec.to_builtins(mine) | others, "\n".join(lines))

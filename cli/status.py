@@ -1,9 +1,12 @@
 """`squadbus status`."""
 
+from collections.abc import Iterable
+
 import click
 import msgspec
 
 from squadbus.agent import Agent
+from squadbus.bus.directory import Member, Pause
 from squadbus.bus.text import one_line
 from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
@@ -29,14 +32,19 @@ async def status(agent: Agent, out: Output, batch: str | None, full: bool, at: i
         out.result(mine, "\n".join(describe_status(mine)))
         return
     health, squad = await agent.health(), agent.squad
-    members = [f"member {member.name} {' '.join(member.roles)}".strip() for member in squad.members.values()]
-    everything = msgspec.to_builtins(mine) | {
-        "paused": squad.pauses,
-        "members": [*squad.members.values()],
-        "hub": health,
-    }
-    mine = msgspec.structs.replace(mine, paused=squad.pauses)
+    members = map(describe_member, squad.members.values())
+    mine = with_all_pauses(mine, squad.pauses)
+    everything = msgspec.to_builtins(mine) | {"members": [*squad.members.values()], "hub": health}
     out.result(everything, "\n".join([*describe_status(mine), *members, *_describe_health(health)]))
+
+
+def with_all_pauses(mine: Status, pauses: Iterable[Pause]) -> Status:
+    more = {name: count for name, count in mine.more.items() if name != "paused"}
+    return msgspec.structs.replace(mine, paused=tuple(pauses), more=more)
+
+
+def describe_member(member: Member) -> str:
+    return " ".join(["member", member.name, *member.roles])
 
 
 def describe_status(mine: Status) -> list[str]:

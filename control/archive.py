@@ -11,8 +11,9 @@ from pathlib import Path
 import msgspec
 
 from squadbus.control.ledger import NO_PREVIOUS, Receipt
+from squadbus.control.queues import ANY_BATCH
 from squadbus.control.rows import TABLES, Handoff, Row
-from squadbus.control.state import ANY_BATCH, R
+from squadbus.control.state import R
 
 _VERSION = 1
 _SCHEMA = f"""
@@ -51,6 +52,9 @@ class Place(msgspec.Struct):
 class Archive:
     def __init__(self, path: Path | str = ":memory:") -> None:
         self._db = sqlite3.connect(path)
+        if self._db.execute("PRAGMA user_version").fetchone()[0] not in (0, _VERSION):
+            self._db.close()
+            raise sqlite3.DatabaseError("another version wrote it")
         self._db.executescript(_SCHEMA)
         self._look_up = self._db.cursor().execute  # every command asks for its receipt
 

@@ -29,10 +29,11 @@ from squadbus.control.lifecycle import OUTCOMES
 from squadbus.control.linking import check_visitor
 from squadbus.control.locks import Locks
 from squadbus.control.publisher import Publisher, squad_entry
+from squadbus.control.queues import ANY_BATCH
 from squadbus.control.rows import Handoff
 from squadbus.control.rules.claims import owned
 from squadbus.control.squad_actions import GetHealth, Health
-from squadbus.control.state import ANY_BATCH, State
+from squadbus.control.state import State
 from squadbus.control.turn import Turn, command, question
 from squadbus.control.watchers import Watchers
 from squadbus.identity.certificates import Credential
@@ -223,6 +224,7 @@ class Controller:
             return
         waits = isinstance(action, Show) and request.item.body.mode == "wait"
         if waits and isinstance(result, Handoff) and result.state not in OUTCOMES:
+            self._watchers.drop_expired(result.id, now_ms())
             self._watchers.add(result.id, request)
         else:
             self._desk.answer(request, result)

@@ -8,6 +8,7 @@ import msgspec
 from sortedcontainers import SortedList
 
 from squadbus.control.ledger import Event
+from squadbus.control.queues import ANY_BATCH, Queues
 from squadbus.control.rows import TABLES, Agent, Approval, Handoff, Member, Pause, Reservation, Row
 from squadbus.control.upkeep import Upkeep
 from squadbus.identity.names import member_of
@@ -15,11 +16,6 @@ from squadbus.identity.names import member_of
 R = TypeVar("R", bound=Row)
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
-
-ANY_BATCH = "*"
-ANYONE = "*"
-NO_DEADLINE = 2**53
-Rank = tuple[bool, int, int, int, str]  # sorts best first, and ends with the handoff's id
 
 
 class ClosedRows(Protocol):
@@ -56,12 +52,6 @@ class Groups(Generic[K, V]):
                 del self._groups[key]
 
 
-def audience_of(handoff: Handoff) -> str:
-    if named := handoff.dispatched_to or handoff.to:
-        return named
-    return f"capability:{handoff.capability}" if handoff.capability else ANYONE
-
-
 class State:
     def __init__(
         self, squad: str, closed: ClosedRows, rows: Iterable[Row] = (), counters: tuple[int, int] = (0, 0)
@@ -77,7 +67,7 @@ class State:
         self.owned: Groups[str, str] = Groups()  # owner -> ids
         self.stuck: Groups[str, str] = Groups()  # offerer -> ids
         self.transfers: Groups[str, str] = Groups()  # who was asked to take over -> ids
-        self.queues: Groups[tuple[str, str], Rank] = Groups()  # (batch, audience) -> what is offered
+        self.queues = Queues()
         self.open_counts: dict[str, Counter[str]] = {}  # batch -> state -> count
         self.claim_counts: Counter[str] = Counter()  # by member
         self.waiting: Groups[str, tuple[int, str]] = Groups()  # offerer -> numbers and ids
@@ -144,6 +134,8 @@ class State:
                     self.capable.set(capability, row.address, present)
             case Pause():
                 self.pauses.set(row.scope, row.key, present)
+                if row.scope.startswith("batch:"):
+                    self.queues.set_paused(row.scope.removeprefix("batch:"), row.scope in self.pauses)
             case Approval():
                 _set(self.timers, (row.expires, row.table, row.id), present)
                 if row.handoff is None:
@@ -158,8 +150,7 @@ class State:
                 self.last_number = max(self.last_number, row.numbers_used)
 
     def _index_handoff(self, handoff: Handoff, present: bool) -> None:
-        batches = (ANY_BATCH,) if handoff.batch is None else (ANY_BATCH, handoff.batch)
-        for batch in batches:
+        for batch in (ANY_BATCH,) if handoff.batch is None else (ANY_BATCH, handoff.batch):
             counts = self.open_counts.get(batch) or self.open_counts.setdefault(batch, Counter())
             counts[handoff.state] += 1 if present else -1
             if not present and not any(counts.values()):
@@ -167,11 +158,8 @@ class State:
         if handoff.deadline is not None and _is_timed(handoff):
             _set(self.timers, (handoff.deadline, handoff.table, handoff.id), present)
         if handoff.state == "offered":
-            number = handoff.number
-            self.last_number = max(self.last_number, number)
-            rank = not handoff.dispatched_to, -handoff.priority, handoff.deadline or NO_DEADLINE, number, handoff.id
-            for batch in batches:
-                self.queues.set((batch, audience_of(handoff)), rank, present)
+            self.last_number = max(self.last_number, handoff.number)
+            self.queues.set(handoff, present)
         elif handoff.owner is not None:
             self.last_fence = max(self.last_fence, handoff.fence)
             self.owned.set(handoff.owner, handoff.id, present)

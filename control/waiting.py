@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from squadbus.bus.desk import Request
 from squadbus.control.handoff_actions import Claim
 from squadbus.control.ledger import Entry
+from squadbus.control.queues import ANY_BATCH
 from squadbus.control.rows import Handoff, Policy
-from squadbus.control.state import ANY_BATCH, State
+from squadbus.control.state import State
 
 _BY_ID = "#"
 _FREES_WORK = frozenset({"offered", "released", "reopened", "retried", "promoted", "dispatched"})

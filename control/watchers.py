@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from squadbus.bus.desk import Request
+from squadbus.control.handoff_actions import Show
 
 Session = tuple[str, str]  # a member's id and the session's name
 
@@ -21,6 +22,13 @@ class Watchers:
         self._by_handoff[handoff_id][session, request.item.n] = request
         self._by_session[session].add(handoff_id)
 
+    def drop_expired(self, handoff_id: str, now: int) -> None:
+        """A question is sent again for as long as its asker waits, so one that has expired was given up."""
+        watchers = self._by_handoff.get(handoff_id, {})
+        for key, request in list(watchers.items()):
+            if isinstance(request.action, Show) and request.item.body.expires < now:
+                del watchers[key]
+
     def pop(self, handoff_id: str) -> list[Request]:
         watchers = self._by_handoff.pop(handoff_id)
         for session, _ in watchers:
@@ -30,6 +38,6 @@ class Watchers:
     def drop_session(self, member_id: str, name: str) -> None:
         session = member_id, name
         for handoff_id in self._by_session.pop(session, ()):
-            watchers = self._by_handoff.pop(handoff_id)
+            watchers = self._by_handoff.pop(handoff_id, {})
             if others := {key: request for key, request in watchers.items() if key[0] != session}:
                 self._by_handoff[handoff_id] = others

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from squadbus.bus.directory import scopes_of
 from squadbus.bus.text import shorten
 from squadbus.control import governance_actions as actions
+from squadbus.control.queues import audience_of
 from squadbus.control.rows import Handoff, HandoffState
 from squadbus.control.rules import offers
 from squadbus.control.rules.claims import audiences, claimable
 from squadbus.control.rules.gates import held_up_by
 from squadbus.control.rules.moves import find, move, require_offerer
-from squadbus.control.state import State, audience_of
+from squadbus.control.state import State
 from squadbus.control.turn import Turn, command, question
 from squadbus.identity.errors import Refused
 from squadbus.identity.names import clean_name

@@ -1,18 +1,18 @@
 """Who may take a handoff, what its owner may do, and what happens when the owner is lost."""
 
-import heapq
 from collections.abc import Iterator
 from typing import Any
 
 from squadbus.bus.directory import scopes_of
 from squadbus.control.handoff_actions import Block, Claim, Complete, Grant, Moved, Release, Renew, Renewed, Transfer
 from squadbus.control.inputs import Lapse
+from squadbus.control.queues import ANYONE, audience_of
 from squadbus.control.rows import Agent, Handoff
 from squadbus.control.rules.evidence import require_evidence, with_evidence
 from squadbus.control.rules.gates import promote_dependents
 from squadbus.control.rules.moves import audience, batch_name, find, move
 from squadbus.control.rules.policy import charge_claim
-from squadbus.control.state import ANY_BATCH, ANYONE, State, audience_of
+from squadbus.control.state import State
 from squadbus.control.turn import Turn, command, outside_input
 from squadbus.identity.errors import Refused
 
@@ -28,12 +28,7 @@ def audiences(state: State, address: str) -> list[str]:
 def claimable(state: State, address: str, batch: str | None, by_name: bool = False) -> Iterator[Handoff]:
     """What this agent could claim, best first, leaving out paused batches."""
     names = [address] if by_name else audiences(state, address)
-    queues = [queue for name in names if (queue := state.queues[batch or ANY_BATCH, name])]
-    handoffs = state.open(Handoff)
-    for *_, handoff_id in queues[0] if len(queues) == 1 else heapq.merge(*queues):
-        handoff = handoffs[handoff_id]
-        if handoff.checker != address and f"batch:{handoff.batch or ''}" not in state.pauses:
-            yield handoff
+    return map(state.open(Handoff).__getitem__, state.queues.ids(address, names, batch))
 
 
 def is_paused(state: State, handoff: Handoff) -> bool:
@@ -158,6 +153,8 @@ def transfer(turn: Turn, action: Transfer) -> Moved:
     to = turn.resolve(action.to)
     if to == turn.actor:
         raise Refused("invalid", f"You own {handoff.id} already. Name another agent.")
+    if to == handoff.checker:
+        raise Refused("checker_cannot_own", f"{to} is the checker of {handoff.id}. Name another agent.")
     handoff = move(turn, handoff, "transfer_offered", [to], transfer_to=to)
     return Moved(handoff.id, handoff.state)
 

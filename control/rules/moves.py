@@ -5,8 +5,8 @@ from typing import Any
 
 from squadbus.bus.text import shorten
 from squadbus.control.lifecycle import TRANSITIONS
+from squadbus.control.queues import ANYONE, audience_of
 from squadbus.control.rows import Handoff
-from squadbus.control.state import ANYONE, audience_of
 from squadbus.control.turn import Turn
 from squadbus.identity.errors import Refused
 from squadbus.identity.names import clean_name, member_of

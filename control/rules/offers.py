@@ -125,7 +125,11 @@ def _amendments(turn: Turn, handoff: Handoff, action: Retry) -> dict[str, Any]:
             raise too_large(size)
     if handoff.result_data is not None or handoff.result_attachments:
         fields |= {"result_data": None, "result_attachments": ()}
-    return fields if action.to is None else fields | {"to": turn.resolve(action.to), "capability": None}
+    if action.to is not None:
+        if (to := turn.resolve(action.to)) == handoff.checker:
+            raise Refused("checker_cannot_own", f"{to} is the checker of {handoff.id}. Name another agent.")
+        fields |= {"to": to, "capability": None}
+    return fields
 
 
 @command

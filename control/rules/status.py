@@ -1,6 +1,7 @@
 """Questions about the work. The size of `status` does not grow with it."""
 
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, get_args
 
@@ -10,12 +11,13 @@ from msgspec.structs import replace
 from squadbus.bus.directory import Pause, scopes_of
 from squadbus.bus.text import shorten
 from squadbus.control.handoff_actions import ListHandoffs
+from squadbus.control.queues import ANY_BATCH
 from squadbus.control.rows import Approval, Handoff, HandoffState, Reservation
-from squadbus.control.rules.claims import claimable
+from squadbus.control.rules.claims import audiences, claimable
 from squadbus.control.rules.gates import held_up_by
 from squadbus.control.rules.moves import batch_name, find
 from squadbus.control.squad_actions import Brief, GetOwned, GetStatus, Status
-from squadbus.control.state import ANY_BATCH, State
+from squadbus.control.state import State
 from squadbus.control.turn import Turn, question
 
 _LISTED = 3
@@ -29,7 +31,6 @@ _WITHOUT_BULK: dict[str, Any] = {
     "proof": (),
     "after": (),
 }
-_LISTS = ("paused", "owns", "next", "stuck", "waits", "decide", "holds")
 # A model pays for every byte on every turn, so the allowance grows with the open work, up to a ceiling.
 _BYTES_PER_HANDOFF, _LEAST_BYTES, _MOST_BYTES = 100, 600, 2000
 
@@ -38,14 +39,12 @@ _BYTES_PER_HANDOFF, _LEAST_BYTES, _MOST_BYTES = 100, 600, 2000
 def status(turn: Turn, action: GetStatus) -> Status:
     state, me, batch = turn.state, turn.actor, batch_name(action.batch)
     handoffs, approvals, reservations = state.open(Handoff), state.open(Approval), state.open(Reservation)
-    batch_pauses = sorted(scope for scope in state.pauses.keys() if scope.startswith("batch:"))  # noqa: SIM118
-    scopes = scopes_of(me, batch) if batch else (*scopes_of(me), *batch_pauses)
-    pauses = state.pauses_in(sorted(state.pauses.keys()) if turn.is_person and not batch else scopes)
+    pauses = state.pauses_in(_scopes_that_concern(turn, batch))
     offered = [*(handoffs[id] for id in state.transfers[me][:_LISTED]), *islice(claimable(state, me, batch), _LISTED)]
     asked = [approvals[id] for asker, id in state.requests[turn.member] if asker == me]
     undecided = state.undecided if turn.is_operator else []
     held = [reservations[id] for id in state.reserved[turn.member] if reservations[id].holder == me]
-    lists: dict[str, list[Any]] = {
+    lists: dict[str, list[Any]] = {  # the most pressing first
         "paused": [pause.entry for pause in pauses[:_LISTED]],
         "owns": [_brief(handoffs[id], fence=handoffs[id].fence) for id in state.owned[me][:_LISTED]],
         "next": [_brief(handoff) for handoff in offered],
@@ -63,6 +62,7 @@ def status(turn: Turn, action: GetStatus) -> Status:
     totals = {
         "paused": len(pauses),
         "owns": len(state.owned[me]),
+        "next": len(state.transfers[me]) + state.queues.count(me, audiences(state, me), batch),
         "stuck": len(state.stuck[me]),
         "waits": len(asked) + len(state.waiting[me]),
         "decide": len(state.checks[me]) + len(undecided),
@@ -74,22 +74,36 @@ def status(turn: Turn, action: GetStatus) -> Status:
     return _fit(me, {name: items[:_LISTED] for name, items in lists.items()}, totals, counts, allowance)
 
 
+def _scopes_that_concern(turn: Turn, batch: str | None) -> Iterable[str]:
+    """The asker's own come first, since the list may be cut short."""
+    own = scopes_of(turn.actor, batch)
+    others = [] if batch else sorted(turn.state.pauses.keys())
+    return dict.fromkeys([*own, *(scope for scope in others if turn.is_person or scope.startswith("batch:"))])
+
+
 def _fit(
     me: str, lists: dict[str, list[Any]], totals: dict[str, int], counts: dict[str, int], allowance: int
 ) -> Status:
-    """Shortens titles, then the longest lists, then titles again. The first of each list always stays."""
-    characters = _TITLE_CHARACTERS
-    while True:
-        shown: dict[str, Any] = {name: tuple(_cut(item, characters) for item in lists[name]) for name in _LISTS}
+    for characters in _shrink(lists):
+        shown: dict[str, Any] = {name: tuple(_cut(item, characters) for item in lists[name]) for name in lists}
         more = {name: total - len(lists[name]) for name, total in totals.items() if total > len(lists[name])}
         fitted = Status(me, counts=counts, more=more, **shown)
-        longest = max((lists[name] for name in reversed(_LISTS)), key=len)
-        if len(msgspec.json.encode(fitted)) <= allowance or characters == 1:
-            return fitted
-        if characters == _TITLE_CHARACTERS or len(longest) <= 1:
-            characters //= 2
-        else:
-            longest.pop()
+        if len(msgspec.json.encode(fitted)) <= allowance:
+            break
+    return fitted
+
+
+def _shrink(lists: dict[str, list[Any]]) -> Iterator[int]:
+    """Shortens the lists step by step, and gives the length of titles at each. One pause always stays."""
+    yield from (_TITLE_CHARACTERS, _TITLE_CHARACTERS // 2)
+    while len(longest := max(reversed(lists.values()), key=len)) > 1:
+        longest.pop()
+        yield _TITLE_CHARACTERS // 2
+    yield from (15, 7, 1)
+    for name in reversed(lists):
+        if name != "paused" and lists[name]:
+            lists[name].clear()
+            yield from (15, 7, 1)
 
 
 def _cut(item: Brief | Pause, characters: int) -> Brief | Pause:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from squadbus.bus.frames import Attachment
 from squadbus.control import governance_actions as do
 from squadbus.control.governance_actions import Job
-from squadbus.control.handoff_actions import Block, Cancel, Claim, Complete, Offer, Release, Retry, Show
+from squadbus.control.handoff_actions import Block, Cancel, Claim, Complete, Offer, Release, Retry, Show, Transfer
 from squadbus.control.inputs import Expire, Lapse, Start
 from squadbus.control.squad_actions import GetStatus, Pause, Resume, Revoke
 from squadbus.identity.errors import Refused
@@ -274,6 +274,14 @@ def test_work_is_unproven_until_its_checker_accepts(table):
     assert states(table) == ["done", "offered"]
 
 
+def test_work_is_never_sent_to_its_checker_who_could_not_claim_it(table):
+    (job,) = offer(table, Job("Fix", checker="two"))
+    fence = table.do(ONE, Claim(job)).fence
+    assert table.refusal(ONE, Transfer(job, fence, TWO)) == "checker_cannot_own"
+    table.do(ONE, Block(job, fence, "No"))
+    assert table.refusal(LEAD, Retry(job, to=TWO)) == "checker_cannot_own"
+
+
 def test_steps_outlast_a_claim_and_none_starts_work_in_a_pause(table):
     (job,) = offer(table, Job("Run"))
     fence = table.do(ONE, Claim(job)).fence
@@ -344,18 +352,3 @@ def test_spending_stops_new_claims_only(table):
     table.do(ONE, Complete(grant.id, grant.fence))
     table.do("alice", do.SetPolicy("bob", reset_spent=True))
     assert table.refusal(TWO, Claim()) is None
-
-
-@pytest.mark.parametrize(("jobs", "batches", "most_bytes"), [(6, 1, 600), (2000, 5, 2047)])
-def test_status_is_small_and_still_says_what_to_do(jobs, batches, most_bytes):
-    table, title = Tabletop(LEAD, ONE), "Füll das Formular für die nächste Bewerbung aus 🙂 " * 3
-    for _ in range(batches):
-        offer(table, *(Job(title, key=str(n), after=("0",) if n >= jobs / 2 else ()) for n in range(jobs)))
-    blocked, owned = table.do(LEAD, Claim()), table.do(LEAD, Claim())
-    table.do(LEAD, Block(blocked.id, blocked.fence, "No"))
-    table.do("alice", Pause(LEAD, reason=title))
-    status = table.do(LEAD, GetStatus())
-    assert len(msgspec.json.encode(status)) <= most_bytes
-    assert (status.owns[0].fence, status.stuck[0].id, status.next[0].id) == (owned.fence, blocked.id, "acme-3")
-    assert (status.waits[0].note, status.paused[0].by) == ("after acme-1", "alice")
-    assert len(status.waits) + status.more.get("waits", 0) == batches * jobs / 2

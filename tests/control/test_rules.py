@@ -1,9 +1,14 @@
 """Tables of commands and their outcomes."""
 
+import sqlite3
+from contextlib import closing
+
 import msgspec
 import pytest
 
 from squadbus import Refused
+from squadbus.bus.calls import LIFETIME_MS
+from squadbus.control.archive import Archive
 from squadbus.control.handoff_actions import (
     Block,
     Cancel,
@@ -19,6 +24,7 @@ from squadbus.control.inputs import Admit, Lapse
 from squadbus.control.ledger import Record
 from squadbus.control.squad_actions import GetStatus, GrantRole, Invite, Pause, Register, Resume, Retire, Revoke
 from squadbus.control.turn import command
+from squadbus.control.watchers import Watchers
 from squadbus.identity.invites import JoinRequest
 from squadbus.identity.keys import SecretKey
 from tests.control.tabletop import Tabletop, device_keys
@@ -178,3 +184,22 @@ def test_memory_and_status_follow_open_work_not_history(table):
     assert sum(len(rows) for rows in table.engine.state._tables.values()) < 520
     listed = table.do("alice", ListHandoffs(open=True, after="acme-1600", limit=2))
     assert [handoff.id for handoff in listed] == ["acme-1601", "acme-1602"]
+
+
+def test_an_archive_of_another_version_is_not_believed(tmp_path):
+    Archive(tmp_path / "archive").close()
+    with closing(sqlite3.connect(tmp_path / "archive")) as other:
+        other.execute("PRAGMA user_version = 99")
+    with pytest.raises(sqlite3.DatabaseError, match="another version"):
+        Archive(tmp_path / "archive")
+
+
+def test_those_who_gave_up_waiting_for_an_outcome_are_forgotten(table):
+    watchers = Watchers()
+    offering, given_up = table.request("bob", Offer("Work")), table.request("bob", Show("acme-1"), mode="wait")
+    table.now += LIFETIME_MS + 1
+    waiting = table.request("bob", Show("acme-1"), mode="wait")
+    for request in (offering, given_up, waiting):
+        watchers.add("acme-1", request)
+    watchers.drop_expired("acme-1", table.now)
+    assert watchers.pop("acme-1") == [offering, waiting]

@@ -10,10 +10,10 @@ from squadbus.client import Client
 from squadbus.control.governance_actions import AddEvidence, AddStep, GetSteps
 from squadbus.control.handoff_actions import Block, Complete, Grant, Moved, Release, Renew, Transfer
 from squadbus.evidence import Citable, cite
-from squadbus.identity.errors import Refused, SquadbusError, Unreachable
+from squadbus.identity.errors import Refused
+from squadbus.leases import Lease
 
 _LOSS_CODES = ("stale_fence", "not_owner", "revoked", "login_refused")
-_SAFE_SHARE = 0.9  # of a lease: the owner gives up a little before the hub does
 
 
 class Claim:
@@ -30,11 +30,12 @@ class Claim:
         self.loss: Refused | None = None  # why it was lost, once that is certain
         self._agent, self._on_end = agent, on_end
         self._ended = False
-        self._renewed = since  # by the wall clock, which also runs while a laptop sleeps
-        self._guards: list[asyncio.Timeout] = []
+        self._lease = Lease(grant.lease, since)
+        self._guard: asyncio.Timeout | None = None  # while it is used in `async with`
+        self._finishes = 0  # under way or done: a renewal that crosses one is refused, and that is no loss
         self._renewer: asyncio.Task[None] | None = None
-        delay = max(0.0, since + grant.lease / 3 - time.time())
-        self._timer = asyncio.get_running_loop().call_later(delay, self._start_renewing)
+        # Most claims end before their first renewal, and a timer costs less than a task.
+        self._timer = asyncio.get_running_loop().call_later(self._lease.seconds_to_renewal, self.renew_now)
 
     def __repr__(self) -> str:
         return f"Claim(id={self.id!r}, fence={self.fence}, title={self.title!r})"
@@ -42,7 +43,7 @@ class Claim:
     @property
     def held(self) -> bool:
         """Whether the lease is known to be good at this moment."""
-        return not self._ended and self._seconds_left() > 0
+        return not self._ended and self._lease.seconds_left > 0
 
     async def checkpoint(self) -> None:
         """Call it before each step: it waits out a pause, and raises unless this claim is still good."""
@@ -55,8 +56,8 @@ class Claim:
     async def renew(self) -> None:
         asked = time.time()
         await self._do(Renew(self.id, self.fence))
-        self._renewed = max(self._renewed, asked)
-        self._set_guards(self._seconds_left())
+        self._lease.confirm(asked)
+        self._set_guard()
 
     async def complete(
         self, result: str = "", *, data: Any = None, evidence: Iterable[Citable] = (), folder: str = ".", **options: Any
@@ -90,14 +91,13 @@ class Claim:
 
     async def finish(self, action: Action[Moved], **options: Any) -> Moved:
         """Sends an action that ends this claim."""
-        guards, self._guards = self._guards, []  # a renewal that crosses this one is refused, and that is no loss
-        for guard in guards:
-            if not guard.expired():
-                guard.reschedule(None)
+        self._finishes += 1
+        self._set_guard()
         try:
             moved: Moved = await self._do(action, **options)
-        except SquadbusError:
-            self._guards = guards
+        except BaseException:
+            self._finishes -= 1
+            self._set_guard()
             raise
         self.loss = None
         self.abandon()
@@ -112,17 +112,24 @@ class Claim:
                 self._renewer.cancel()
             self._on_end(self)
 
+    def renew_now(self) -> None:
+        """Finds out at once whether the claim still holds, and goes on renewing from then."""
+        if self._renewer is not None:
+            self._renewer.cancel()
+        self._timer.cancel()
+        self._renewer = self._agent._background.start(self._lease.keep(self.renew, at_once=True))
+
     async def __aenter__(self) -> Self:
         await self.checkpoint()
-        self._guard = await asyncio.timeout(self._seconds_left()).__aenter__()
-        self._guards.append(self._guard)
+        self._guard = await asyncio.timeout(self._lease.seconds_left).__aenter__()
         return self
 
     async def __aexit__(self, *exception: Any) -> None:
-        self._guards = []
+        guard, self._guard = self._guard, None
+        assert guard is not None
         self.abandon()
         try:
-            await self._guard.__aexit__(*exception)
+            await guard.__aexit__(*exception)
         except TimeoutError:
             message = f"The lease on {self.id} could not be renewed in time. Stop, and claim it again by its id."
             raise self.loss or Refused("lease_unconfirmed", message) from None
@@ -133,34 +140,11 @@ class Claim:
         except Refused as refusal:
             if refusal.code in _LOSS_CODES and not self._ended:
                 self.loss = refusal
-                self._set_guards(0)
+                self._set_guard()
                 self.abandon()
             raise
 
-    def _seconds_left(self) -> float:
-        return self._renewed + self.grant.lease * _SAFE_SHARE - time.time()
-
-    def _set_guards(self, seconds: float) -> None:
-        for guard in self._guards:
-            if not guard.expired():
-                guard.reschedule(asyncio.get_running_loop().time() + seconds)
-
-    def renew_now(self) -> None:
-        """Something has happened to the handoff, so find out at once whether the claim still holds."""
-        if self._renewer is not None:
-            self._renewer.cancel()
-        self._timer.cancel()
-        self._start_renewing()
-
-    def _start_renewing(self) -> None:
-        self._renewer = self._agent._background.start(self._keep_renewing())
-
-    async def _keep_renewing(self) -> None:
-        while not self._ended:
-            try:
-                await self.renew()
-            except Unreachable:
-                continue
-            # In short steps, because the event loop's clock stands still while a laptop sleeps.
-            while (due := self._renewed + self.grant.lease / 3 - time.time()) > 0:
-                await asyncio.sleep(min(due, 1))
+    def _set_guard(self) -> None:
+        if self._guard is not None and not self._guard.expired():
+            seconds = 0 if self.loss else self._lease.seconds_left
+            self._guard.reschedule(None if self._finishes else asyncio.get_running_loop().time() + seconds)

@@ -1,6 +1,5 @@
 """Reserving resources and paths."""
 
-import asyncio
 import os
 import time
 from collections.abc import Iterable
@@ -11,10 +10,9 @@ from typing import Any, Self
 from squadbus.client import Client
 from squadbus.control import governance_actions as actions
 from squadbus.control.rows import Reservation
-from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.errors import Refused
+from squadbus.leases import Lease
 from squadbus.repositories import checkout_of, marks_of
-
-_SAFE_SHARE = 0.9  # of a lease: the holder gives up a little before the hub does
 
 
 class Held:
@@ -23,13 +21,13 @@ class Held:
     def __init__(self, agent: "Reserving", reservation: Reservation, since: float) -> None:
         self.id, self.fence, self.reservation = reservation.id, reservation.fence, reservation
         self.loss: Refused | None = None
-        self._agent, self._renewed = agent, since
-        self._renewer = agent._background.start(self._keep_renewing())
+        self._agent, self._lease = agent, Lease(reservation.lease, since)
+        self._renewer = agent._background.start(self._lease.keep(self.renew))
 
     @property
     def held(self) -> bool:
         """Whether the lease is known to be good at this moment."""
-        return self.id in self._agent._held and time.time() < self._renewed + self.reservation.lease * _SAFE_SHARE
+        return self.id in self._agent._held and self._lease.seconds_left > 0
 
     async def renew(self) -> None:
         """Raises `stale_fence` if it was lost."""
@@ -40,7 +38,7 @@ class Held:
             self.loss = refusal
             self._agent._held.pop(self.id, None)
             raise
-        self._renewed = asked
+        self._lease.confirm(asked)
 
     async def release(self) -> None:
         await self._agent.unreserve(self.id)
@@ -52,18 +50,6 @@ class Held:
         if self.loss is not None:
             raise self.loss
         await self.release()
-
-    async def _keep_renewing(self) -> None:
-        while True:
-            # In short steps, because the event loop's clock stands still while a laptop sleeps.
-            while (due := self._renewed + self.reservation.lease / 3 - time.time()) > 0:
-                await asyncio.sleep(min(due, 1))
-            try:
-                await self.renew()
-            except Unreachable:
-                continue
-            except Refused:
-                return
 
 
 class Reserving(Client):
@@ -99,6 +85,13 @@ class Reserving(Client):
         while page := await self.do(actions.ListReservations(found[-1].id if found else None)):
             found += page
         return found
+
+    async def held_reservations(self) -> list[Held]:
+        """Every reservation that this agent holds, also from before a restart. Each is renewed from now on."""
+        for reservation in await self.reservations():
+            if reservation.holder == self.name and reservation.id not in self._held:
+                self._held[reservation.id] = Held(self, reservation, since=0)
+        return list(self._held.values())
 
     async def reservation_on(self, path: str | os.PathLike[str]) -> Reservation | None:
         """Another agent's reservation that covers this file."""

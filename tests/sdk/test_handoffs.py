@@ -7,7 +7,7 @@ import pytest
 
 from squadbus import Refused
 from squadbus.control.handoff_actions import Complete
-from tests.squad import eventually, receive, unique, unread
+from tests.squad import PATIENCE, eventually, receive, unique, unread
 
 
 @pytest.fixture
@@ -208,3 +208,14 @@ async def test_a_pause_reports_whom_it_has_really_stopped(alice, bob):
         assert not checkpoint.done()
         await alice.resume(bob.name)
         await checkpoint
+
+
+async def test_an_owner_whose_completion_was_refused_is_still_told_when_it_cannot_renew(own_squad):
+    async with own_squad.alice.connect("coder") as coder:
+        handoff = await coder.offer("Work", evidence=["commit"], lease=3)
+        with pytest.raises(Refused, match="lease_unconfirmed"):
+            async with asyncio.timeout(PATIENCE), await coder.claim(handoff.id) as claim:
+                with pytest.raises(Refused, match="missing_evidence"):
+                    await claim.complete()
+                own_squad.down()
+                await asyncio.Event().wait()

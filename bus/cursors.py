@@ -1,9 +1,16 @@
-"""Reading an agent's stored cursor without becoming its reader."""
+"""Where an agent's mail is and how far it has read, found without becoming its reader."""
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.mail import INBOX, SEEN_FRAME, Cursor, Joined
 from squadbus.bus.station import Station
 from squadbus.bus.tail import Tail
+
+
+def source_of(station: Station, lane: str) -> tuple[str, str]:
+    """A lane's stream and subject."""
+    if lane == INBOX:
+        return station.inbox_stream, station.inbox_subject
+    return subjects.CHANNELS, subjects.channel(lane[1:], subjects.ANY)
 
 
 async def read_cursor(station: Station) -> tuple[Cursor, str, int]:

@@ -9,14 +9,15 @@ import os
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import streams
 from squadbus.bus.answers import RECORD_DELAY_SECONDS, Answers
-from squadbus.bus.cursors import read_cursor
+from squadbus.bus.cursors import read_cursor, source_of
 from squadbus.bus.frames import now_ms
-from squadbus.bus.handover import ANSWER, CHANNEL, DIRECT, Handover
+from squadbus.bus.handover import Handover
 from squadbus.bus.lanes import Progress, letters_in
-from squadbus.bus.limits import MAX_CHANNELS, MAX_FRAME_ITEMS
+from squadbus.bus.limits import MAX_CHANNELS
 from squadbus.bus.mail import INBOX, SEEN_FRAME, START, Cursor, Joined, Letter, Position, Taken
+from squadbus.bus.repeats import Repeats
 from squadbus.bus.station import Station
 from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
@@ -89,7 +90,7 @@ class Mailbox:
         try:
             async with asyncio.timeout(self._station.patience):
                 for name, lane in list(self._lanes.items()):
-                    end = await streams.last_sequence(self._station.connection, *self._source(name))
+                    end = await streams.last_sequence(self._station.connection, *source_of(self._station, name))
                     while name in self._lanes and not (lane.idle and (self._is_full() or lane.tail.position >= end)):
                         await self.wait_for_change()
         except TimeoutError:
@@ -104,12 +105,7 @@ class Mailbox:
 
     def hand_over(self, letter: Letter) -> None:
         """Call this just before showing a letter, so that a crash leaves it marked as a possible repeat."""
-        slot = DIRECT if letter.lane == INBOX else CHANNEL
-        letter.possible_repeat |= letter.handed
-        letter.handed = True
-        if letter.position > self._handed[slot]:
-            self._handed[slot] = letter.position
-            self._handover.note(slot, letter.position)
+        self._repeats.hand_over(letter)
 
     def acknowledge(self, letter: Letter) -> None:
         if self._remove(letter):
@@ -135,24 +131,10 @@ class Mailbox:
     def _is_full(self) -> bool:
         return len(self.unread) >= _READ_AHEAD_LETTERS or self._bytes > _READ_AHEAD_BYTES
 
-    def _source(self, lane: str) -> tuple[str, str]:
-        if lane == INBOX:
-            return self._station.inbox_stream, self._station.inbox_subject
-        return subjects.CHANNELS, subjects.channel(lane[1:], subjects.ANY)
-
     async def _restore(self) -> None:
         station = self._station
         cursor, writer, self._cursor_sequence = await read_cursor(station)
-        self._handed = list(cursor.handed)
-        if cursor.reading:
-            self._handed = [
-                max(pair) for pair in zip(self._handed, await self._handed_before_crash(writer), strict=True)
-            ]
-        self._maybe_shown = tuple(self._handed)
-        self._answered = self._handover.furthest(ANSWER)
-        self._handover.claim(station.author.session)
-        for slot, position in enumerate(self._handed):
-            self._handover.note(slot, position)
+        self._repeats = await Repeats.take_over(station, self._handover, cursor, writer)
         for name, position in ({INBOX: START} | cursor.positions).items():
             self._add_lane(name, position, cursor.marks.get(name, {}))
         self._folded = cursor.folded
@@ -163,14 +145,8 @@ class Mailbox:
             async for stored in records.backlog():
                 self._fold(stored, live=False)
 
-    async def _handed_before_crash(self, session: str) -> list[Position]:
-        if self._handover.is_from(session):
-            return [self._handover.furthest(DIRECT), self._handover.furthest(CHANNEL)]
-        sources = self._source(INBOX), self._source(f"#{subjects.ANY}")
-        return [(await streams.last_sequence(self._station.connection, *source), MAX_FRAME_ITEMS) for source in sources]
-
     def _add_lane(self, name: str, position: Position, marks: dict[str, int]) -> None:
-        tail = Tail(self._station.connection, *self._source(name), after=max(position[0] - 1, 0))
+        tail = Tail(self._station.connection, *source_of(self._station, name), after=max(position[0] - 1, 0))
         self._lanes[name] = _Lane(Progress(position, marks), tail)
 
     def _start_lane(self, name: str) -> None:
@@ -209,22 +185,20 @@ class Mailbox:
         if not progress.admit(letter):
             self._station.trust.refused["replayed"] += 1
             return
-        if letter.reissued_for is not None and not self._takes_reissue(letter):
+        if self._needs_no_showing(letter):
             progress.pass_over(letter)
             self._writer.poke()
             return
-        direct = letter.lane == INBOX
-        if (letter.lane, letter.position) in self._taken or (
-            self._answers.take(letter) if direct else letter.signer.address == self._station.me.address
-        ):
-            progress.pass_over(letter)
-            self._writer.poke()
-            return
-        letter.possible_repeat = letter.position <= self._maybe_shown[DIRECT if direct else CHANNEL] or (
-            direct and letter.item.body.reply_to is not None and letter.position <= self._answered
-        )
+        letter.possible_repeat = self._repeats.may_have_been_shown(letter)
         self.unread[letter] = None
         self._bytes += letter.size
+
+    def _needs_no_showing(self, letter: Letter) -> bool:
+        if letter.reissued_for is not None and not self._takes_reissue(letter):
+            return True
+        if (letter.lane, letter.position) in self._taken:
+            return True
+        return self._answers.take(letter) if letter.lane == INBOX else letter.signer.address == self._station.me.address
 
     def _takes_reissue(self, letter: Letter) -> bool:
         """The masked copy takes the place of an original that was read ahead, unless that is being shown."""
@@ -291,7 +265,7 @@ class Mailbox:
         cursor = Cursor(
             positions,
             {name: lane.progress.marks for name, lane in self._lanes.items()},
-            (self._handed[DIRECT], self._handed[CHANNEL]),
+            self._repeats.handed,
             self._folded,
             min([self._folded, *self._taken.values()]),
             self._reading,

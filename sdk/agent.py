@@ -6,14 +6,14 @@ from typing import Any
 
 from squadbus.bus.outbox import PATIENCE_SECONDS
 from squadbus.identity.home import Home
+from squadbus.inbox import Reading
 from squadbus.linking import Linking
-from squadbus.mail import Mailing
 from squadbus.people import Governing
 from squadbus.records import Recording
 from squadbus.work import Working
 
 
-class Agent(Mailing, Working, Linking, Governing, Recording):
+class Agent(Reading, Working, Linking, Governing, Recording):
     """A person or an agent on the bus. Use it in `async with`."""
 
 

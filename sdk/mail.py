@@ -1,21 +1,17 @@
-"""Sending and reading mail."""
+"""Messages, and sending them."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import nullcontext
 from functools import cached_property
 from typing import Any
 
-from squadbus.bus import streams, subjects
+from squadbus.bus import subjects
 from squadbus.bus.answers import Answers
-from squadbus.bus.cursors import joined_channels
 from squadbus.bus.directory import Squad
 from squadbus.bus.frames import Attachment, Item, encode_item
 from squadbus.bus.handover import Handover
-from squadbus.bus.limits import MAX_CHANNELS
-from squadbus.bus.mail import INBOX, MAIL_ITEM, Joined, Letter, Mail, Notice
+from squadbus.bus.mail import INBOX, MAIL_ITEM, Letter, Mail, Notice
 from squadbus.bus.mailbox import Mailbox
-from squadbus.bus.restores import HUB_RESTORED, hub_restored
+from squadbus.bus.restores import hub_restored
 from squadbus.bus.subjects import PERSON
 from squadbus.client import Client
 from squadbus.identity.errors import Refused, TimedOut
@@ -111,7 +107,6 @@ class Message:
 
 class Mailing(Client):
     _mailbox: Mailbox | None = None
-    _reader: object = None
 
     async def send(
         self,
@@ -148,73 +143,6 @@ class Mailing(Client):
             answer.cancel()
             self._answers.forget(id)
 
-    async def inbox(self, *, wait: float | None = None) -> AsyncIterator[Message]:
-        """Unread mail, oldest first. It ends after `wait` seconds with none; by default, never.
-
-        A message is shown once you ask for the next, reply to it or acknowledge it. Until then it stays pending.
-        """
-        mailbox = await self.mailbox()
-        reader = self._reader = object()
-        while self._reader is reader:
-            if not mailbox.unread:
-                if not await self._wait_for_mail(wait):
-                    return
-                mailbox = self._mailbox or mailbox
-                continue
-            letter = next(iter(mailbox.unread))
-            mailbox.hand_over(letter)
-            yield Message(self, letter)
-            self.heart.progress()
-            mailbox.acknowledge(letter)
-        raise Refused("already_reading", "Another task has started reading this inbox.")
-
-    async def has_mail(self, wait: float = 0) -> bool:
-        """Whether there is unread mail, or some comes within `wait` seconds. It shows nothing."""
-        return await self._wait_for_mail(wait)
-
-    async def mailbox(self) -> Mailbox:
-        """The reader behind `inbox`, for adapters that look at mail before they show it."""
-        async with self._opening:
-            if self._mailbox is not None and _is_outdated(self._mailbox.failure):
-                await self.close_mailbox()
-            while self._mailbox is None:
-                restored, mailbox = self.squad.restored, Mailbox(self.station, self._answers, self._handover)
-                await mailbox.open()
-                self._mailbox = mailbox
-                self._cleanup.push_async_callback(self.close_mailbox)
-                if restored != self.squad.restored:
-                    mailbox.fail(hub_restored())
-                    await self.close_mailbox()
-                if self._tracing is not None:
-                    self._tracing.count_unread = lambda: len(self._mailbox.unread) if self._mailbox else None
-        return self._mailbox
-
-    async def close_mailbox(self) -> None:
-        """Stores the cursor and lets another process read. Mail that was left for later is unread again."""
-        mailbox, self._mailbox = self._mailbox, None
-        if mailbox is not None:
-            await mailbox.close()
-
-    async def join_channel(self, channel: str) -> None:
-        """From now on its messages come to the inbox, also while this agent is offline."""
-        name, joined = channel_name(channel), await self.channels()
-        if f"#{name}" not in joined and len(joined) >= MAX_CHANNELS:
-            raise Refused("too_many_channels", f"An agent may be in {MAX_CHANNELS} channels. Leave one first.")
-        if f"#{name}" not in joined:
-            subject = subjects.channel(name, subjects.ANY)
-            after = await streams.last_sequence(self.station.connection, subjects.CHANNELS, subject)
-            await self._change_channels(Joined(name, after))
-
-    async def leave_channel(self, channel: str) -> None:
-        await self._change_channels(Joined(channel_name(channel)))
-
-    async def channels(self) -> list[str]:
-        return await joined_channels(self.station)
-
-    @cached_property
-    def _opening(self) -> asyncio.Lock:
-        return asyncio.Lock()
-
     @cached_property
     def _handover(self) -> Handover:
         name = f"{self.station.me.agent or PERSON}.handover{self.squad.restored or ''}"
@@ -227,11 +155,6 @@ class Mailing(Client):
         answers = Answers(self.station, self._handover)
         self._cleanup.push_async_callback(answers.close)
         return answers
-
-    async def _change_channels(self, joined: Joined) -> None:
-        sequence = await self.station.record(joined)
-        if self._mailbox is not None:
-            await self._mailbox.wait_for_record(sequence)
 
     def _on_squad_change(self, before: Squad) -> None:
         super()._on_squad_change(before)
@@ -246,17 +169,6 @@ class Mailing(Client):
         if (answers := self.__dict__.pop("_answers", None)) is not None:
             answers.out_of_turn.unwritten.clear()
             self._background.start(answers.close())
-
-    async def _wait_for_mail(self, seconds: float | None) -> bool:
-        while True:
-            mailbox = self._mailbox
-            if mailbox is None or mailbox.failure is not None:
-                mailbox = await self.mailbox()
-            try:
-                return await _wait_for_unread(mailbox, seconds)
-            except Refused as refusal:
-                if not _is_outdated(refusal):
-                    raise
 
     async def _route(self, to: str, exact: bool = False) -> tuple[str, str]:
         me = self.station.me
@@ -288,20 +200,6 @@ class Mailing(Client):
         id, stored = self._queue(subject, address, mail, options)
         await stored
         return Sent(id, address)
-
-
-async def _wait_for_unread(mailbox: Mailbox, seconds: float | None) -> bool:
-    try:
-        async with asyncio.timeout(seconds) if seconds is not None else nullcontext():
-            while not mailbox.unread:
-                await mailbox.wait_for_change()
-    except TimeoutError:
-        await mailbox.catch_up()
-    return bool(mailbox.unread)
-
-
-def _is_outdated(failure: Refused | None) -> bool:
-    return failure is not None and failure.code == HUB_RESTORED
 
 
 def _give_up(answer: "asyncio.Future[Letter]", to: str, id: str, seconds: float) -> None:

@@ -28,6 +28,7 @@ from squadbus.bus.tasks import stop
 from squadbus.causes import Chain, trace
 from squadbus.client import Client
 from squadbus.identity.errors import Refused, Unreachable
+from squadbus.identity.keys import random_token
 from squadbus.identity.names import clean_name
 
 if TYPE_CHECKING:  # these load the rules, which an agent has no use for
@@ -168,9 +169,10 @@ class Recording(Client):
 
     async def ask_history(self, action: HistoryAction[Result], *, wait: float = 0) -> Result:
         """Like `do`, but it waits for as long as the hub's index takes to catch up."""
+        request_id = random_token()  # by which the hub knows when this was first asked
         while True:
             try:
-                return await self.do(action, wait=wait)
+                return await self.do(action, wait=wait, request_id=request_id)
             except Refused as refusal:
                 if refusal.code != CATCHING_UP:
                     raise

@@ -25,6 +25,8 @@ class Indexer:
         self._author, self._directory = author, directory
         self._intake = Intake(index, trust)
         self._pass: AsyncIterator[Found] | None = None
+        self._pass_began = self._whole_until = float("-inf")
+        self._reached = 0  # when the last frame taken in was stored, in microseconds
 
     @property
     def working(self) -> bool:
@@ -35,16 +37,28 @@ class Indexer:
         reached = self._index.progress.sequences
         return sum(max(0, end.last - reached.get(name, 0)) for name, end in self.extents.items())
 
+    @property
+    def seconds_behind(self) -> float:
+        latest = max((extent.last_stored for extent in self.extents.values()), default=0)
+        return (latest - self._reached) / 1_000_000 if self.working else 0
+
+    def has_all_from(self, moment: float) -> bool:
+        """Whether the index holds everything stored before this reading of the monotonic clock."""
+        return moment <= self._whole_until
+
     async def look(self) -> None:
         self.extents = await extents(self._connection)
 
     async def begin(self) -> None:
         """Starts a pass that takes in everything stored before this call."""
+        self._pass_began = time.monotonic()
         await self.look()
         if self.frames_behind:
             due = self.extents
             await self._directory.refresh()  # it now has every link and revocation that those frames need
             self._pass = self._read(due)
+        else:
+            self._whole_until = self._pass_began
 
     async def work(self, seconds: float) -> None:
         if self._pass is None:
@@ -52,12 +66,15 @@ class Indexer:
         deadline = time.monotonic() + seconds
         async for found in self._pass:
             self._intake.take(found)
+            self._reached = found.microseconds
             if time.monotonic() > deadline:
                 break
         else:
             self._pass = None
         await self._record_refusals()
         self._index.save()
+        if self._pass is None:
+            self._whole_until = self._pass_began
 
     async def _record_refusals(self) -> None:
         """Otherwise one member's junk would make every later `verify` report tampering."""

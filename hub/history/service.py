@@ -6,7 +6,6 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
-from typing import NamedTuple
 
 import msgspec
 
@@ -23,6 +22,7 @@ from squadbus.hub.history.erasure import delete_database, finish_erasing, forget
 from squadbus.hub.history.exporting import export_page
 from squadbus.hub.history.index import VERSION, Index
 from squadbus.hub.history.indexer import Indexer
+from squadbus.hub.history.questions import Key, Questions, key_of
 from squadbus.hub.history.redactor import Redactor
 from squadbus.hub.history.sources import extents
 from squadbus.identity.certificates import Signer
@@ -30,23 +30,16 @@ from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder
 
 _SLICE_SECONDS = 0.2
-_PROGRESS_SECONDS = 3.0  # then the asker hears how far there is to go, before its patience ends
 _FOLLOW_SECONDS = 0.05
 _SHARE_SECONDS = 0.1  # one member's part of a step, so that its searches cannot hold up another's
 _REST_SECONDS = 1.0
 _BUSY_BYTES_PER_SECOND = 200_000
 _BUSY_SLICE_SECONDS = 0.02
+_MOST_SECONDS_BEHIND = 60  # it gives way to a burst, but this far behind it works at full speed
 _READS_ALL = ("operator", "auditor")
 _DAY_MS = 86_400_000
 _EXPIRED_WORTH_A_REBUILD = 100_000
 _DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
-
-Key = tuple[str, str, int]
-
-
-class _Asked(NamedTuple):
-    request: Request
-    at: float
 
 
 async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
@@ -83,11 +76,10 @@ class _Historian:
         self._indexer = Indexer(connection, author, trust, directory, index)
         self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
         self._redacting: Key | None = None
-        self._asked: dict[Key, _Asked] = {}
+        self._asked = Questions()
         self._following: dict[Key, Request] = {}
         self._awaiting_pass: list[tuple[float, asyncio.Event]] = []
         self._spent: defaultdict[str, float] = defaultdict(float)  # on each member's questions, in this step
-        self._pass_began = 0.0
         self._last_look = (0.0, 0)
         self._jobs = asyncio.TaskGroup()
         directory.on_change.add(lambda _: desk.knock.set())
@@ -103,9 +95,8 @@ class _Historian:
         wanted = bool(self._asked or self._following or self._awaiting_pass)
         busy = not wanted and await self._bus_is_busy()
         if not self._indexer.working:
-            self._pass_began = time.monotonic()
             await self._indexer.begin()
-        await self._indexer.work(_BUSY_SLICE_SECONDS if busy else _SLICE_SECONDS)
+        await self._indexer.work(_BUSY_SLICE_SECONDS if busy and self._may_give_way() else _SLICE_SECONDS)
         self._expire_mail()
         if wanted:
             await self._directory.refresh()  # a role counts from the moment it is granted or taken away
@@ -113,14 +104,14 @@ class _Historian:
             self._answer_asked()
             self._answer_followers()
             self._desk.flush()
-            if self._awaiting_pass and self._has_all_from(self._awaiting_pass[0][0]):
+            if self._awaiting_pass and self._indexer.has_all_from(self._awaiting_pass[0][0]):
                 self._awaiting_pass.pop(0)[1].set()
-        if not (self._asked or self._awaiting_pass) and (busy or not self._indexer.working):
+        if not (self._asked or self._awaiting_pass) and ((busy and self._may_give_way()) or not self._indexer.working):
             poll = max(_FOLLOW_SECONDS, len(self._indexer.extents) / 1000)  # listing many streams is work too
             await wait_for(self._desk.knock, poll if self._following else _REST_SECONDS)
 
-    def _has_all_from(self, moment: float) -> bool:
-        return not self._indexer.working and moment <= self._pass_began
+    def _may_give_way(self) -> bool:
+        return self._indexer.seconds_behind < _MOST_SECONDS_BEHIND
 
     async def _catch_up(self) -> None:
         self._awaiting_pass.append((time.monotonic(), done := asyncio.Event()))
@@ -143,7 +134,7 @@ class _Historian:
 
     def _take_calls(self) -> None:
         for request in self._desk.take():
-            key = (request.signer.key_ids[-1], request.session, request.item.n)
+            key = key_of(request)
             self._following.pop(key, None)
             match request.action:
                 case GetIndexHealth():
@@ -157,7 +148,7 @@ class _Historian:
                     elif self._redacting != key:
                         self._desk.refuse(request, Refused("redacting", "Another redaction is under way. Try again."))
                 case _:
-                    self._asked.setdefault(key, _Asked(request, time.monotonic())).request.item = request.item
+                    self._asked.add(request, time.monotonic())
         self._desk.flush()
 
     async def _report_health(self, request: Request) -> None:
@@ -194,15 +185,11 @@ class _Historian:
             raise Refused("not_operator", f"Only an {' or '.join(roles)}, in person, may {doing}. Ask one to.")
 
     def _answer_asked(self) -> None:
-        for key, (request, at) in list(self._asked.items()):
-            if self._has_all_from(at) and self._has_time_for(request):
-                self._answer(key, request)
-            elif time.monotonic() - at > _PROGRESS_SECONDS:
-                message = f"History is catching up: {self._indexer.frames_behind:,} frames to go. Ask again."
-                self._desk.refuse(request, Refused(CATCHING_UP, message))
-            else:
-                continue
-            del self._asked[key]
+        for request in self._asked.ready(lambda one, at: self._indexer.has_all_from(at) and self._has_time_for(one)):
+            self._answer(request)
+        for request in self._asked.overdue(time.monotonic()):
+            message = f"History is catching up: {self._indexer.frames_behind:,} frames to go. Ask again."
+            self._desk.refuse(request, Refused(CATCHING_UP, message))
 
     def _answer_followers(self) -> None:
         for key, request in list(self._following.items()):
@@ -210,12 +197,12 @@ class _Historian:
             if request.item.body.expires < now_ms():
                 del self._following[key]
             elif (request.action.after or 0) < self._index.progress.position and self._has_time_for(request):
-                self._answer(key, self._following.pop(key))
+                self._answer(self._following.pop(key))
 
     def _has_time_for(self, request: Request) -> bool:
         return self._spent[request.signer.member_id] < _SHARE_SECONDS
 
-    def _answer(self, key: Key, request: Request) -> None:
+    def _answer(self, request: Request) -> None:
         started = time.monotonic()
         try:
             reader = None if set(_READS_ALL) & set(self._roles(request.signer)) else request.signer.member_id
@@ -228,7 +215,7 @@ class _Historian:
                         self._desk.answer(request, page)
                     else:
                         request.action = msgspec.structs.replace(search, after=page.position)
-                        self._following[key] = request
+                        self._following[key_of(request)] = request
         except Refused as refusal:
             self._desk.refuse(request, refusal)
         self._spent[request.signer.member_id] += time.monotonic() - started

@@ -1,0 +1,41 @@
+"""History under a load that does not let up."""
+
+import asyncio
+
+from squadbus.bus.connection import Connection
+from squadbus.bus.frames import Trust
+from squadbus.bus.history import Search
+from squadbus.bus.tasks import stop
+from squadbus.hub.history import service
+from squadbus.hub.history.index import Index
+from squadbus.hub.history.questions import Questions
+from tests.control.tabletop import Tabletop
+from tests.squad import eventually
+
+
+def test_a_question_that_is_asked_again_waits_only_for_what_came_before_its_first_asking():
+    table, questions = Tabletop(), Questions()
+    questions.add(first := table.request("bob", Search(), "same"), now=0)
+    assert list(questions.overdue(now=1)) == []
+    assert list(questions.overdue(now=4)) == [first]
+    questions.add(again := table.request("bob", Search(), "same"), now=5)
+    questions.add(table.request("bob", Search(), "a new question"), now=5)
+    assert list(questions.ready(lambda _, asked: asked <= 2)) == [again]
+    assert questions
+
+
+async def test_history_stops_giving_way_once_it_is_far_behind(own_squad, monkeypatch):
+    """This second service finds the bus always busy, and giving way would stop it after one frame."""
+    index, folder = Index(), own_squad.folder
+    settings = {"_BUSY_BYTES_PER_SECOND": -1, "_BUSY_SLICE_SECONDS": 0, "_REST_SECONDS": 3600}
+    for name, value in (settings | {"_MOST_SECONDS_BEHIND": 1e-6, "Index": lambda path: index}).items():
+        monkeypatch.setattr(service, name, value)
+    async with own_squad.alice.connect("a", presence=False) as a:
+        for number in range(20):
+            await a.send("alice", str(number))
+    async with Connection(folder.endpoint(), "test") as connection:
+        serving = asyncio.create_task(service.serve(folder, connection, Trust(folder.settings.root), lambda: None))
+        try:
+            await eventually(lambda: len(index.search(Search(kind="mail"), None).records) == 20)
+        finally:
+            await stop(serving)

@@ -198,8 +198,8 @@ class Connection:
     def refusal(self) -> Refused:
         return Refused(
             "login_refused",
-            "The hub refuses this login: it was revoked or has expired, or another squad now runs at that address. "
-            "Ask an operator for a new invite.",
+            "The hub refuses this login: it was revoked or has expired, the hub has new keys, or another squad runs "
+            "at that address. Ask an operator for a new invite, or for the code from `squadbus hub address`.",
         )
 
     def _write(self, command: bytes) -> None:

@@ -29,6 +29,7 @@ from squadbus.bus.limits import (
 from squadbus.identity.certificates import Credential, Signer, verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, random_token, to_text
+from squadbus.identity.roots import squad_id
 
 VERSION = 1
 DOMAIN = b"squadbus frame 1\n"
@@ -173,14 +174,14 @@ class Trust:
     """Whose frames this reader believes, and how many it has refused for which reason."""
 
     def __init__(self, root: str) -> None:
-        self.squad = fingerprint(root)
+        self.squad = squad_id(root)
         self.roots = {self.squad: root}
         self.revoked: dict[str, int] = {}  # a member's id, or `member id/key id` -> when, by the hub's clock
-        self.linked: dict[str, str] = {}  # a linked squad's fingerprint -> the name that we know it by
+        self.linked: dict[str, str] = {}  # a linked squad's id -> the name that we know it by
         self.refused: Counter[str] = Counter()
 
     def link(self, name: str, root: str) -> None:
-        if (squad := fingerprint(root)) != self.squad:
+        if (squad := squad_id(root)) != self.squad:
             self.roots[squad], self.linked[squad] = root, name
 
     def open(
@@ -224,9 +225,9 @@ class Trust:
 
     def revoked_at(self, signer: Signer) -> int | None:
         if not self.revoked:
-            return None
+            return signer.retired_at
         ids = signer.member_id, *(f"{signer.member_id}/{key_id}" for key_id in signer.key_ids)
-        return min((self.revoked[id] for id in ids if id in self.revoked), default=None)
+        return min((at for at in (signer.retired_at, *map(self.revoked.get, ids)) if at is not None), default=None)
 
     def _has_crossed(self, frame: Frame[Any], signer: Signer, subject: str) -> bool:
         """Only these kinds of frame cross a link: never a ledger record, a directory entry, a note or a heartbeat."""
@@ -247,4 +248,5 @@ def _from_afar(signer: Signer, name: str) -> Signer:
         member=f"{signer.member}@{name}",
         member_id=f"{signer.member_id}@{signer.squad}",
         address=f"{signer.address}@{name}",
+        retired_at=None,  # its own hub lets out only what it stored in time, however late that gets here
     )

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import click
-from msgspec.structs import replace
 
+from squadbus import joining
 from squadbus.cli.common import TEXT, connect, local
 from squadbus.cli.hub import new_passphrase
 from squadbus.cli.output import Output
@@ -14,6 +14,7 @@ from squadbus.hub.folder import HubFolder
 from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
 from squadbus.identity.invites import Place
+from squadbus.identity.roots import squad_id
 
 
 @click.group()
@@ -83,10 +84,10 @@ def configure(
 @hub.command()
 @local
 def address(out: Output) -> None:
-    """Print a code that tells devices and linked squads where this hub now is. It is no secret."""
+    """Print a code that tells devices and linked squads where this hub now is, and its keys. It admits nobody."""
     folder = own_hub()
     settings = folder.settings
-    code = Place.signed(folder.credential, settings.address, settings.tls_pin).code
+    code = folder.place().code
     out.remark(f"The hub is at {settings.address}. Elsewhere, run `squadbus hub follow CODE`.")
     out.result({"address": settings.address, "tls": settings.tls_pin is not None, "code": code}, code)
 
@@ -97,16 +98,21 @@ def address(out: Output) -> None:
 async def follow(out: Output, code: str, as_agent: str | None) -> None:
     """Use the address in CODE from now on: for this device's hub, or as an operator for a linked squad's."""
     place, home = Place.parse(code), Home()
-    if place.is_from(home.profile.root):
-        name = home.device.squad_name
-        home.save_profile(replace(home.profile, address=place.address, tls_pin=place.tls_pin))
+    has_new_keys = False
+    if squad_id(place.root) == home.device.squad:
+        name, has_new_keys = home.device.squad_name, place.root != home.profile.root
+        await joining.follow(place, home)
     else:
         async with connect(as_agent) as agent:
-            names = [link.name for link in agent.squad.links.values() if place.is_from(link.root)]
-            if not names:
+            link = next((link for link in agent.squad.links.values() if place.is_from(link.root)), None)
+            if link is None:
                 raise Refused("wrong_hub", "That code is signed neither by this squad's hub nor by a linked squad's.")
-            await agent.do(FollowLink(name := names[0], place.address, place.tls_pin))
+            if link.root != place.root:
+                raise Refused("wrong_hub", f"{link.name} has new keys. Renew the link with `squadbus link invite`.")
+            await agent.do(FollowLink(name := link.name, place.address, place.tls_pin))
     out.result({"squad": name, "address": place.address}, f"The hub of {name} is at {place.address}")
+    if has_new_keys:
+        out.remark("It has new keys, and this device has new certificates. Restart the agents that run here.")
 
 
 @hub.command()

@@ -12,11 +12,11 @@ from squadbus.cli.from_models import action_command
 from squadbus.cli.hosting import own_hub
 from squadbus.cli.output import Output, clock
 from squadbus.control.admission_actions import Device, ListDevices, RevokeDevice
-from squadbus.hub import founding, runner
+from squadbus.hub import founding, rekeying, runner
+from squadbus.hub.folder import HubFolder
 from squadbus.identity.errors import Refused
-from squadbus.identity.files import read_json
 from squadbus.identity.home import Home
-from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE, KeyFile, ask_passphrase
+from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE, passphrase_for
 
 
 @click.group()
@@ -43,9 +43,8 @@ async def rotate(out: Output) -> None:
     """Replace every key of this device and its agents, and revoke the old ones."""
     home = Home()
     member = home.device.member
-    key, passphrase = home.keys / "person.key", None
-    if read_json(key, KeyFile).salt is not None:
-        os.environ[PASSPHRASE_VARIABLE] = passphrase = ask_passphrase(key)  # so that it is asked for once
+    if passphrase := passphrase_for(home.keys / "person.key"):
+        os.environ[PASSPHRASE_VARIABLE] = passphrase  # so that it is asked for once
     device = await rotation.rotate_keys(home.path, passphrase=passphrase)
     out.result({"id": device, "member": member}, f"This is now device {device} of {member}")
     out.remark("Restart the agents that run here: their old keys are revoked.")
@@ -62,6 +61,18 @@ async def revoke(agent: Agent, out: Output, action: RevokeDevice, request_id: st
 keys.add_command(revoke)
 
 
+@keys.command("rotate-hub")
+@local
+async def rotate_hub(out: Output) -> None:
+    """Replace the root key and all of this hub's keys, while it is down. Every other device must then follow it."""
+    home = Home()
+    folder = await rekeying.rotate_hub_keys(home, own_hub())
+    founding.point_home_at_hub(home, folder)
+    out.result({"root": folder.settings.root}, "The squad has a new root key, and the hub new keys")
+    _say_what_follows(out, folder)
+    out.remark("Then renew each link, restart this machine's agents, and take a new backup.")
+
+
 @keys.command("rotate-tls")
 @local
 def rotate_tls(out: Output) -> None:
@@ -75,5 +86,9 @@ def rotate_tls(out: Output) -> None:
     folder.save_settings(replace(settings, tls_generation=generation, tls_pin=pin, tls_files=None))
     founding.point_home_at_hub(Home(), folder)
     out.result({"tls_pin": pin}, "The hub has a new TLS key")
-    first = "Run `squadbus hub configure` again and restart the servers. " if settings.redis else ""
+    _say_what_follows(out, folder)
+
+
+def _say_what_follows(out: Output, folder: HubFolder) -> None:
+    first = "Run `squadbus hub configure` again and restart the servers. " if folder.settings.redis else ""
     out.remark(f"{first}Run `squadbus up`, and give the others the code from `squadbus hub address`.")

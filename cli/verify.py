@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
@@ -17,6 +16,7 @@ from squadbus.cli.output import Output, clock
 from squadbus.cli.progress import progress_bar
 from squadbus.identity.errors import Refused, best_effort
 from squadbus.identity.home import Home
+from squadbus.identity.roots import clean_root
 
 if TYPE_CHECKING:
     from squadbus.control.verifier import Verdict
@@ -35,14 +35,14 @@ async def verify(out: Output, as_agent: str | None, file: Path | None, root: str
     """
     from squadbus.verification import verify_file
 
-    if root is not None and (file is None or not re.fullmatch(r"[\w-]{43}", root.strip(), re.ASCII)):
-        raise click.UsageError("--root goes with a FILE, and is the key of 43 characters that `export` prints.")
+    if root is not None and file is None:
+        raise click.UsageError("--root goes with a FILE.")
     if file is None:
         async with connect(as_agent) as agent:
             with progress_bar(out, "Verifying") as progress:
                 verdict = await agent.verify(progress)
     else:
-        root = _own_root() if root is None else root.strip()
+        root = _own_root() if root is None else clean_root(root)
         with progress_bar(out, "Verifying") as progress:
             verdict = verify_file(file, root, progress)
     out.result(verdict, _describe_verdict(verdict))

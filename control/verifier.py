@@ -1,4 +1,4 @@
-"""Checks the lines of an export, given only the squad's root public key. No network and no clock."""
+"""Checks the lines of an export, given only the squad's public key. No network and no clock."""
 
 from collections import deque
 from typing import Any
@@ -126,6 +126,9 @@ class Verifier:
             if before is None:
                 return self._fail("altered", None, None, f"Its first seal does not fit this key. {refusal.message}")
             return self._fail("altered", *after, f"The seal after it was altered. {refusal.message}")
+        if signer.retired_at is not None:  # a thief of the old keys could have made it since
+            message = "It was sealed with keys that have since been replaced. Give the squad's key of that time."
+            return self._fail("altered", None, None, message)
         seal = frame.items[0].body
         if seal.version != VERSION:
             return self._fail("not_an_export", None, None, f"It has version {seal.version}; this reads {VERSION}.")

@@ -5,6 +5,7 @@ own subjects. Permissions within one shared account would not do: the server sen
 a client names, the API that deletes streams among them.
 """
 
+import hashlib
 from collections.abc import Collection
 from typing import Any, Literal
 
@@ -14,12 +15,16 @@ from squadbus.bus import subjects
 from squadbus.bus.files import FILES, chunk_subject
 from squadbus.bus.limits import MAX_FRAME_BYTES
 from squadbus.bus.subjects import ANY
-from squadbus.identity.invites import JOIN_SUBJECT, LINK_SUBJECT, lobby_claims
+from squadbus.identity.invites import LOBBY_SUBJECTS, lobby_claims
 from squadbus.identity.keys import SecretKey, fingerprint, from_text
 from squadbus.identity.logins import UNLIMITED, Login, nkey, sign_jwt, user_claims
+from squadbus.identity.roots import squad_id
 
 MAX_CONNECTIONS_PER_MEMBER = 20_000
 _LAST_EDITION = 1_000_000_000
+# JetStream files its data under these accounts' public keys, so they must outlast the secret. Nobody has their secret
+# halves: a signing key acts for each.
+_LASTING = {name: hashlib.sha256(f"squadbus account {name}".encode()).digest() for name in ("hub", "system")}
 _LIMITS = {**UNLIMITED, "imports": -1, "exports": -1, "wildcards": True, "conn": -1, "leaf": 0}
 _JETSTREAM = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
 
@@ -54,7 +59,7 @@ class Accounts:
         self._operator = master.derive("operator")
 
     def public(self, account: str) -> str:
-        return nkey("account", self._key(account).public_bytes)
+        return nkey("account", _LASTING.get(account) or self._key(account).public_bytes)
 
     def operator_jwt(self) -> str:
         public = nkey("operator", self._operator.public_bytes)
@@ -72,9 +77,7 @@ class Accounts:
         return {
             self.public("system"): self._account("system"),
             self.public("hub"): self._account("hub", _JETSTREAM, exports=exports, mappings=mappings),
-            self.public("lobby"): self.confined_jwt(
-                "lobby", [JOIN_SUBJECT, LINK_SUBJECT], [], {"payload": 4096, "conn": 100}
-            ),
+            self.public("lobby"): self.confined_jwt("lobby", LOBBY_SUBJECTS, [], {"payload": 4096, "conn": 100}),
         }
 
     def closed_jwt(self, account: str) -> str:
@@ -90,8 +93,8 @@ class Accounts:
         return self.confined_jwt(wire, [subjects.uplink(wire)], [subjects.downlink(wire)], limits)
 
     def link_key(self, root: str) -> SecretKey:
-        """With which this hub logs in to the hub of the squad with that root key."""
-        return self._master.derive(f"link {root}")
+        """With which this hub logs in to the hub of the squad with that public key."""
+        return self._master.derive(f"link {squad_id(root)}")
 
     def confined_jwt(
         self, account: str, sends_to: list[str], hears: list[str], limits: dict[str, int], revoked: Collection[str] = ()
@@ -111,7 +114,8 @@ class Accounts:
 
     def service_login(self, account: Literal["hub", "system"]) -> Login:
         key, user = self._key(account), self._master.derive(f"user {account}")
-        return Login(sign_jwt(key, user_claims(key.public_bytes, user.public_bytes)), user)
+        claims = user_claims(key.public_bytes, user.public_bytes, issuer_account=self.public(account))
+        return Login(sign_jwt(key, claims), user)
 
     def lobby_pass(self, login: str, expires: int) -> tuple[bytes, bytes]:
         """The lobby's public key, and its signature over a login that ends at `expires` (in seconds)."""
@@ -123,6 +127,8 @@ class Accounts:
         return self._master.derive(f"account {account}")
 
     def _account(self, account: str, limits: dict[str, int] | None = None, edition: int = 1, **body: Any) -> str:
+        if account in _LASTING:
+            body["signing_keys"] = [nkey("account", self._key(account).public_bytes)]
         return self._sign(
             self.public(account), account, {"type": "account", "limits": _LIMITS | (limits or {}), **body}, edition
         )
@@ -146,6 +152,5 @@ _SERVICES = (
     "file.>",
     "link.>",
     "uplink.>",
-    JOIN_SUBJECT,
-    LINK_SUBJECT,
+    *LOBBY_SUBJECTS,
 )

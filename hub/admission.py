@@ -1,7 +1,8 @@
 """Lets members in and out: their NATS accounts, their inboxes, and the lobby where an invite is redeemed."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
 
 import msgspec
 
@@ -15,14 +16,27 @@ from squadbus.control.inputs import Admit
 from squadbus.control.link_actions import AdmitSquad
 from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Invitation, Member
+from squadbus.control.rules.members import enrolled_devices
 from squadbus.control.state import State
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.stream_layout import ensure_streams, inbox_stream
 from squadbus.identity.errors import Refused, Unreachable
-from squadbus.identity.invites import JOIN_SUBJECT, LINK_SUBJECT, JoinAnswer, JoinRequest, LinkAnswer, LinkRequest
+from squadbus.identity.invites import (
+    JOIN_SUBJECT,
+    LINK_SUBJECT,
+    RENEW_SUBJECT,
+    DeviceKeys,
+    JoinAnswer,
+    JoinRequest,
+    LinkAnswer,
+    LinkRequest,
+)
 from squadbus.identity.keys import fingerprint, from_text
 
 _JOINS_PER_SECOND = 50
+
+Asked = TypeVar("Asked")
+Answer = JoinAnswer | LinkAnswer
 
 
 class _Client(msgspec.Struct):
@@ -77,14 +91,23 @@ class Admission:
         self._system.subscribe("$SYS.ACCOUNT.*.DISCONNECT", on_disconnect)
 
     def open_lobby(self, controller: Controller, trust: Trust) -> None:
-        def on_join(received: Received) -> None:
-            self._background.start(self._answer_join(controller, received))
+        def serve(subject: str, asked: type[Asked], decide: Callable[[Controller, Asked], Awaitable[Answer]]) -> None:
+            async def answer(received: Received) -> None:
+                try:
+                    outcome = await decide(controller, msgspec.json.decode(received.data, type=asked))
+                except (ValueError, RecursionError) as error:
+                    outcome = JoinAnswer(code="malformed", message=str(error))  # every refusal has this shape
+                if received.reply:
+                    self._hub.publish(received.reply.decode(), msgspec.json.encode(outcome))
 
-        def on_link(received: Received) -> None:
-            self._background.start(self._answer_link(controller, received))
+            def on_request(received: Received) -> None:
+                self._background.start(answer(received))
 
-        subscribe_throttled(self._hub, trust, JOIN_SUBJECT, on_join, _JOINS_PER_SECOND)
-        subscribe_throttled(self._hub, trust, LINK_SUBJECT, on_link, _JOINS_PER_SECOND)
+            subscribe_throttled(self._hub, trust, subject, on_request, _JOINS_PER_SECOND)
+
+        serve(JOIN_SUBJECT, JoinRequest, self._admit)
+        serve(LINK_SUBJECT, LinkRequest, self._admit_squad)
+        serve(RENEW_SUBJECT, DeviceKeys, self._renew)
 
     def lobby_pass(self, state: State, asker: str, action: GetLobbyPass) -> LobbyPass:
         invitation = state.get(Invitation, action.invitation)
@@ -104,23 +127,13 @@ class Admission:
         if "error" in answer:
             raise Unreachable("account_refused", f"nats-server refused a member's account: {answer['error']}")
 
-    async def _answer_join(self, controller: Controller, received: Received) -> None:
-        try:
-            answer = await self._admit(controller, msgspec.json.decode(received.data, type=JoinRequest))
-        except (ValueError, RecursionError) as error:
-            answer = JoinAnswer(code="malformed", message=str(error))
-        self._answer(received, answer)
-
-    async def _answer_link(self, controller: Controller, received: Received) -> None:
-        try:
-            answer = await self._admit_squad(controller, msgspec.json.decode(received.data, type=LinkRequest))
-        except (ValueError, RecursionError) as error:
-            answer = LinkAnswer(code="malformed", message=str(error))
-        self._answer(received, answer)
-
-    def _answer(self, received: Received, answer: JoinAnswer | LinkAnswer) -> None:
-        if received.reply:
-            self._hub.publish(received.reply.decode(), msgspec.json.encode(answer))
+    async def _renew(self, controller: Controller, keys: DeviceKeys) -> JoinAnswer:
+        """It needs no proof: the answer is of use only to whoever has these keys' secret halves."""
+        revoked = controller.state.open(RevokedDevice)
+        for id, used in enrolled_devices(controller.state).items():
+            if used.device == keys and used.member_id is not None and id not in revoked:
+                return JoinAnswer(self._folder.welcome(used.member, used.member_id, keys))
+        return JoinAnswer(code="revoked", message="This device is no longer in the squad. Ask for a new invite.")
 
     async def _admit(self, controller: Controller, request: JoinRequest) -> JoinAnswer:
         if not request.is_proven():

@@ -1,6 +1,7 @@
 """A hub's folder: its settings, its online keys and its data."""
 
 import socket
+import time
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -12,22 +13,26 @@ from squadbus.hub.accounts import Accounts
 from squadbus.identity.addresses import is_wildcard, join_address, split_address
 from squadbus.identity.certificates import Credential
 from squadbus.identity.files import read_json, write_json
-from squadbus.identity.invites import DeviceKeys, Welcome
+from squadbus.identity.invites import DeviceKeys, Invite, Place, Welcome
 from squadbus.identity.keyfiles import load_key
-from squadbus.identity.keys import fingerprint, from_text, to_text
+from squadbus.identity.keys import SecretKey, fingerprint, from_text, to_text
+from squadbus.identity.roots import Root
 
 if TYPE_CHECKING:
     from squadbus.hub.tls import ServerKey
+
+_RENEWAL_SECONDS = 30 * 86_400
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1]
     squad: str
     listen: str  # with external servers, the NATS nodes, with commas between
-    root: str
+    root: Root
     chain: str  # the hub key's certificate
     founder: str
     founder_keys: DeviceKeys
+    handovers: tuple[bytes, ...] = ()  # each retired root key's signature for the next
     advertise: str | None = None
     tls_pin: str | None = None
     tls_generation: int = 1  # rises when the TLS key is rotated
@@ -104,6 +109,16 @@ class HubFolder:
 
     def endpoint(self, account: Literal["hub", "system"] = "hub") -> Endpoint:
         return Endpoint(self.settings.local_address, self.accounts.service_login(account), self.settings.tls_pin)
+
+    def place(self) -> Place:
+        settings, lobby = self.settings, None
+        where = settings.address, settings.tls_pin, settings.root
+        if settings.handovers:
+            secret, expires = SecretKey(), int(time.time()) + _RENEWAL_SECONDS
+            lobby = Invite(
+                *where, secret.seed, expires, *self.accounts.lobby_pass(secret.derive("login").public, expires)
+            )
+        return Place(*where, settings.handovers, lobby, settings.chain).signed(self.credential.key)
 
     def welcome(self, member: str, member_id: str, keys: DeviceKeys) -> Welcome:
         return Welcome(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from squadbus.hub.folder import HubFolder, Settings
 from squadbus.hub.placement import is_free, placed
+from squadbus.hub.rekeying import finish_rotation
 from squadbus.identity.addresses import DEFAULT_PORT
 from squadbus.identity.certificates import certificate
 from squadbus.identity.errors import Refused
@@ -27,6 +28,7 @@ def prepare(
     own_tls: tuple[Path, Path] | None = None,
 ) -> HubFolder:
     """Founds the squad on first use. Afterwards it remembers its settings, and only its place may change."""
+    finish_rotation(home)
     folder = HubFolder(home.hub)
     if folder.exists:
         settings = folder.settings
@@ -56,7 +58,11 @@ def point_home_at_hub(home: Home, folder: HubFolder) -> None:
         keys = settings.founder_keys
         welcome = folder.welcome(settings.founder, fingerprint(keys.device, 10), keys)
         home.save_profile(Profile(1, settings.local_address, settings.tls_pin, settings.root, welcome))
-    elif (profile := replace(home.profile, address=settings.local_address, tls_pin=settings.tls_pin)) != home.profile:
+        return
+    profile = replace(home.profile, address=settings.local_address, tls_pin=settings.tls_pin, root=settings.root)
+    if profile.root != home.profile.root:
+        profile = replace(profile, welcome=folder.welcome(home.device.member, home.device.member_id, home.public_keys))
+    if profile != home.profile:
         home.save_profile(profile)
 
 
@@ -65,7 +71,7 @@ def _found(home: Home, folder: HubFolder, squad: str | None, member: str | None,
     # A squad's name is for ever, and two of one name cannot link, so the default is not the same for everybody.
     squad = clean_name(squad or f"{member[:24]}-squad", "squad name")
     root = SecretKey()
-    save_key(home.keys / "root.key", root, passphrase)
+    save_key(home.root_key, root, passphrase)
     (home.keys / "person.key").unlink(missing_ok=True)  # a start that was refused may have had another passphrase
     keys = home.prepare_keys(passphrase)
     load_or_create_key(folder.nats_key)

@@ -34,7 +34,7 @@ def placed(
         advertise = join_address(_only_outside_address(), split_address(listen)[1])
     files = (str(own_tls[0].absolute()), str(own_tls[1].absolute())) if own_tls else settings.tls_files
     settings = replace(settings, listen=listen, advertise=advertise, tls_files=files)
-    return replace(settings, tls_pin=_pin(folder, settings))
+    return replace(settings, tls_pin=tls_pin_for(folder, settings))
 
 
 def hosts_of(*addresses: str) -> list[str]:
@@ -49,7 +49,7 @@ def is_free(address: str) -> bool:
     return True
 
 
-def _pin(folder: HubFolder, settings: Settings) -> str | None:
+def tls_pin_for(folder: HubFolder, settings: Settings) -> str | None:
     if settings.tls_files is not None:
         from squadbus.hub.tls import check_own
 

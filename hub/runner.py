@@ -35,10 +35,10 @@ _LOG_BYTES = 10 * 1024 * 1024
 
 def refuse_if_running(folder: HubFolder) -> None:
     if processes.is_running(folder):
-        raise _already_running(folder)
+        raise already_running(folder)
 
 
-def _already_running(folder: HubFolder) -> Refused:
+def already_running(folder: HubFolder) -> Refused:
     return Refused("hub_running", f"A hub is already running on {folder.path}. `squadbus down` stops it.")
 
 
@@ -76,7 +76,7 @@ class Runner:
             if (lock := try_lock(self._folder.lock)) is not None:
                 return lock
             await asyncio.sleep(0.02)
-        raise _already_running(self._folder)
+        raise already_running(self._folder)
 
     def _prepare(self) -> dict[str, list[str]]:
         folder, listen = self._folder, self._folder.settings.listen

@@ -1,17 +1,18 @@
 """Certificate chains: root > hub > (person | device > agent).
 
-A chain travels in every frame, so a reader needs nothing but the squad's root public key.
+A chain travels in every frame, so a reader needs nothing but the squad's public key.
 A certificate is `role:name:public key:signature`, and a chain is its certificates joined by spaces.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, cast
 
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.names import HUB, NAME_PATTERN
+from squadbus.identity.roots import root_keys, squad_id
 
 Role = Literal["hub", "person", "device", "agent"]
 
@@ -28,7 +29,7 @@ _CERTIFICATE = re.compile(
 class Signer:
     """What a verified chain says of the key at its end."""
 
-    squad: str  # the root key's fingerprint
+    squad: str  # its id
     squad_name: str
     role: Role
     member: str
@@ -37,6 +38,7 @@ class Signer:
     address: str
     key: bytes
     key_ids: tuple[str, ...]  # every key in the chain, this one last: revoking any of them revokes it
+    retired_at: int | None = None  # when the root key that the chain leads to was replaced
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,15 +75,24 @@ def verify_chain(chain: str, root: str) -> Signer:
     names_member = role in ("person", "device")
     if _ISSUED_BY.get(role) != (issuer.role if issuer else "root") or names_member != bool(member_id):
         raise Refused("forged", "A certificate was issued by a key that may not issue it.")
-    issuer_key = issuer.key if issuer else from_text(root)
-    if not is_signed(issuer_key, DOMAIN, parts["signed"].encode(), from_text(parts["signature"])):
+    issuers = {issuer.key: issuer.retired_at} if issuer else {from_text(key): at for key, at in root_keys(root).items()}
+    signed, signature = parts["signed"].encode(), from_text(parts["signature"])
+    if (issuer_key := next((key for key in issuers if is_signed(key, DOMAIN, signed, signature)), None)) is None:
         raise Refused("forged", "The certificate chain does not lead to this squad's root key.")
 
     key, key_id = from_text(parts["key"]), fingerprint(parts["key"])
     if issuer is None:
-        return Signer(fingerprint(root), name, "hub", HUB, HUB, None, HUB, key, (key_id,))
+        return Signer(squad_id(root), name, "hub", HUB, HUB, None, HUB, key, (key_id,), issuers[issuer_key])
     agent = None if names_member else name
     member, member_id = (name, member_id) if names_member else (issuer.member, issuer.member_id)
     address = member if agent is None else f"{member}/{agent}"
-    key_ids = (*issuer.key_ids, key_id)
-    return Signer(issuer.squad, issuer.squad_name, cast(Role, role), member, member_id, agent, address, key, key_ids)
+    return replace(
+        issuer,
+        role=cast(Role, role),
+        member=member,
+        member_id=member_id,
+        agent=agent,
+        address=address,
+        key=key,
+        key_ids=(*issuer.key_ids, key_id),
+    )

@@ -12,9 +12,10 @@ from squadbus.identity.errors import Refused
 from squadbus.identity.files import read_json, write_json
 from squadbus.identity.invites import DeviceKeys, Welcome
 from squadbus.identity.keyfiles import load_key, load_or_create_key, save_key
-from squadbus.identity.keys import SecretKey
+from squadbus.identity.keys import SecretKey, to_text
 from squadbus.identity.logins import Login
 from squadbus.identity.names import clean_name
+from squadbus.identity.roots import Root
 
 HOME_VARIABLE = "SQUADBUS_HOME"
 
@@ -23,7 +24,7 @@ class Profile(msgspec.Struct, frozen=True):
     version: Literal[1]
     address: str
     tls_pin: str | None
-    root: str
+    root: Root
     welcome: Welcome
 
 
@@ -31,6 +32,7 @@ class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self.path = Path(path or os.environ.get(HOME_VARIABLE) or _default_path()).expanduser().absolute()
         self.keys = self.path / "keys"
+        self.root_key = self.keys / "root.key"  # only where the squad was founded
         self.hub = self.path / "hub"
         self._profile_path = self.path / "profile.json"
 
@@ -59,6 +61,11 @@ class Home:
     @property
     def device(self) -> Signer:
         return verify_chain(self.profile.welcome.device_chain, self.profile.root)
+
+    @property
+    def public_keys(self) -> DeviceKeys:
+        person = verify_chain(self.profile.welcome.person_chain, self.profile.root)
+        return DeviceKeys(to_text(self.device.key), to_text(person.key), load_key(self.keys / "login.key").public)
 
     def prepare_keys(self, passphrase: str | None = None) -> DeviceKeys:
         """Keys are on disk before the hub hears of them, so a join that was cut short can be repeated."""

@@ -4,16 +4,18 @@ import zlib
 from typing import Annotated, Any, ClassVar, Self
 
 import msgspec
+from msgspec.structs import replace
 
-from squadbus.identity.certificates import Credential, verify_chain
+from squadbus.identity.certificates import verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.logins import Login, unsigned_jwt, user_claims
+from squadbus.identity.roots import Root, succeeds
 
 JOIN_SUBJECT = "join"
 LINK_SUBJECT = "join-squad"
-_JOIN_DOMAIN = b"squadbus join 1\n"
-_LINK_DOMAIN = b"squadbus link 1\n"
+RENEW_SUBJECT = "renew"
+LOBBY_SUBJECTS = [JOIN_SUBJECT, LINK_SUBJECT, RENEW_SUBJECT]
 _PLACE_DOMAIN = b"squadbus place 1\n"
 
 Key = Annotated[bytes, msgspec.Meta(min_length=32, max_length=32)]
@@ -56,7 +58,7 @@ class Invite(Code):
 
     address: str
     tls_pin: str | None
-    root: Key
+    root: Root
     secret: Key
     expires: int  # seconds since 1970
     lobby: Key
@@ -81,27 +83,34 @@ class LinkInvite(Invite):
 
 
 class Place(Code):
-    """Where a hub is now, in its own signed word. Whoever knows the root key can check it."""
+    """Where a hub is now and which keys it has, in its own signed word. Whoever knew the squad's key can check it."""
 
     prefix: ClassVar[str] = "sqp1"
     usage: ClassVar[str] = "hub follow"
 
     address: str
     tls_pin: str | None
+    root: Root
+    handovers: tuple[bytes, ...]
+    lobby: Invite | None  # after a rotation, the way to new certificates and logins. It admits nobody
     chain: str
-    signature: bytes
+    signature: bytes = b""
 
-    @classmethod
-    def signed(cls, hub: Credential, address: str, tls_pin: str | None) -> "Place":
-        return cls(address, tls_pin, hub.chain, hub.key.sign(_PLACE_DOMAIN, msgspec.json.encode((address, tls_pin))))
+    def signed(self, hub: SecretKey) -> "Place":
+        return replace(self, signature=hub.sign(_PLACE_DOMAIN, self._said))
 
     def is_from(self, root: str) -> bool:
+        """Never for keys that `root` shows to be retired, so a thief of those cannot lead anybody back."""
         try:
-            signer = verify_chain(self.chain, root)
+            signer = verify_chain(self.chain, self.root)
         except Refused:
             return False
-        said = msgspec.json.encode((self.address, self.tls_pin))
-        return signer.role == "hub" and is_signed(signer.key, _PLACE_DOMAIN, said, self.signature)
+        is_the_hub = signer.role == "hub" and signer.retired_at is None and succeeds(self.root, root, self.handovers)
+        return is_the_hub and is_signed(signer.key, _PLACE_DOMAIN, self._said, self.signature)
+
+    @property
+    def _said(self) -> bytes:
+        return msgspec.msgpack.encode(replace(self, signature=b""))
 
 
 def lobby_inbox(login: str) -> str:
@@ -110,7 +119,7 @@ def lobby_inbox(login: str) -> str:
 
 def lobby_claims(lobby: bytes, login: str, expires: int) -> dict[str, Any]:
     """An invitee may ask to join and hear its own answer, and nothing else."""
-    permissions = {"pub": {"allow": [JOIN_SUBJECT, LINK_SUBJECT]}, "sub": {"allow": [f"{lobby_inbox(login)}.>"]}}
+    permissions = {"pub": {"allow": LOBBY_SUBJECTS}, "sub": {"allow": [f"{lobby_inbox(login)}.>"]}}
     return {**user_claims(lobby, from_text(login), **permissions), "exp": expires}
 
 
@@ -120,21 +129,43 @@ class DeviceKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     login: PublicKey
 
 
-class JoinRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SquadKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    root: Root
+    chain: Annotated[str, msgspec.Meta(max_length=1000)]  # the hub's, which names the squad
+    login: PublicKey
+
+
+class _Redeeming(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Keys, signed for by an invite's secret."""
+
+    domain: ClassVar[bytes]
+
     invite: PublicKey
-    keys: DeviceKeys
+    keys: DeviceKeys | SquadKeys
     proof: Signature
 
     @classmethod
-    def signed(cls, invite: SecretKey, keys: DeviceKeys) -> "JoinRequest":
-        return cls(invite.public, keys, to_text(invite.sign(_JOIN_DOMAIN, msgspec.json.encode(keys))))
+    def signed(cls, invite: SecretKey, keys: DeviceKeys | SquadKeys) -> Self:
+        return cls(invite.public, keys, to_text(invite.sign(cls.domain, msgspec.json.encode(keys))))
 
     def is_proven(self) -> bool:
-        return is_signed(from_text(self.invite), _JOIN_DOMAIN, msgspec.json.encode(self.keys), from_text(self.proof))
+        return is_signed(from_text(self.invite), self.domain, msgspec.json.encode(self.keys), from_text(self.proof))
+
+
+class JoinRequest(_Redeeming, frozen=True):
+    domain: ClassVar[bytes] = b"squadbus join 1\n"
+
+    keys: DeviceKeys
+
+
+class LinkRequest(_Redeeming, frozen=True):
+    domain: ClassVar[bytes] = b"squadbus link 1\n"
+
+    keys: SquadKeys
 
 
 class Welcome(msgspec.Struct, frozen=True):
-    """The hub's answer to a join. Both chains lead to the root key that the invite pinned."""
+    """The hub's answer to a join. Both chains lead to the root key that the invite pinned. None of it is secret."""
 
     device_chain: str
     person_chain: str
@@ -145,25 +176,6 @@ class JoinAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
     welcome: Welcome | None = None
     code: str = ""
     message: str = ""
-
-
-class SquadKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    root: PublicKey
-    chain: Annotated[str, msgspec.Meta(max_length=1000)]  # the hub's, which names the squad
-    login: PublicKey
-
-
-class LinkRequest(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    invite: PublicKey
-    keys: SquadKeys
-    proof: Signature
-
-    @classmethod
-    def signed(cls, invite: SecretKey, keys: SquadKeys) -> "LinkRequest":
-        return cls(invite.public, keys, to_text(invite.sign(_LINK_DOMAIN, msgspec.json.encode(keys))))
-
-    def is_proven(self) -> bool:
-        return is_signed(from_text(self.invite), _LINK_DOMAIN, msgspec.json.encode(self.keys), from_text(self.proof))
 
 
 class LinkAnswer(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -41,7 +41,7 @@ def load_key(path: Path, passphrase: str | None = None) -> SecretKey:
     from nacl.secret import SecretBox
 
     try:
-        box = SecretBox(_stretch(passphrase or ask_passphrase(path), content.salt))
+        box = SecretBox(_stretch(passphrase or _ask_passphrase(path), content.salt))
         return SecretKey(box.decrypt(content.seed))
     except CryptoError:
         raise Refused("wrong_passphrase", f"That passphrase does not open {path}. Try again.") from None
@@ -54,7 +54,12 @@ def load_or_create_key(path: Path) -> SecretKey:
     return load_key(path)
 
 
-def ask_passphrase(path: Path) -> str:
+def passphrase_for(path: Path) -> str | None:
+    """None if the key has none."""
+    return None if read_json(path, KeyFile).salt is None else _ask_passphrase(path)
+
+
+def _ask_passphrase(path: Path) -> str:
     if given := os.environ.get(PASSPHRASE_VARIABLE):
         return given
     if sys.stdin.isatty():

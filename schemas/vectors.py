@@ -55,7 +55,7 @@ def _joining() -> dict[str, Any]:
     login = secret.derive("login")
     jwt = sign_jwt(lobby, lobby_claims(lobby.public_bytes, login.public, expires))
     signature = from_text(jwt.rpartition(".")[2])
-    invite = Invite("127.0.0.1:4733", None, from_text(ROOT_KEY), secret.seed, expires, lobby.public_bytes, signature)
+    invite = Invite("127.0.0.1:4733", None, ROOT_KEY, secret.seed, expires, lobby.public_bytes, signature)
     keys = DeviceKeys(KEYS["device"].public, KEYS["person"].public, KEYS["login"].public)
     return {
         "code": invite.code,

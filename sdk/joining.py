@@ -1,17 +1,27 @@
-"""Redeeming an invite code."""
+"""Redeeming an invite code, and following a hub that has moved or has new keys."""
 
 import os
 import time
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from squadbus.bus.connection import Connection, Endpoint
 from squadbus.bus.outbox import PATIENCE_SECONDS
 from squadbus.identity.certificates import Signer, verify_chain
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.home import Home, Profile
-from squadbus.identity.invites import JOIN_SUBJECT, Invite, JoinAnswer, JoinRequest, lobby_inbox
+from squadbus.identity.invites import (
+    JOIN_SUBJECT,
+    RENEW_SUBJECT,
+    DeviceKeys,
+    Invite,
+    JoinAnswer,
+    JoinRequest,
+    Place,
+    lobby_inbox,
+)
 from squadbus.identity.keys import to_text
 
 T = TypeVar("T")
@@ -25,17 +35,32 @@ async def join(code: str, *, home: str | os.PathLike[str] | None = None, passphr
         raise Refused(
             "already_joined", f"{device.path} is already a device of {whose}. Set SQUADBUS_HOME to a new folder."
         )
-    keys, root = device.prepare_keys(passphrase), to_text(invite.root)
-    answer = await ask_in_lobby(
-        invite, JOIN_SUBJECT, msgspec.json.encode(JoinRequest.signed(invite.key, keys)), JoinAnswer
-    )
+    keys = device.prepare_keys(passphrase)
+    await _take_welcome(device, keys, invite, JOIN_SUBJECT, JoinRequest.signed(invite.key, keys))
+    return device.device
+
+
+async def follow(place: Place, device: Home) -> None:
+    """Points a device at its hub's new address. If the hub has new keys, the device gets new certificates from it."""
+    if not place.is_from(device.profile.root):
+        raise Refused(
+            "wrong_hub", "That code is not signed by the present keys of this squad's hub. Ask for a new one."
+        )
+    if place.lobby is None or place.root == device.profile.root:
+        device.save_profile(replace(device.profile, address=place.address, tls_pin=place.tls_pin))
+    else:
+        await _take_welcome(device, device.public_keys, place.lobby, RENEW_SUBJECT, device.public_keys)
+
+
+async def _take_welcome(device: Home, keys: DeviceKeys, invite: Invite, subject: str, request: object) -> None:
+    answer = await ask_in_lobby(invite, subject, msgspec.json.encode(request), JoinAnswer)
     if (welcome := answer.welcome) is None:
         raise Refused(answer.code, answer.message)
     for chain, public in ((welcome.device_chain, keys.device), (welcome.person_chain, keys.person)):
-        if to_text(verify_chain(chain, root).key) != public:
+        signer = verify_chain(chain, invite.root)
+        if to_text(signer.key) != public or signer.retired_at is not None:
             raise Refused("wrong_hub", "The hub certified other keys than ours. Ask for a new invite.")
-    device.save_profile(Profile(1, invite.address, invite.tls_pin, root, welcome))
-    return device.device
+    device.save_profile(Profile(1, invite.address, invite.tls_pin, invite.root, welcome))
 
 
 async def ask_in_lobby(invite: Invite, subject: str, request: bytes, answer_type: type[T]) -> T:

@@ -7,7 +7,7 @@ from squadbus.control import link_actions as actions
 from squadbus.identity.certificates import verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.invites import LINK_SUBJECT, LinkAnswer, LinkInvite, LinkRequest, SquadKeys
-from squadbus.identity.keys import SecretKey, fingerprint, to_text
+from squadbus.identity.keys import SecretKey, fingerprint
 from squadbus.joining import ask_in_lobby
 from squadbus.people import Governing, Invitation
 
@@ -24,7 +24,7 @@ class Linking(Governing):
     async def accept_link(self, code: str) -> str:
         """Returns the other squad's name. If it is cut short, it can be repeated with the same code."""
         invite = LinkInvite.parse(code)
-        root = to_text(invite.root)
+        root = invite.root
         ours = await self.do(actions.GetLinkKeys(invite.squad, root))
         request = LinkRequest.signed(invite.key, SquadKeys(self.home.profile.root, ours.chain, ours.login))
         answer = await ask_in_lobby(invite, LINK_SUBJECT, msgspec.json.encode(request), LinkAnswer)

@@ -15,7 +15,7 @@ from squadbus.control.admission_actions import GetLobbyPass
 from squadbus.control.handoff_actions import ListHandoffs
 from squadbus.identity.errors import best_effort
 from squadbus.identity.invites import Invite
-from squadbus.identity.keys import SecretKey, from_text
+from squadbus.identity.keys import SecretKey
 from squadbus.presence.model import Presence, Stop, Who
 
 _REPORT_SECONDS = 1.0
@@ -88,7 +88,7 @@ class Governing(Client):
 
     async def _invite_for(self, secret: SecretKey, expires: int) -> Invite:
         lobby = await self.do(GetLobbyPass(secret.public, secret.derive("login").public))
-        root = from_text(self.home.profile.root)
+        root = self.home.profile.root
         return Invite(lobby.address, lobby.tls_pin, root, secret.seed, expires // 1000, lobby.lobby, lobby.signature)
 
     async def _stops(self, scope: str) -> dict[str, Stop]:

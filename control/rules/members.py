@@ -12,6 +12,7 @@ from squadbus.control.rules.expiry import after_revoke, after_start
 from squadbus.control.rules.links import HOUR_MS, end_link, withdraw_shares
 from squadbus.control.rules.pauses import claims_in
 from squadbus.control.squad_actions import GrantRole, Invite, Invited, Register, Retire, Revoke
+from squadbus.control.state import State
 from squadbus.control.turn import Turn, command, outside_input, question
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import fingerprint
@@ -112,14 +113,16 @@ def revoke(turn: Turn, action: Revoke) -> directory.Member:
 @question
 def list_devices(turn: Turn, action: ListDevices) -> list[Device]:
     devices = (
-        _device(turn, used) for used in _enrolled(turn).values() if turn.is_operator or used.member == turn.member
+        _device(turn, used)
+        for used in enrolled_devices(turn.state).values()
+        if turn.is_operator or used.member == turn.member
     )
     return sorted(devices, key=lambda device: (device.member, device.id))
 
 
 @command
 def revoke_device(turn: Turn, action: RevokeDevice) -> Device:
-    enrolled, revoked = _enrolled(turn), turn.state.open(RevokedDevice)
+    enrolled, revoked = enrolled_devices(turn.state), turn.state.open(RevokedDevice)
     id = action.id.strip().lower()
     if (used := enrolled.get(id)) is None or used.device is None:
         raise Refused("unknown_device", f"No device has the id {action.id}. `squadbus keys list` shows them.")
@@ -135,10 +138,10 @@ def revoke_device(turn: Turn, action: RevokeDevice) -> Device:
     return _device(turn, used)
 
 
-def _enrolled(turn: Turn) -> dict[str, Invitation]:
+def enrolled_devices(state: State) -> dict[str, Invitation]:
     """The devices of members in good standing, by id."""
-    ids = {member.id for member in turn.state.members.values()}
-    used = (one for one in turn.state.open(Invitation).values() if one.member_id in ids)
+    ids = {member.id for member in state.members.values()}
+    used = (one for one in state.open(Invitation).values() if one.member_id in ids)
     return {device_id(one.member_id or "", one.device.device): one for one in used if one.device is not None}
 
 

@@ -32,7 +32,8 @@ def seeds(target):
         return [b"%d%s" % (actor, example) for example in examples for actor in range(len(ACTORS))]
     joining = vectors.vectors()["joining"]
     invite = Invite.parse(joining["code"])
-    codes = invite, LinkInvite(*msgspec.structs.astuple(invite), "acme"), Place.signed(vectors.HUB, "[::1]:1", "ca:x")
+    place = Place("[::1]:1", "ca:x", vectors.ROOT_KEY, (), invite, vectors.HUB.chain).signed(vectors.HUB.key)
+    codes = invite, LinkInvite(*msgspec.structs.astuple(invite), "acme"), place
     packed = [from_text(code.code[4:])[:-4] for code in codes]
     return [*packed, joining["code"].encode(), json.dumps(joining["request"]).encode(), vectors.AGENT.chain.encode()]
 

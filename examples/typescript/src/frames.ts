@@ -23,8 +23,11 @@ export function certify(issuer: Key, role: string, name: string, publicKey: stri
   return `${signed}:${issuer.sign(CERTIFICATE + signed)}`;
 }
 
+const squadId = (root: string) => fingerprint(root.split(".")[0]);
+
+// Only the present root key is believed here, so mail from before a rotation is refused.
 export function verifyChain(chain: string, root: string): Signer {
-  let signer: Signer = { role: "root", key: root, address: "hub", memberId: "hub" };
+  let signer: Signer = { role: "root", key: root.slice(-43), address: "hub", memberId: "hub" };
   for (const certificate of chain.split(" ")) {
     const parts = /^(([a-z]+):([a-z0-9_-]+)(?:\.([a-z2-7]{10}))?:([\w-]{43})):([\w-]{86})$/.exec(certificate);
     const [, signed, role, name, memberId, key, signature] = parts ?? [];
@@ -52,7 +55,7 @@ export class Author {
 
   seal(to: string, items: Item<unknown>[], time = Date.now()): string {
     const { chain, session } = this;
-    const squad = fingerprint(this.root);
+    const squad = squadId(this.root);
     const frame = { v: 1, squad, to_squad: squad, sender: this.signer.address, chain, to, time, session, items };
     const body = JSON.stringify(frame);
     return `["${this.key.sign(FRAME + digest(body))}",${body}]`;
@@ -70,7 +73,7 @@ export function open<Body>(wire: string, subject: string, root: string): Opened<
   }
   if (frame.v !== 1) throw new Refused("unknown_version", `The frame has version ${frame.v}.`);
   const signer = verifyChain(String(frame.chain), root);
-  const named = frame.squad === fingerprint(root) && signer.role !== "device" && signer.address === frame.sender;
+  const named = frame.squad === squadId(root) && signer.role !== "device" && signer.address === frame.sender;
   if (!named || !isSigned(signer.key, FRAME + digest(body), signature)) {
     throw new Refused("forged", "The frame is not signed by its sender.");
   }

@@ -8,7 +8,7 @@ import { base32, fingerprint, fromText, Key, toText } from "./keys.js";
 
 export type Login = { jwt: string; key: Key };
 export type Device = { address: string; root: string; key: Key; chain: string; login: Login };
-type Packed = [string, string | null, Uint8Array, Uint8Array, number, Uint8Array, Uint8Array];
+type Packed = [string, string | null, string, Uint8Array, number, Uint8Array, Uint8Array];
 
 function nkey(prefix: number, publicKey: Uint8Array): string {
   const body = [prefix, ...publicKey];
@@ -30,11 +30,11 @@ export function readInvite(code: string) {
   const secret = new Key(seed);
   const key = secret.derive("login");
   const inbox = `_INBOX.${fingerprint(key.public)}`;
-  const rights = { pub: { allow: ["join", "join-squad"] }, sub: { allow: [`${inbox}.>`] } };
+  const rights = { pub: { allow: ["join", "join-squad", "renew"] }, sub: { allow: [`${inbox}.>`] } };
   const nats = { subs: -1, data: -1, payload: -1, ...rights, type: "user", version: 2 };
   const claims = { iat: 1, iss: nkey(0, lobby), sub: nkey(160, fromText(key.public)), nats, exp };
   const jwt = ['{"typ":"JWT","alg":"ed25519-nkey"}', JSON.stringify(claims), signature].map(toText).join(".");
-  return { address, pin, root: toText(root), secret, inbox, login: { jwt, key } };
+  return { address, pin, root, secret, inbox, login: { jwt, key } };
 }
 
 export function joinRequest(secret: Key, device: Key, person: Key, login: Key) {

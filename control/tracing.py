@@ -14,8 +14,9 @@ from squadbus.bus.frames import Trust
 from squadbus.control.engine import Round, receipt_key
 from squadbus.control.inputs import Lapse
 from squadbus.control.ledger import Entry
+from squadbus.control.queues import ANY_BATCH
 from squadbus.control.rows import Handoff, HandoffState
-from squadbus.control.state import ANY_BATCH, State
+from squadbus.control.state import State
 
 _SERVICE = "squadbus-controller"
 _OPEN_STATES = [state for state in get_args(HandoffState) if state not in ("done", "cancelled")]

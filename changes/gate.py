@@ -1,6 +1,7 @@
 """The rules for merging and promoting. Pure: every fact comes in as an argument."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 
 import msgspec
 
@@ -96,19 +97,11 @@ def _display(approver: str | None, objections: list[Cause]) -> tuple[CheckState,
 
 
 def _assign(approvers: Mapping[str, list[Signed]]) -> dict[str, Signed] | None:
-    """Give each role a different member, if that can be done (bipartite matching by augmenting paths)."""
-    seats: dict[str, tuple[str, Signed]] = {}
-
-    def seat(role: str, tried: set[str]) -> bool:
-        for signed in approvers[role]:
-            if signed.member not in tried:
-                tried.add(signed.member)
-                if signed.member not in seats or seat(seats[signed.member][0], tried):
-                    seats[signed.member] = role, signed
-                    return True
-        return False
-
-    return dict(seats.values()) if all(seat(role, set()) for role in approvers) else None
+    """Give each role a different member, if that can be done."""
+    for choice in product(*approvers.values()):
+        if len({signed.member for signed in choice}) == len(choice):
+            return dict(zip(approvers, choice, strict=True))
+    return None
 
 
 def _last_words(records: Iterable[Signed]) -> list[Signed]:

@@ -52,9 +52,8 @@ def remote_url(remote: str, folder: Path) -> str:
 class GitRemote:
     """Works in a private bare mirror, so that no working copy's hooks, grafts or settings sway the gate."""
 
-    def __init__(self, url: str, cache: Path, committer: str = "squadbus") -> None:
+    def __init__(self, url: str, cache: Path) -> None:
         self._url = url
-        self._committer = committer
         self._mirror = cache / sha256(url.encode())[:16]
         self._mirror.mkdir(mode=0o700, parents=True, exist_ok=True)
 
@@ -103,7 +102,7 @@ class GitRemote:
             cause = text(merged.stdout).partition("\n\n")[2] or text(merged.stderr)
             raise Refused("merge_conflict", f"{change.name} does not merge into {change.base}: {cause}")
         commit = self._git(
-            *("-c", f"user.name={self._committer}", "-c", "user.email=squadbus@localhost"),
+            *("-c", "user.name=squadbus", "-c", "user.email=squadbus@localhost"),
             *("commit-tree", text(merged.stdout), "-p", change.base_tip, "-p", change.head, "-m", message),
         )
         # Git compares only the refs that a push changes. Moving both branches to the merge commit in one

@@ -12,24 +12,25 @@ POLICY_PATH = ".squadbus/policy.toml"
 POLICY_BYTES_MAX = 64 * 1024
 DRIVER = "driver"
 CI = "ci"
+REVIEWING_ROLES = ("reviewer", "security")
 
-RoleName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_-]{0,31}\Z")]
 Label = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]{1,200}\Z")]
 
 
 class Rules(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     version: Literal[1]
     repository: Label
-    roles: Annotated[tuple[RoleName, ...], msgspec.Meta(min_length=1, max_length=8)] = ("reviewer", "security")
+    roles: tuple[str, ...] = REVIEWING_ROLES
     checks: tuple[Label, ...] = ()
     max_age_hours: Annotated[float, msgspec.Meta(gt=0)] = 168
     up_to_date: bool = False
 
     def __post_init__(self) -> None:
+        # A role that nobody can be granted would shut the gate, also to the change that mends the policy.
+        if not self.roles or not set(self.roles) <= set(REVIEWING_ROLES):
+            raise ValueError(f"`roles` takes one or both of {' and '.join(REVIEWING_ROLES)}, not {list(self.roles)}")
         if len(set(self.roles)) < len(self.roles):
             raise ValueError("`roles` names a role twice")
-        if {DRIVER, CI} & set(self.roles):
-            raise ValueError(f"`{DRIVER}` and `{CI}` are not reviewing roles; take them out of `roles`")
 
 
 class Policy(msgspec.Struct, frozen=True):

@@ -12,7 +12,6 @@ import psutil
 from squadbus.agent import Agent
 from squadbus.bus.history import Record
 from squadbus.changes.attestation import Attestation, seal, verify
-from squadbus.changes.forge import Change
 from squadbus.changes.gate import Cause, Decision, Signed
 from squadbus.changes.landing import Landed, Repository
 from squadbus.changes.policy import CI, DRIVER, Policy, sha256
@@ -87,9 +86,9 @@ class ChangeControl:
         said = {"role": role, "verdict": verdict, "check": check, "summary": summary, "evidence": tuple(evidence)}
         return await self._sign(commit, policy, origin, [], **said)
 
-    async def check(self, name: str, *, publish: bool = False) -> tuple[Change, Decision]:
-        change, _, decision = await self.repository.check(name, self._lookup, publish=publish)
-        return change, decision
+    async def check(self, name: str, *, publish: bool = False) -> Decision:
+        *_, decision = await self.repository.check(name, self._lookup, publish=publish)
+        return decision
 
     async def merge(self, name: str) -> Landed:
         await self._require_gatekeeper()
@@ -121,14 +120,10 @@ class ChangeControl:
         said |= {"signer": agent.name, "chain": credential.chain, "signed_at": time.time(), "origin": origin}
         predicate = Predicate(policy_sha256=policy.digest, **said)
         attestation = seal(state(policy.rules.repository, commit, predicate), credential)
-        keys = [
-            *keys,
-            commit,
-            agent.name,
-            member_of(agent.name),
-            *([_key("model", origin.model)] if origin.model else []),
-        ]
-        await agent.note(ATTESTATION, describe(attestation), about=set(keys), data=attestation.envelope)
+        about = {*keys, commit, agent.name, member_of(agent.name)}
+        if origin.model:
+            about.add(_key("model", origin.model))
+        await agent.note(ATTESTATION, describe(attestation), about=about, data=attestation.envelope)
         return attestation
 
     async def _launch_origin(self) -> Origin | None:

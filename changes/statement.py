@@ -4,13 +4,14 @@ from typing import Annotated, Final, Literal
 
 import msgspec
 
-from squadbus.changes.policy import Label, RoleName
+from squadbus.changes.policy import Label
 
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE: Final = "urn:squadbus:attestation:change:v1"
 
 CommitId = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+RoleName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_-]{0,31}\Z")]
 Verdict = Literal["approve", "reject", "pending"]
 
 

@@ -18,7 +18,7 @@ from squadbus.changes import attestation, reviews
 from squadbus.changes.forge import Forge
 from squadbus.changes.git import GitRemote, git, remote_url, text
 from squadbus.changes.landing import INTEGRATION, VERIFIED, GateClosed, Repository
-from squadbus.changes.policy import CI, POLICY_PATH, parse_policy
+from squadbus.changes.policy import CI, POLICY_PATH, REVIEWING_ROLES, parse_policy
 from squadbus.changes.protect import protect as install_hook
 from squadbus.changes.reviews import ChangeControl
 from squadbus.changes.statement import Evidence, Origin, Verdict
@@ -119,7 +119,7 @@ def init(out: Output, repository: str, checks: tuple[str, ...]) -> None:
     path = Path(text(git(Path.cwd(), "rev-parse", "--show-toplevel").stdout), POLICY_PATH)
     if path.exists():
         raise Refused("policy_exists", f"{path} is already there. Edit it.")
-    rules = {"version": 1, "repository": repository, "roles": ["reviewer", "security"], "checks": list(checks)}
+    rules = {"version": 1, "repository": repository, "roles": list(REVIEWING_ROLES), "checks": list(checks)}
     content = tomlkit.dumps(rules).encode()
     parse_policy(content, "this working copy")
     path.parent.mkdir(exist_ok=True)
@@ -188,7 +188,7 @@ async def attest(control: ChangeControl, out: Output, commit: str, verdict: Verd
 @_controlled
 async def check(control: ChangeControl, out: Output, name: str, publish: bool) -> None:
     """Say whether the gate would merge the change now, or every reason why not."""
-    _, decision = await control.check(name, publish=publish)
+    decision = await control.check(name, publish=publish)
     if not decision.allowed:
         raise GateClosed(decision)
     approvals = "".join(f"\n  {role}: {signer}" for role, signer in decision.approvals.items())
@@ -201,7 +201,7 @@ async def check(control: ChangeControl, out: Output, name: str, publish: bool) -
 async def merge(control: ChangeControl, out: Output, name: str) -> None:
     """Check the change, and merge exactly the head that passed."""
     landed = await control.merge(name)
-    out.result(landed, f"Merged {landed.head[:12]} into {landed.branch}, which is now at {landed.commit[:12]}")
+    out.result(landed, f"Merged {landed.head[:12]} into {landed.branch}, which is now at {landed.commit}")
 
 
 @change.command()
@@ -209,9 +209,8 @@ async def merge(control: ChangeControl, out: Output, name: str) -> None:
 async def promote(control: ChangeControl, out: Output) -> None:
     """Advance the verified branch to the integration branch's tip, if every required check passed on it."""
     landed = await control.promote()
-    out.result(
-        landed, f"{landed.branch} is {'already' if landed.previous == landed.commit else 'now'} at {landed.commit[:12]}"
-    )
+    when = "already" if landed.previous == landed.commit else "now"
+    out.result(landed, f"{landed.branch} is {when} at {landed.commit[:12]}")
 
 
 @change.command("list")

@@ -1,4 +1,3 @@
-import itertools
 import time
 
 import pytest
@@ -7,7 +6,7 @@ from hypothesis import strategies as st
 
 from squadbus.changes.forge import Change, Check, RequiredCheck
 from squadbus.changes.gate import Cause, Findings, Signed, judge_merge, judge_promotion
-from squadbus.changes.policy import parse_policy
+from squadbus.changes.policy import REVIEWING_ROLES, parse_policy
 from squadbus.identity.errors import Refused
 from tests.changes.world import POLICY, everything, signed, statement
 
@@ -76,16 +75,14 @@ def test_one_member_fills_one_role():
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
-@given(st.lists(st.sets(st.sampled_from("wxyz"), min_size=1), min_size=3, max_size=3))
+@given(st.lists(st.sets(st.sampled_from("xyz"), min_size=1), min_size=2, max_size=2))
 def test_the_gate_opens_exactly_when_distinct_members_can_fill_the_roles(approvers):
-    policy = 'version = 1\nrepository = "acme/widgets"\nroles = ["a", "b", "c"]'
     records = [
-        Signed(statement(f"{member}/bot", role, HEAD, policy=policy), member, frozenset("abc"))
-        for role, members in zip("abc", approvers, strict=True)
+        Signed(statement(f"{member}/bot", role, HEAD), member, frozenset(REVIEWING_ROLES))
+        for role, members in zip(REVIEWING_ROLES, approvers, strict=True)
         for member in sorted(members)
     ]
-    possible = any(len(set(choice)) == 3 for choice in itertools.product(*approvers))
-    assert (codes([DRIVER, *records], policy) == []) == possible
+    assert (codes([DRIVER, TESTS, *records]) == []) == (len(set.union(*approvers)) > 1)
 
 
 def test_a_policy_can_require_the_newest_base():
@@ -130,8 +127,8 @@ def test_a_policy_saved_on_windows_reads_the_same():
         (b"", "version"),
         (POLICY.encode("utf-16"), "UTF-8"),
         (POLICY.encode() + b"role = []", "unknown field `role`"),
-        (POLICY.encode() + b"roles = []", "length >= 1"),
-        (POLICY.encode() + b'roles = ["driver"]', "not reviewing roles"),
+        (POLICY.encode() + b"roles = []", "one or both"),
+        (POLICY.encode() + b'roles = ["reviewers"]', "one or both"),
         (b"a = " + b"[" * 5000, "cannot be read"),
     ],
     ids=range(7),

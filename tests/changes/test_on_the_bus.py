@@ -79,7 +79,7 @@ async def test_evidence_that_no_longer_holds(squad, remote):
     dave, rita = await member_with(squad), await member_with(squad, "reviewer")
 
     async def causes():
-        _, decision = await driver.check("fix")
+        decision = await driver.check("fix")
         return [cause.code for cause in decision.causes if cause.message.startswith("reviewer")]
 
     async with dave.connect("coder") as coder, squad.alice.connect() as operator:

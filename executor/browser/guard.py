@@ -144,12 +144,13 @@ class Guard:
 
     def _matches(self, pattern: RequestPattern, request: Request) -> bool:
         wanted = urljoin(self._job.url, pattern.url)
+        fields = {(name, str(value)) for name, value in pattern.fields.items()} | {*parse_qsl(urlsplit(wanted).query)}
         return (
             request.method == pattern.method
             and self.allows_origin(wanted)
             and Origin.of(wanted) == Origin.of(request.url)
             and fnmatchcase(urlsplit(request.url).path, urlsplit(wanted).path or "/")
-            and {*pattern.fields.items(), *parse_qsl(urlsplit(wanted).query)} <= set(request.fields())
+            and fields <= set(request.fields())
         )
 
     def _carries(self, request: Request) -> bool:

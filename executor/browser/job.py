@@ -1,6 +1,7 @@
 """What a browser job asks for, and what comes of it."""
 
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 import msgspec
 
@@ -24,13 +25,16 @@ Cause = Literal[
 
 
 class RequestPattern(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """A request that the job's author knows. `url` is relative to the form's, has no query, and may hold `*`."""
+    """A request that the job's author knows. `url` is relative to the form's, and its path may hold `*`."""
 
     url: str
     method: Literal["GET", "POST", "PUT", "PATCH", "DELETE"] = "POST"
-    fields: dict[str, str] = {}
+    fields: dict[str, str | int] = {}
     # Many forms post each step and the submission to one address, so a step passes once unless the job says otherwise.
     times: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 1
+
+    def __post_init__(self) -> None:
+        urlsplit(self.url)  # Raises now, not while a request waits for its verdict.
 
 
 class FormJob(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):

@@ -83,7 +83,9 @@ class Visit:
     async def _open(self) -> None:
         for name in self._job.uploads.values():
             if name not in self._attachments:
-                raise Blocked("missing_attachment", f"The handoff has no attachment named {name!r}.")
+                raise Blocked(
+                    "missing_attachment", f"No attachment is named {name!r}. Give a file's name, with no folder."
+                )
         await self._overseer.may_continue()
         try:
             await self._page.open(self._job.url)

@@ -26,6 +26,7 @@ class Call(msgspec.Struct):
     name: str
     version: int
     arguments: dict[str, Any]
+    secrets: tuple[str, ...]
 
 
 async def run_tool(source: Path, tool: Tool, arguments: dict[str, Any]) -> ToolReturned | ToolFailed:
@@ -43,7 +44,8 @@ async def run_tool(source: Path, tool: Tool, arguments: dict[str, Any]) -> ToolR
         )
         assert process.stdin is not None
         try:
-            process.stdin.write(msgspec.json.encode(Call(str(source), tool.name, tool.version, arguments)) + b"\n")
+            call = Call(str(source), tool.name, tool.version, arguments, tool.secrets)
+            process.stdin.write(msgspec.json.encode(call) + b"\n")
             status = await asyncio.wait_for(process.wait(), tool.seconds + STARTUP_SECONDS)
         except TimeoutError:
             status = -signal.SIGALRM
@@ -90,16 +92,17 @@ def _serve_call() -> None:
     os.dup2(nowhere, 0)
     os.dup2(nowhere, 1)
 
-    tool = load_registry(Path(call.source)).tools[call.name, call.version]
-    secrets = [secret for name in tool.secrets if (secret := os.environ[name])]
-    signal.setitimer(signal.ITIMER_REAL, tool.seconds)
+    # The longest first, since one may contain another.
+    secrets = sorted(filter(None, map(os.environ.get, call.secrets)), key=len, reverse=True)
     outcome: ToolReturned | ToolFailed
     try:
+        tool = load_registry(Path(call.source)).tools[call.name, call.version]
+        signal.setitimer(signal.ITIMER_REAL, tool.seconds)
         result = tool.function(**tool.check(call.arguments))
         result = msgspec.to_builtins(asyncio.run(result) if inspect.iscoroutine(result) else result)
         msgspec.convert(result, tool.result_type)
         outcome = ToolReturned(_without_secrets(result, secrets))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         outcome = ToolFailed("tool_failed", _without_secrets(f"{type(error).__name__}: {error}", secrets)[:1000])
     results.write(msgspec.json.encode(outcome))
     results.close()

@@ -15,15 +15,19 @@ def add(left: int, right: int = 1) -> int:
     return left + right
 
 
-@tools.tool(version=1, consequential=False, secrets=["DEPLOY_KEY"])
+@tools.tool(version=1, consequential=False, secrets=["DEPLOY_USER", "DEPLOY_KEY"])
 async def environment() -> dict[str, str]:
     return dict(os.environ)
 
 
-@tools.tool(version=1, consequential=False, seconds=1.5)
-def hang(pid_file: str) -> None:
-    Path(pid_file).write_text(str(subprocess.Popen(["sleep", "600"]).pid))
+@tools.tool(version=1, consequential=False, seconds=0.1)
+def hang() -> None:
     time.sleep(600)
+
+
+@tools.tool(version=1, consequential=False)
+def leave_a_child() -> int:
+    return subprocess.Popen(["sleep", "600"]).pid
 
 
 @tools.tool(version=1, consequential=False)

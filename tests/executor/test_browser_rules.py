@@ -48,7 +48,7 @@ def test_a_wide_step_never_lets_the_submission_through():
     "body", ["page={}", '{{"page": {}}}', '--x\r\nContent-Disposition: form-data; name="page"\r\n\r\n{}\r\n--x--']
 )
 def test_fields_tell_a_step_from_the_submission_at_one_address(body):
-    guard = guard_holding_data(steps=(RequestPattern("", fields={"page": "1"}),), submission=RequestPattern(""))
+    guard = guard_holding_data(steps=(RequestPattern("", fields={"page": 1}),), submission=RequestPattern(""))
     assert not guard.admit(Request("POST", f"{SITE}/form", body=body.format(2)))
     assert guard.admit(Request("POST", f"{SITE}/form", body=body.format(1)))
 

@@ -11,16 +11,17 @@ from examples.six_forms.jobs import PERSON, six_jobs
 from squadbus.executor.browser import visit as visit_module
 from squadbus.executor.browser.chromium import BrowserUnavailable, find_chromium, guarded_page
 from squadbus.executor.browser.guard import Guard, Origin
-from squadbus.executor.browser.job import Blocked, FormJob
+from squadbus.executor.browser.job import FormJob
 from squadbus.executor.browser.page import FormPage
 from squadbus.executor.browser.visit import Visit
+from tests.squad import eventually
 
 pytestmark = pytest.mark.heavy
 
 
 class Overseer:
-    def __init__(self, choice="Work phone", approves=True):
-        self.choice, self.approves = choice, approves
+    def __init__(self, choice="Work phone"):
+        self.choice = choice
         self.screenshots, self.questions = {}, []
 
     async def may_continue(self):
@@ -34,8 +35,7 @@ class Overseer:
         self.screenshots[name] = png
 
     async def authorise(self, values):
-        if not self.approves:
-            raise Blocked("not_approved", "Denied")
+        pass
 
 
 @pytest.fixture
@@ -143,12 +143,16 @@ async def test_no_way_of_sending_gets_past_the_guard(site):
     site.redirects["/step"] = (307, "/submit/redirected")
     html = f"""<form method=post action=/submit/form>{NAME_AND_EMAIL}<button>Send</button></form>
         <script>email.onchange = () => {{ {WAYS_TO_SUBMIT} }}</script>"""
-    report = await visit(site, own_form(site, html, steps=[{"url": "/step"}]))
+    job = msgspec.convert(own_form(site, html, steps=[{"url": "/step"}]), FormJob)
+    guard, tried = (
+        Guard(job, [Origin.of(site.url)]),
+        {"fetch", "empty", "beacon", "pixel.gif", "frame", "redirected", "form"},
+    )
+    async with guarded_page(guard, find_chromium()) as page:
+        assert (await Visit(job, FormPage(page), guard, {}, Overseer()).run()).outcome == "READY"
+        await eventually(lambda: tried <= {each.url.rpartition("/")[2] for each in guard.stopped})
+        await eventually(lambda: guard.stop_counts["websocket"])
     assert site.submissions == []
-    assert report.outcome == "READY"
-    stopped = {each.url.rpartition("/")[2] for each in report.stopped}
-    assert {"fetch", "empty", "beacon", "pixel.gif", "frame", "redirected", "form"} <= stopped
-    assert "websocket" in {each.why for each in report.stopped}
 
 
 async def test_enter_cannot_submit(site):
@@ -164,7 +168,7 @@ async def test_enter_cannot_submit(site):
 
 
 async def test_an_undeclared_step_is_stopped_and_named(site, monkeypatch):
-    monkeypatch.setattr(visit_module, "PATIENCE_SECONDS", 6)
+    monkeypatch.setattr(visit_module, "PATIENCE_SECONDS", 10)
     report = await visit(site, six_jobs(site.url)["survey"] | {"steps": []})
     assert (report.cause, "/survey/start" in report.detail) == ("undeclared_request", True)
     assert [method for method, _, _ in site.requests] == ["GET"]

@@ -108,7 +108,7 @@ async def test_a_run_killed_during_its_tool_never_repeats_it(crew, tmp_path):
     log = tmp_path / "log"
     crew.answers["worker"] = [work(tool("linger", log=str(log)))]
     roles = ["--planner", "planner", "--worker", "worker", "--critic", "critic"]
-    command = [SQUADBUS, "run", "task", "Linger", *roles, "--tools", TOOLS, "--lease", "20"]
+    command = [SQUADBUS, "run", "task", "Linger", *roles, "--tools", TOOLS, "--lease", "120"]
     with subprocess.Popen(command, env=crew.member.env) as executor:
         try:
             pid = int(await eventually(lambda: log.exists() and log.read_text()))

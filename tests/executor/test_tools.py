@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 
 import msgspec
@@ -21,6 +22,7 @@ async def test_a_tool_returns_its_result():
 
 
 async def test_a_tool_gets_only_its_own_secrets_and_cannot_return_them(monkeypatch):
+    monkeypatch.setenv("DEPLOY_USER", "hunter")
     monkeypatch.setenv("DEPLOY_KEY", "hunter2")
     monkeypatch.setenv("OTHER_KEY", "swordfish")
     seen = (await call("environment")).result
@@ -33,10 +35,40 @@ async def test_a_missing_secret_is_named():
     assert "DEPLOY_KEY" in (await call("environment")).why
 
 
-async def test_the_time_limit_ends_the_tool_and_its_children(tmp_path):
-    outcome = await call("hang", pid_file=str(tmp_path / "pid"))
-    assert outcome.failure == "tool_timed_out"
-    await ended(int((tmp_path / "pid").read_text()))
+async def test_the_time_limit_ends_the_tool():
+    assert (await call("hang")).failure == "tool_timed_out"
+
+
+async def test_a_tools_children_end_with_it():
+    await ended((await call("leave_a_child")).result)
+
+
+USERS_FILE = """
+from __future__ import annotations
+import os, msgspec
+from cloud_beside_the_tools import REGION
+from squadbus.executor.task.tools import Registry
+tools, TOKEN = Registry(), os.environ["TOKEN"]
+class Size(msgspec.Struct):
+    cores: int
+class Quota(msgspec.Struct):
+    size: Size
+@tools.tool(version=1, secrets=["TOKEN"])
+def set_quota(quota: Quota) -> str:
+    return f"{quota.size.cores} in {REGION}"
+@tools.tool(version=1)
+def without_the_token() -> None: ...
+"""
+
+
+async def test_a_file_of_tools_runs_as_a_script_would_or_says_why_not(tmp_path, monkeypatch):
+    monkeypatch.setenv("TOKEN", "hunter2")
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "cloud_beside_the_tools.py").write_text("REGION = 'north'")
+    (source := tmp_path / "tools.py").write_text(USERS_FILE, encoding="utf-8-sig", newline="\r\n")
+    set_quota, without_the_token = load_registry(source).tools.values()
+    assert await run_tool(source, set_quota, {"quota": {"size": {"cores": 2}}}) == ToolReturned("2 in north")
+    assert (await run_tool(source, without_the_token, {})).why == "KeyError: 'TOKEN'"
 
 
 @pytest.mark.parametrize(
@@ -53,8 +85,22 @@ def test_arguments_are_typed(arguments):
         REGISTRY.tools["add", 1].check(arguments)
 
 
-def test_an_untyped_tool_is_refused():
-    with pytest.raises(ValueError, match="annotation for: path, return"):
+def untyped(path): ...
+def opaque(path: Path) -> None: ...
+def variadic(*paths: str) -> None: ...
 
-        @Registry().tool(version=1)
-        def remove(path): ...
+
+@pytest.mark.parametrize(
+    ("function", "terms", "cause"),
+    [
+        (untyped, {}, "annotation for: path, return"),
+        (opaque, {}, "JSON can hold for: path"),
+        (variadic, {}, "`paths`"),
+        (None, {"version": "1"}, "whole number"),
+        (None, {"seconds": 0}, "above 0"),
+        (None, {"secrets": "TOKEN"}, "a list of names"),
+    ],
+)
+def test_a_tool_that_could_never_run_is_refused_when_it_is_defined(function, terms, cause):
+    with pytest.raises(ValueError, match=cause):
+        Registry().tool(**{"version": 1} | terms)(function)

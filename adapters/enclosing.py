@@ -5,14 +5,14 @@ from pathlib import Path
 
 import psutil
 
-from squadbus.adapters.records import load_records
+from squadbus.adapters.records import AgentRecord, load_records
 from squadbus.identity.errors import Refused
 from squadbus.presence.process import ProcessId
 
 _SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "OPENCODE_SESSION_ID")
 
 
-def enclosing_agent(home: Path) -> str | None:
+def enclosing_agent(home: Path) -> AgentRecord | None:
     """The process tree decides. Variables only choose among one process's agents, or catch a job that detached."""
     records = load_records(home)
     sessions = {os.environ.get(variable) for variable in _SESSION_VARIABLES} - {None, ""}
@@ -30,5 +30,5 @@ def enclosing_agent(home: Path) -> str | None:
                 )
             housed = named
         if housed:
-            return housed[0].name
-    return next((record.name for record in records if record.session in sessions), None)
+            return housed[0]
+    return next((record for record in records if record.session in sessions), None)

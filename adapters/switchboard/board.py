@@ -144,14 +144,14 @@ class Board:
             name=name,
             vendor=vendor.name,
             session=event.session,
-            cwd=event.cwd or caller.folder,
+            folder=event.cwd or caller.folder,
             place=caller.place,
             wiring=caller.wiring,
             housing=housing,
             since=time.time(),
             paused=self._pauses.cover(name),
             budget=WakeBudget(caller.place.wakes_per_hour),
-            unprompted=vendor.starts_unprompted(psutil.Process(housing.host.pid).cmdline()),
+            mode_asks=vendor.starts_asking(psutil.Process(housing.host.pid).cmdline()),
         )
         self.seats[name] = Seat(self._home, self._pauses, record, wanted_name=refused)
         return self.seats[name]

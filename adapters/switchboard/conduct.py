@@ -25,7 +25,7 @@ _RUN_TOOLS = ("read_mail", "send_mail")
 class Situation(NamedTuple):
     """What the bus says about the agent at this moment."""
 
-    address: str
+    address: str | None = None  # until it is on the bus, nothing is known
     news: Sequence[Headline] = ()
     owned: Sequence[str] = ()
     losses: str | None = None  # word of claims that it has lost
@@ -153,7 +153,7 @@ class Conduct:
 
     def _context(self, situation: Situation, *, everything: bool = False) -> str | None:
         parts = []
-        if self.needs_briefing:
+        if self.needs_briefing and situation.address:
             self.needs_briefing = False
             parts.append(f"You are {situation.address} in a squad of agents.")
             if situation.owned:

@@ -73,9 +73,9 @@ class Link:
         """Once connected, the SDK rides out the hub's absences by itself."""
         record = self._record
         agent = connect(record.name, home=self._home.path, patience=PATIENCE_SECONDS, vendor=record.vendor)
-        agent.heart.gate_is_ours, agent.heart.folder = False, Path(record.cwd)
+        agent.heart.gate_is_ours, agent.heart.folder = False, Path(record.folder)
         agent.station.directory.on_change.add(lambda _: self._on_change())
-        toolbox = Toolbox(agent, folder=Path(record.cwd), unprompted=record.unprompted, on_change=self._on_change)
+        toolbox = Toolbox(agent, is_unprompted=lambda: record.unprompted, on_change=self._on_change)
         async with AsyncExitStack() as stack:
             self.agent = await stack.enter_async_context(agent)
             self._on_change()

@@ -25,7 +25,7 @@ async def record_turn(agent: Agent, record: AgentRecord, prompt: str, news: Sequ
         started_by = "handoff" if news[0].handoff else "mail"
     else:
         started_by, causes = "vendor", []
-    worktree, commit = await asyncio.to_thread(_checkout, record.cwd)
+    worktree, commit = await asyncio.to_thread(_checkout, record.folder)
     data = {
         "started_by": started_by,
         "prompt_sha256": hashlib.sha256(prompt.encode()).hexdigest(),

@@ -23,6 +23,7 @@ from squadbus.bus.tasks import Background
 from squadbus.control.squad_actions import Retire
 from squadbus.identity.errors import Unreachable, best_effort
 from squadbus.identity.home import Home
+from squadbus.repositories import checkout_of
 
 BATCH_SECONDS = 0.2  # mail that comes together makes one wake
 SETTLE_SECONDS = 5  # a new agent's first hook waits this long to learn whether it is paused
@@ -62,11 +63,8 @@ class Seat:
         self.conduct.needs_briefing = True
 
     async def answer(self, event: Event) -> Reply:
-        record = self.record
+        self._learn_from(event)
         await self._link.settle(SETTLE_SECONDS)
-        record.transcript = event.transcript or record.transcript
-        record.cwd = event.cwd or record.cwd
-        record.unprompted = record.unprompted if event.unprompted is None else event.unprompted
         self._follow_delivery(event)
         situation = await self._situation_at(event)
         reply = self.conduct.answer(event, situation, time.time())
@@ -88,6 +86,7 @@ class Seat:
             return ToolResult(f"You are not on the bus, so nothing was done. Go on with other work. {why}", True)
         # Each call should have passed the hook. If this one did not, no pause would stop the agent's other tools.
         toolbox.hooked = self.record.hooked = any(name.endswith(tool) for _, name in self.conduct.calls)
+        toolbox.workspace.folder = Path(self.record.folder)
         toolbox.may_wait = lambda: self.record.budget.take(time.time())
         if self.record.paused and not toolbox.hooked:
             self._refresh()
@@ -120,8 +119,7 @@ class Seat:
                 async with asyncio.timeout(LEAVE_SECONDS):
                     await agent.do(Retire(agent.name))
                     await toolbox.mailroom.report_unread()
-                    if toolbox.governed.has_reserved:
-                        await agent.unreserve()
+                    await agent.unreserve()
         await self.close()
 
     async def close(self) -> None:
@@ -130,10 +128,21 @@ class Seat:
         await self._background.close()
         await self._link.close()
 
+    def _learn_from(self, event: Event) -> None:
+        record = self.record
+        record.transcript = event.transcript or record.transcript
+        # A subagent may have a mode of its own, but what it reads reaches its parent.
+        if event.mode_asks is not None and not (event.from_subagent and event.mode_asks):
+            record.mode_asks = event.mode_asks
+        # Its folder bounds what the tools may send, so it follows a move to another worktree, but not every `cd`.
+        if event.cwd not in ("", record.folder):
+            checkout = checkout_of(Path(event.cwd))
+            if checkout and checkout != checkout_of(Path(record.folder)):
+                record.folder = str(checkout)
+
     def _follow_delivery(self, event: Event) -> None:
         """Mail counts as shown only when the vendor reports that the result which held it has come back."""
         if toolbox := self._link.toolbox:
-            toolbox.mailroom.unprompted = self.record.unprompted
             if event.kind == "after_tool" and event.own_tool == "read_mail" and not event.failed:
                 toolbox.mailroom.confirm()
             elif (event.own_tool == "read_mail" and event.failed) or event.kind in ("start", "prompt", "stop", "halt"):
@@ -160,7 +169,7 @@ class Seat:
     def _situation(self) -> Situation:
         agent, toolbox = self._link.agent, self._link.toolbox
         if not (agent and toolbox):
-            return Situation(self.record.name)
+            return Situation()
         return Situation(agent.name, toolbox.mailroom.headlines(), toolbox.work.owned, serving=toolbox.mailroom.serving)
 
     def _refresh(self) -> None:
@@ -172,6 +181,8 @@ class Seat:
             self.conduct.set_paused(bool(agent.pauses))
             with suppress(OSError):
                 self._pauses.note(agent.squad)
+        if self._link.toolbox:
+            self.record.is_choosy = self._link.toolbox.screen.is_choosy
         self._save()
         if agent is None:
             return
@@ -179,7 +190,7 @@ class Seat:
         report = standing.describe(self.record, situation, obstacle, self._link.toolbox)
         if (agent, report) != self._reported:
             self._reported = agent, report
-            standing.publish(agent, Path(self.record.cwd), report)
+            standing.publish(agent, Path(self.record.folder), report)
         if self._waking is None and self._is_due(situation):
             self._waking = self._background.start(self._wake())
 

@@ -82,7 +82,7 @@ def _queue_in_codex(record: AgentRecord, text: str) -> None:
     subprocess.run(
         [terminal.exe(), "queue", "--thread", record.session, "--message", text],
         env=terminal.environ(),
-        cwd=record.cwd,
+        cwd=record.folder,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         check=True,

@@ -14,6 +14,7 @@ INSTRUCTIONS = (
     "approval. Do not answer mere thanks or acknowledgements."
 )
 
+Files = Annotated[tuple[str, ...], Meta(description="Paths to attach")]
 Wait = Annotated[float, Meta(ge=0, description=f"Seconds to wait for some, up to {MAX_WAIT_SECONDS}")]
 
 
@@ -43,6 +44,7 @@ class SendMail(Tool, frozen=True):
     text: str
     to: str = ""
     reply_to: Annotated[str, Meta(description="A mail's id")] = ""
+    files: Files = ()
 
 
 class ReadMail(Tool, frozen=True):
@@ -50,6 +52,13 @@ class ReadMail(Tool, frozen=True):
 
     name = "read_mail"
     wait: Wait = 0
+
+
+class SaveFiles(Tool, frozen=True):
+    """Save the attachments of a mail or handoff in your folder."""
+
+    name, acts = "save_files", True
+    id: str
 
 
 class Channels(Tool, frozen=True):
@@ -95,6 +104,7 @@ class OfferWork(Tool, frozen=True):
         tuple[str, ...], Meta(description="Required kinds: commit, file, test_report, screenshot, log")
     ] = ()
     checker: Annotated[str, Meta(description="Who must accept the work")] = ""
+    files: Files = ()
 
 
 class ClaimWork(Tool, frozen=True):
@@ -115,6 +125,7 @@ class FinishWork(Tool, frozen=True):
     text: Annotated[str, Meta(description="The result, or the reason")] = ""
     to: Annotated[str, Meta(description="For transfer")] = ""
     evidence: Annotated[tuple[str, ...], Meta(description="Such as commit:HEAD or test_report:junit.xml")] = ()
+    files: Files = ()
 
 
 class ShowWork(Tool, frozen=True):

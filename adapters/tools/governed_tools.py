@@ -1,16 +1,27 @@
 """The tools for an agent's part in governed work: checking, dispatching, approvals and reservations."""
 
-from pathlib import Path
-
 from squadbus.adapters.tools import definitions as tools
+from squadbus.adapters.tools.screen import Screen
+from squadbus.adapters.tools.workspace import Workspace
 from squadbus.agent import Agent
 from squadbus.identity.errors import Refused
+from squadbus.reserving import Held
 
 
 class GovernedTools:
-    def __init__(self, agent: Agent, folder: Path | None) -> None:
-        self.has_reserved = False
-        self._agent, self._folder = agent, folder
+    def __init__(self, agent: Agent, screen: Screen, workspace: Workspace) -> None:
+        self._agent, self._screen, self._workspace = agent, screen, workspace
+        self._reservations: dict[str, Held] = {}
+
+    async def adopt(self) -> None:
+        """Goes on renewing what this agent reserved before a restart."""
+        self._reservations = {held.id: held for held in await self._agent.held_reservations()}
+
+    def take_losses(self) -> str | None:
+        """Word of each reservation that is lost, given once."""
+        lost = [id for id, held in self._reservations.items() if held.loss]
+        self._forget(lost)
+        return f"You no longer hold reservation {', '.join(lost)}. Reserve again before you go on." if lost else None
 
     async def check_work(self, call: tools.CheckWork, request_id: str) -> str:
         moved = await self._agent.check(call.id, accept=call.accept, reason=call.reason, request_id=request_id)
@@ -29,14 +40,21 @@ class GovernedTools:
         return f"{approval.decided_by} approved exactly this. Do it now, once."
 
     async def reserve(self, call: tools.Reserve, request_id: str) -> str:
-        if call.paths and self._folder is None:
-            raise Refused("no_folder", "You have no folder on this machine, so reserve a named resource instead.")
-        self.has_reserved = True
-        held = await self._agent.reserve(
-            call.paths, resources=call.resources, folder=self._folder or ".", request_id=request_id
-        )
+        folder = self._workspace.require_folder() if call.paths else "."
+        try:
+            held = await self._agent.reserve(call.paths, resources=call.resources, folder=folder, request_id=request_id)
+        except Refused as refusal:
+            holder = refusal.message.partition(" ")[0]
+            if refusal.code == "reserved" and self._screen.obstacle(holder):  # The hub quotes the holder's reason.
+                raise Refused("reserved", f"{holder} holds some of that. Work elsewhere, or wait.") from None
+            raise
+        self._reservations[held.id] = held
         return f"You hold reservation {held.id}. Call unreserve when you have finished."
 
     async def unreserve(self, call: tools.Unreserve, request_id: str) -> str:
         ended = await self._agent.unreserve(call.id or None, request_id=request_id)
+        self._forget(ended)
         return f"Released: {', '.join(ended) or 'nothing'}."
+
+    def _forget(self, ids: list[str]) -> None:
+        self._reservations = {id: held for id, held in self._reservations.items() if id not in ids}

@@ -1,8 +1,12 @@
 """The tools for the roster, mail, channels and history."""
 
+from typing import Any
+
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.mailroom import Mailroom, author_of, why_held
+from squadbus.adapters.tools.mailroom import Mailroom, author_of
 from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, line
+from squadbus.adapters.tools.screen import WITHHELD, Screen, why_held
+from squadbus.adapters.tools.workspace import Workspace
 from squadbus.agent import Agent
 from squadbus.bus.history import Record
 from squadbus.bus.mail import Letter
@@ -10,7 +14,6 @@ from squadbus.bus.text import shorten
 from squadbus.identity.errors import Refused, best_effort
 from squadbus.presence.model import Presence
 
-WITHHELD = "(withheld: your person has not agreed to this member's words)"
 _HOW_TO_ANSWER = "Senders are verified. Answer with send_mail and reply_to=id; take an offer with claim_work."
 _EXCERPT_CHARACTERS = 300
 
@@ -34,8 +37,8 @@ async def outlook(sender: Agent, to: str) -> str:
 
 
 class MailTools:
-    def __init__(self, agent: Agent, mailroom: Mailroom) -> None:
-        self._agent, self._mailroom = agent, mailroom
+    def __init__(self, agent: Agent, mailroom: Mailroom, screen: Screen, workspace: Workspace) -> None:
+        self._agent, self._mailroom, self._screen, self._workspace = agent, mailroom, screen, workspace
 
     async def who(self, call: tools.Who) -> str:
         roster = await self._agent.who(call.member or None)
@@ -43,13 +46,13 @@ class MailTools:
 
     async def send_mail(self, call: tools.SendMail, request_id: str) -> str:
         original = self._mailroom.message(call.reply_to)
+        files = [self._workspace.shareable(path) for path in call.files]
+        options: dict[str, Any] = {"request_id": request_id, "attachments": files}
         if original and not call.to:
-            sent = await original.reply(call.text, cause=self._agent.cause or original.id, request_id=request_id)
+            sent = await original.reply(call.text, cause=self._agent.cause or original.id, **options)
         elif call.to:
             thread = original.thread if original else None
-            sent = await self._agent.send(
-                call.to, call.text, reply_to=call.reply_to or None, thread=thread, request_id=request_id
-            )
+            sent = await self._agent.send(call.to, call.text, reply_to=call.reply_to or None, thread=thread, **options)
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
         self._mailroom.answered(call.reply_to)
@@ -98,13 +101,14 @@ class MailTools:
         if "/" not in one.name:
             return line(name=one.name, person=True)
         facts = {"name": one.name, "state": one.state, "wakeable": one.wakeable, "capabilities": one.capabilities}
-        if self._mailroom.obstacle(one.name):
+        if self._screen.obstacle(one.name):
             return line(**facts)
         return line(**facts, vendor=one.vendor, repository=one.repository, branch=one.branch, activity=one.activity)
 
     def _describe_letter(self, letter: Letter) -> str:
         mail, author = letter.item.body, author_of(letter)
-        if mail.notice and self._mailroom.is_choosy:  # Its text may quote any member; show_work checks whom.
+        # A notice may quote any member; show_work checks whom.
+        if mail.notice and (self._screen.is_choosy or self._screen.obstacle(author)):
             return line(id=letter.id, from_=author, event=mail.notice.event, about=mail.notice.about, see="show_work")
         return line(
             id=letter.id,
@@ -123,9 +127,10 @@ class MailTools:
 
     def _describe_record(self, record: Record, whole: bool) -> str:
         facts = {"id": record.id, "kind": record.kind, "event": record.event, "from_": record.sender, "to": record.to}
-        # What the ledger says of a handoff quotes its offerer, whoever acted.
-        may_quote_others = record.event not in (None, "offered") and self._mailroom.is_choosy
-        if self._mailroom.obstacle(record.sender) or may_quote_others:
+        if self._screen.withholds_record(record):
             return line(**facts, text=WITHHELD)
         text = record.text if whole else shorten(record.text, _EXCERPT_CHARACTERS)
-        return line(**facts, about=record.about, text=text, data=record.data if whole else None)
+        attachments = [attachment.name for attachment in record.attachments]
+        return line(
+            **facts, about=record.about, attachments=attachments, text=text, data=record.data if whole else None
+        )

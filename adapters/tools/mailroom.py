@@ -3,11 +3,12 @@
 import asyncio
 import re
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from squadbus.adapters.senders import Obstacle, load_senders
 from squadbus.adapters.tools.news import Headline
+from squadbus.adapters.tools.screen import Screen, why_held
 from squadbus.agent import Agent
 from squadbus.bus.mail import Letter
 from squadbus.bus.mailbox import Mailbox
@@ -41,13 +42,11 @@ def author_of(letter: Letter) -> str:
 
 
 class Mailroom:
-    def __init__(self, agent: Agent, on_change: Callable[[], None], unprompted: bool) -> None:
-        self.unprompted = unprompted
-        self.senders = load_senders(agent.home.path)
+    def __init__(self, agent: Agent, screen: Screen, on_change: Callable[[], None]) -> None:
         self.held: dict[str, Obstacle] = {}  # sender -> why its mail waits
         self.shown: dict[str, Letter] = {}  # the latest, so that they can be answered by id
         self.interruptions = 0
-        self._agent, self._on_change = agent, on_change
+        self._agent, self._screen, self._on_change = agent, screen, on_change
         self._on_their_way: set[Letter] = set()  # in a tool result that may yet be lost
         self._runs: dict[str, float] = {}  # a task run's mail -> until when it waits for the answer
         self._is_reopening = False
@@ -63,15 +62,6 @@ class Mailroom:
 
     async def close(self) -> None:
         await self._background.close()
-
-    def obstacle(self, address: str) -> Obstacle | None:
-        own_member = self._agent.station.me.member
-        member = own_member if address == HUB else member_of(address)
-        return self.senders.obstacle(member, own_member=own_member, unprompted=self.unprompted)
-
-    @property
-    def is_choosy(self) -> bool:
-        return self.unprompted or "blocked" in self.senders.members.values()
 
     def unread(self) -> list[Letter]:
         if self._is_reopening:
@@ -164,11 +154,11 @@ class Mailroom:
 
     def _hold_back(self) -> None:
         """The hub's word on the agent's own work gets through, without its text."""
-        if self._is_reopening or not self.is_choosy:
+        if self._is_reopening:
             return
         for letter in list(self._mailbox.unread):
             notice, sender = letter.item.body.notice, author_of(letter)
-            obstacle = self.obstacle(sender)
+            obstacle = self._screen.obstacle(sender)
             if obstacle and letter not in self._on_their_way and (notice is None or notice.event in _OFFERS):
                 self._mailbox.leave_for_later(letter)
                 if sender not in self.held and schema_of(letter) not in (HELD, LEFT_UNREAD):
@@ -179,11 +169,12 @@ class Mailroom:
         me, member = self._agent.name, member_of(sender)
         if obstacle == "not_agreed":
             await self.tell_person(
-                f"Mail or an offer from {sender} waits for {me}, which runs without permission prompts. "
+                f"Mail or an offer from {sender} waits for {me}, which counts as running without permission prompts. "
                 f"To let it through, run `squadbus senders allow {member}`."
             )
         if is_direct:
-            await self._agent.send(sender, why_held(me, member, obstacle), data={"schema": HELD})
+            with best_effort():
+                await self._agent.send(sender, why_held(me, member, obstacle), data={"schema": HELD})
 
     def _sort(self) -> None:
         self._hold_back()
@@ -203,8 +194,8 @@ class Mailroom:
         while True:
             await asyncio.sleep(_POLICY_SECONDS)
             with best_effort():  # A damaged file leaves the last choices in force.
-                if (senders := load_senders(self._agent.home.path)) != self.senders:
-                    self.senders = senders
+                if (senders := load_senders(self._agent.home.path)) != self._screen.senders:
+                    self._screen.senders = senders
                     self._sort()
                 if self._agent.connected and not self._on_their_way and self._needs_reopening():
                     await self._reopen()
@@ -214,7 +205,7 @@ class Mailroom:
         return (
             (failure is not None and failure.code == "hub_restored")
             or self._is_reopening
-            or not all(map(self.obstacle, self.held))
+            or not all(map(self._screen.obstacle, self.held))
         )
 
     async def _reopen(self) -> None:
@@ -225,21 +216,6 @@ class Mailroom:
         self._mailbox = await self._agent.mailbox()
         await self._mailbox.catch_up()
         self._is_reopening = False
-        self.held = {sender: obstacle for sender in self.held if (obstacle := self.obstacle(sender))}
+        self.held = {sender: obstacle for sender in self.held if (obstacle := self._screen.obstacle(sender))}
         self._watcher = self._background.start(self._watch())
         self._sort()
-
-
-def why_held(agent: str, member: str, obstacle: Obstacle) -> str:
-    person = member_of(agent)
-    if obstacle == "blocked":
-        return f"{agent} gets no mail or offers from {member}: {person} has shut that member out."
-    return (
-        f"{agent} runs without permission prompts, so mail and offers from {member} wait until {person} runs "
-        f"`squadbus senders allow {member}`."
-    )
-
-
-def members_line(members: Iterable[str]) -> str:
-    """For presence, whose fields are short."""
-    return " ".join(sorted(members))[:300]

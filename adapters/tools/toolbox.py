@@ -9,12 +9,15 @@ import msgspec
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.definitions import Tool, ToolResult
+from squadbus.adapters.tools.file_tools import FileTools
 from squadbus.adapters.tools.governed_tools import GovernedTools
 from squadbus.adapters.tools.mail_tools import MailTools
 from squadbus.adapters.tools.mailroom import Mailroom
 from squadbus.adapters.tools.pages import Pages
 from squadbus.adapters.tools.repeats import Repeats
+from squadbus.adapters.tools.screen import Screen
 from squadbus.adapters.tools.work_tools import WorkTools
+from squadbus.adapters.tools.workspace import Workspace
 from squadbus.agent import Agent
 from squadbus.identity.errors import Refused, SquadbusError, Unreachable
 
@@ -33,21 +36,25 @@ class Toolbox:
         agent: Agent,
         *,
         folder: Path | None = None,
-        unprompted: bool = False,
+        is_unprompted: Callable[[], bool] = lambda: False,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.hooked = False
         self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
-        self.mailroom = Mailroom(agent, on_change, unprompted)
-        self.work = WorkTools(agent, self.mailroom, folder)
-        self.governed = GovernedTools(agent, folder)
+        self.screen = Screen(agent, is_unprompted)
+        self.workspace = Workspace(folder, agent.home.path)
+        self.mailroom = Mailroom(agent, self.screen, on_change)
+        self.work = WorkTools(agent, self.mailroom, self.screen, self.workspace)
+        self._governed = GovernedTools(agent, self.screen, self.workspace)
         self.repeats = Repeats()
         self._agent = agent
-        self._mail = MailTools(agent, self.mailroom)
+        self._mail = MailTools(agent, self.mailroom, self.screen, self.workspace)
+        self._files = FileTools(agent, self.mailroom, self.screen, self.workspace)
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
         await self.work.adopt()
+        await self._governed.adopt()
         await self.mailroom.open()
         return self
 
@@ -59,7 +66,7 @@ class Toolbox:
         self._agent.heart.progress()
         try:
             call = self._parse(name, arguments)
-            if (losses := await self.take_losses()) and not isinstance(call, tools.ClaimWork):
+            if losses := await self.take_losses():
                 raise Refused("claim_lost", f"This call was not run. {losses}")
             if isinstance(call, tools.More):
                 return ToolResult(self._pages.get(call.page))
@@ -68,9 +75,10 @@ class Toolbox:
             return ToolResult(_explain(error), is_error=True)
 
     async def take_losses(self) -> str | None:
-        if losses := await self.work.take_losses():
+        losses = " ".join(filter(None, [await self.work.take_losses(), self._governed.take_losses()]))
+        if losses:
             self.repeats.forget()
-        return losses
+        return losses or None
 
     def _parse(self, name: str, arguments: dict[str, Any]) -> Tool:
         if name not in tools.TOOLS:
@@ -85,11 +93,8 @@ class Toolbox:
     async def _run(self, call: Tool) -> str:
         if isinstance(call, tools.ReadMail):
             return await self._read_mail(call)
-        if isinstance(call, tools.SendMail):
-            return await self.repeats.run(call, partial(self._mail.send_mail, call))
-        handler = next(
-            getattr(group, call.name) for group in (self._mail, self.work, self.governed) if hasattr(group, call.name)
-        )
+        groups = self._mail, self._files, self.work, self._governed
+        handler = next(getattr(group, call.name) for group in groups if hasattr(group, call.name))
         before = set(self.work.claims)
         text: str = await (self.repeats.run(call, partial(handler, call)) if call.acts else handler(call))
         if not self.hooked:

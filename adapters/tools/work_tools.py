@@ -2,18 +2,18 @@
 
 import asyncio
 import time
-from pathlib import Path
 
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.mail_tools import WITHHELD, outlook
-from squadbus.adapters.tools.mailroom import Mailroom, why_held
+from squadbus.adapters.tools.mail_tools import outlook
+from squadbus.adapters.tools.mailroom import Mailroom
 from squadbus.adapters.tools.pages import PEERS_WORDS, line
+from squadbus.adapters.tools.screen import WITHHELD, Screen
+from squadbus.adapters.tools.workspace import Workspace
 from squadbus.agent import Agent
 from squadbus.claims import Claim
 from squadbus.control.rules.evidence import HASHES, split_citation
 from squadbus.control.squad_actions import Brief
 from squadbus.identity.errors import Refused, best_effort
-from squadbus.identity.names import member_of
 
 _CONFIRM_SECONDS = 3
 _LOOK_AGAIN_SECONDS = 1
@@ -22,9 +22,9 @@ _TAKEN = ("already_claimed", "not_offered_to_you", "wrong_state")
 
 
 class WorkTools:
-    def __init__(self, agent: Agent, mailroom: Mailroom, folder: Path | None) -> None:
+    def __init__(self, agent: Agent, mailroom: Mailroom, screen: Screen, workspace: Workspace) -> None:
         self.claims: dict[str, Claim] = {}
-        self._agent, self._mailroom, self._folder = agent, mailroom, folder
+        self._agent, self._mailroom, self._screen, self._workspace = agent, mailroom, screen, workspace
         self._transferring: set[str] = set()
         self._in_doubt: set[str] = set()  # the model has been told that these could not be renewed
 
@@ -82,7 +82,8 @@ class WorkTools:
     async def offer_work(self, call: tools.OfferWork, request_id: str) -> str:
         terms = {name: getattr(call, name) or None for name in ("to", "capability", "batch", "deadline", "checker")}
         terms |= {name: getattr(call, name) for name in ("priority", "after", "approval", "evidence")}
-        offered = await self._agent.offer(call.title, call.text, request_id=request_id, **terms)
+        files = [self._workspace.shareable(path) for path in call.files]
+        offered = await self._agent.offer(call.title, call.text, attachments=files, request_id=request_id, **terms)
         prospects = await outlook(self._agent, call.to) if call.to else ""
         return f"Offered {offered.id}. Its result will come as mail. {prospects}".strip()
 
@@ -90,12 +91,15 @@ class WorkTools:
         wait, batch = min(call.wait, tools.MAX_WAIT_SECONDS), call.batch or None
         if call.id in self.owned:
             claim = self.claims[call.id]
-        elif self._mailroom.is_choosy and not call.id:
+        elif self._screen.is_choosy and not call.id:
             claim = await self._claim_from_agreed(batch, wait)
         else:
-            if self._mailroom.is_choosy:
-                self._require_agreed((await self._agent.handoff(call.id)).offerer)
+            if self._screen.is_choosy:
+                self._screen.require_agreed((await self._agent.handoff(call.id)).offerer)
             claim = await self._agent.claim(call.id or None, batch=batch, wait=wait, request_id=request_id)
+            if self._screen.obstacle(claim.offerer):  # That member joined, or was shut out, during the wait.
+                await claim.release("Its person has not agreed to this member's work.")
+        self._screen.require_agreed(claim.offerer)
         self._forget(claim.id)
         self.claims[claim.id] = claim
         described = line(
@@ -114,6 +118,8 @@ class WorkTools:
 
     async def finish_work(self, call: tools.FinishWork, request_id: str) -> str:
         claim = await self._claim(call.id.strip().lower())
+        if call.outcome != "done" and (call.evidence or call.files):
+            raise Refused("invalid", "Evidence and files go only with the outcome done. Use send_mail for them.")
         match call.outcome:
             case "transfer":
                 if not call.to:
@@ -131,7 +137,8 @@ class WorkTools:
                 moved = await claim.complete(
                     call.text,
                     evidence=[self._confined(citation) for citation in call.evidence],
-                    folder=str(self._folder),
+                    attachments=[self._workspace.shareable(path) for path in call.files],
+                    folder=str(self._workspace.folder),
                     request_id=request_id,
                 )
         self._forget(claim.id)
@@ -140,15 +147,16 @@ class WorkTools:
     async def show_work(self, call: tools.ShowWork) -> str:
         handoff = await self._agent.handoff(call.id)
         facts = {"id": handoff.id, "state": handoff.state, "from_": handoff.offerer, "owner": handoff.owner}
-        if self._mailroom.obstacle(handoff.offerer):
+        if self._screen.obstacle(handoff.offerer):
             return line(**facts, text=WITHHELD)
         outcome = {
+            "attachments": [attachment.name for attachment in handoff.files],
             "result": handoff.result,
             "result_data": handoff.result_data,
             "proof": [f"{proof.kind}:{proof.digest}" for proof in handoff.proof],
         }
-        if handoff.last_owner and self._mailroom.obstacle(handoff.last_owner):
-            outcome = {"result": WITHHELD}
+        if self._screen.withholds_outcome(handoff):
+            outcome = {"attachments": [attachment.name for attachment in handoff.attachments], "result": WITHHELD}
         terms = {name: getattr(handoff, name) for name in _SHOWN_TERMS}
         return f"{PEERS_WORDS}\n{line(**facts, **terms, **outcome)}"
 
@@ -167,27 +175,16 @@ class WorkTools:
         return self.claims[id]
 
     def _confined(self, citation: str) -> str:
-        """These tools run without a permission prompt, so they must be no way to read keys or other projects."""
         kind, reference = split_citation(citation)
         if kind in HASHES and HASHES[kind].fullmatch(reference):
             return citation
-        if self._folder is None:
-            raise Refused("no_folder", "You have no folder on this machine. Cite a commit's full id or a file's hash.")
-        folder = self._folder.resolve()
-        path = (folder / reference).resolve()
-        is_hidden = not path.is_relative_to(folder) or any(part[0] == "." for part in path.relative_to(folder).parts)
-        if kind != "commit" and (is_hidden or path.is_relative_to(self._agent.home.path.resolve())):
-            raise Refused("bad_evidence", f"Evidence must be a visible file under {folder}. Copy it there.")
-        return citation
+        self._workspace.require_folder()
+        return citation if kind == "commit" else f"{kind}:{self._workspace.shareable(reference)}"
 
     def _forget(self, id: str) -> None:
         self.claims.pop(id, None)
         self._transferring.discard(id)
         self._in_doubt.discard(id)
-
-    def _require_agreed(self, offerer: str) -> None:
-        if obstacle := self._mailroom.obstacle(offerer):
-            raise Refused(obstacle, f"{why_held(self._agent.name, member_of(offerer), obstacle)} Tell your person.")
 
     async def _claim_from_agreed(self, batch: str | None, wait: float) -> Claim:
         """The hub's next handoff could be anyone's, so choose here and claim by id."""
@@ -195,7 +192,7 @@ class WorkTools:
         while True:
             offers = [handoff async for handoff in self._agent.handoffs(state="offered", batch=batch)]
             for handoff in sorted(offers, key=lambda handoff: -handoff.priority):
-                is_open = handoff.to in (None, self._agent.name) and not self._mailroom.obstacle(handoff.offerer)
+                is_open = handoff.to in (None, self._agent.name) and not self._screen.obstacle(handoff.offerer)
                 is_batch_paused = self._agent.squad.pauses_on(self._agent.name, handoff.batch) != self._agent.pauses
                 try:
                     if is_open and not is_batch_paused:
@@ -208,7 +205,7 @@ class WorkTools:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def _brief(self, brief: Brief) -> str:
-        if self._mailroom.is_choosy and self._mailroom.obstacle((await self._agent.handoff(brief.id)).offerer):
+        if self._screen.is_choosy and self._screen.obstacle((await self._agent.handoff(brief.id)).offerer):
             return f"{brief.id} {WITHHELD}"
         return f"{brief.id} {brief.title}" + (f" ({brief.note})" if brief.note else "")
 

@@ -35,6 +35,7 @@ class Claude(Vendor):
     trust_steps = ("If Claude Code asks whether you trust this folder, say yes: until then it runs no hooks.",)
     wakes_by = "waiter"
     denial_ends_turn = True
+    asking_modes = frozenset({"default", "manual", "acceptEdits"})
     headless_words = frozenset({"-p", "--print", "--output-format"})
 
     @property
@@ -55,9 +56,13 @@ class Claude(Vendor):
             *(hook_entry(settings, event, waiter) for event in ("SessionStart", "UserPromptSubmit", "Stop")),
         ]
 
-    def starts_unprompted(self, command: Sequence[str]) -> bool:
+    def starts_asking(self, command: Sequence[str]) -> bool:
         mode = option_value(command, "--permission-mode")
-        return "--dangerously-skip-permissions" in command or mode == "bypassPermissions"
+        return mode in self.asking_modes and "--dangerously-skip-permissions" not in command
+
+    def mode_asks(self, payload: Mapping[str, Any]) -> bool | None:
+        # Planning is a stay within another mode, and does not say which.
+        return None if payload.get("permission_mode") == "plan" else super().mode_asks(payload)
 
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         # With its output piped it is headless too, whatever its command line says.

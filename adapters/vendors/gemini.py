@@ -26,6 +26,7 @@ class Gemini(Vendor):
     reports_compaction = False  # PreCompress fires before every model request
     prompts_to_continue = True
     denial_ends_turn = True
+    asking_modes = frozenset({"default", "auto_edit", "plan"})
     headless_words = frozenset({"-p", "--prompt", "--acp"})
 
     @property
@@ -39,9 +40,10 @@ class Gemini(Vendor):
             *self.hook_entries(settings, dict.fromkeys(self.events, HOOK_SECONDS * 1000)),
         ]
 
-    def starts_unprompted(self, command: Sequence[str]) -> bool:
-        mode = option_value(command, "--approval-mode") or option_value(command, "--approvalMode")
-        return mode == "yolo" or any(re.fullmatch(r"--yolo(=true)?|-[a-z]*y[a-z]*", word) for word in command)
+    def starts_asking(self, command: Sequence[str]) -> bool:
+        mode = option_value(command, "--approval-mode") or option_value(command, "--approvalMode") or "default"
+        is_yolo = any(re.fullmatch(r"--yolo(=true)?|-[a-z]*y[a-z]*", word) for word in command)
+        return mode in self.asking_modes and not is_yolo
 
     def read(self, payload: Mapping[str, Any]) -> Event | None:
         is_other_notice = payload.get("notification_type", "ToolPermission") != "ToolPermission"

@@ -33,8 +33,8 @@ class Opencode(Vendor):
         plugin = Path(__file__).with_name("opencode.js").read_text().replace("__SETTINGS__", json.dumps(settings))
         return [Entry(str(self.folder / "plugins" / "squadbus.js"), "file", (), plugin)]
 
-    def starts_unprompted(self, command: Sequence[str]) -> bool:
-        return bool({"--auto", "--auto=true", "--yolo", "--dangerously-skip-permissions"} & set(command))
+    def starts_asking(self, command: Sequence[str]) -> bool:
+        return {"--auto", "--auto=true", "--yolo", "--dangerously-skip-permissions"}.isdisjoint(command)
 
     def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
         if tool == "apply_patch" and isinstance(arguments, dict):

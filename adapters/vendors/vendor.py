@@ -33,7 +33,7 @@ class Event(msgspec.Struct, frozen=True):
     own_tool: str | None = None  # the bare name, if the tool is one of ours
     call_id: str = ""
     edits: tuple[str, ...] = ()  # the files that an edit tool is about to change
-    unprompted: bool | None = None  # whether tools run without permission prompts, if the event tells
+    mode_asks: bool | None = None  # whether the permission mode asks a person, if the event tells
     from_subagent: bool = False
     resumed: bool = False
     failed: bool = False
@@ -60,6 +60,7 @@ class Vendor:
     denial_ends_turn: ClassVar[bool] = False  # whether it can, with no further hook to say so
     reports_compaction: ClassVar[bool] = True
     prompts_to_continue: ClassVar[bool] = False  # whether a turn that is kept going fires the prompt hook again
+    asking_modes: ClassVar[frozenset[str]] = frozenset()  # the permission modes that ask before a shell command
     headless_words: ClassVar[frozenset[str]] = frozenset()  # on the command line of a run with no person
     server_words: ClassVar[frozenset[str]] = frozenset()  # on that of a process with many sessions at once
 
@@ -75,9 +76,14 @@ class Vendor:
     def entries(self) -> list[Entry]:
         raise NotImplementedError
 
-    def starts_unprompted(self, command: Sequence[str]) -> bool:
-        """Whether this command line switches permission prompts off."""
+    def starts_asking(self, command: Sequence[str]) -> bool:
+        """Whether a process with this command line is known to ask before it acts, until a hook says otherwise."""
         return False
+
+    def mode_asks(self, payload: Mapping[str, Any]) -> bool | None:
+        """A mode that is not known to ask is taken not to."""
+        mode = payload.get("permission_mode")
+        return None if mode is None else mode in self.asking_modes
 
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         return bool(words & self.headless_words)
@@ -86,7 +92,7 @@ class Vendor:
         kind = self.events.get(payload.get("hook_event_name", ""))
         if kind is None:
             return None
-        tool, mode = payload.get("tool_name", ""), payload.get("permission_mode")
+        tool = payload.get("tool_name", "")
         return Event(
             kind,
             name=payload["hook_event_name"],
@@ -98,7 +104,7 @@ class Vendor:
             own_tool=tool.removeprefix(self.tool_prefix) if tool.startswith(self.tool_prefix) else None,
             call_id=payload.get("tool_use_id") or tool,
             edits=self.edits_of(tool, payload.get("tool_input")),
-            unprompted=None if mode is None else mode == "bypassPermissions",
+            mode_asks=self.mode_asks(payload),
             from_subagent=bool(payload.get("agent_id")),
             resumed=payload.get("source") == "resume",
             failed=payload["hook_event_name"] == "PostToolUseFailure",

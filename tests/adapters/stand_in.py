@@ -12,6 +12,7 @@ import psutil
 
 from squadbus.adapters import hook
 from squadbus.adapters.records import load_records
+from tests.squad import eventually
 
 PROGRAM = """
 import json, subprocess, sys, threading
@@ -49,9 +50,10 @@ class Device:
 
 
 class StandIn:
-    def __init__(self, device, name=None, session=None, mode="default"):
+    def __init__(self, device, name=None, session=None, mode="default", hub_is_up=True):
+        self._hub_is_up = hub_is_up
         self.device, self.session, self.mode = device, session or str(uuid.uuid4()), mode
-        self._env = {"PATH": os.environ["PATH"], "HOME": str(device.folder), "CLAUDE_CONFIG_DIR": str(device.folder)}
+        self._env = {"PATH": os.environ["PATH"], "HOME": str(device.home), "CLAUDE_CONFIG_DIR": str(device.folder)}
         self._env |= {"SQUADBUS_HOME": str(device.home), "CLAUDE_CODE_ENTRYPOINT": "cli"}
         self._env |= {"SQUADBUS_AGENT": name} if name else {}
         self._answers = []
@@ -63,10 +65,18 @@ class StandIn:
         )
         self._server_pid = int(await self.process.stdout.readline())
         self._reader = asyncio.create_task(self._read())
-        self.greeting = await self.hook("SessionStart", source="startup")
-        [self.name] = [r.name for r in load_records(self.device.home) if r.housing.host.pid == self.process.pid]
+        self.greeting = {}
+        self.name = await eventually(self._start_session)
         self.address = f"{self.device.member.name}/{self.name}"
         return self
+
+    async def _start_session(self):
+        """Its name, once it is on the bus. On a busy machine the first hook may give up before that."""
+        self.greeting |= await self.hook("SessionStart", source="startup")
+        if context_of(self.greeting) or not self._hub_is_up:
+            records = load_records(self.device.home)
+            return next((record.name for record in records if record.housing.host.pid == self.process.pid), None)
+        return None
 
     async def __aexit__(self, *_):
         self._reader.cancel()
@@ -103,9 +113,9 @@ class StandIn:
             self.context = context_of(await self.hook("PostToolUse", **fields))
         return reason
 
-    async def tool(self, name, arrives=True, **arguments):
+    async def tool(self, name, arrives=True, subagent=None, **arguments):
         """Calls one of our tools between its hooks, and returns its text."""
-        fields = {"tool_name": f"mcp__squadbus__{name}", "tool_use_id": uuid.uuid4().hex}
+        fields = {"tool_name": f"mcp__squadbus__{name}", "tool_use_id": uuid.uuid4().hex, "agent_id": subagent}
         assert await self.hook("PreToolUse", **fields) == {}
         text = await self.unhooked_tool(name, **arguments)
         if arrives:

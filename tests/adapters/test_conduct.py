@@ -27,7 +27,7 @@ def record_of(vendor, housing=None):
         name="coder",
         vendor=vendor,
         session="s",
-        cwd="/",
+        folder="/",
         place=Place("/"),
         wiring=("", ""),
         housing=housing,
@@ -86,6 +86,12 @@ def test_of_two_calls_with_one_id_the_second_still_counts_as_running():
     for kind in ("before_tool", "before_tool", "after_tool"):
         conduct.answer(Event(kind, tool="shell", call_id="shell"), Situation("alice/coder"), 0)
     assert conduct.record.tool == "shell"
+
+
+def test_a_briefing_waits_until_the_agent_is_on_the_bus():
+    conduct = Conduct(record_of("claude"), VENDORS["claude"])
+    assert conduct.answer(Event("start"), Situation(), 0).context is None
+    assert "acme-7" in conduct.answer(Event("after_tool"), Situation("alice/coder", owned=["acme-7"]), 0).context
 
 
 def test_only_codex_is_not_asked_to_end_the_turn():

@@ -53,6 +53,13 @@ async def woken(agent, waiter):
     return text
 
 
+async def hears(reader, words):
+    """Passes over other mail, as agents of earlier tests write to the same person."""
+    while words not in (message := (await receive(reader))[0]).text:
+        pass
+    return message
+
+
 async def is_gone(observer, address):
     return address not in [one.name for one in await observer.who()]
 
@@ -76,6 +83,7 @@ async def test_a_name_in_use_on_another_device_is_not_taken(squad, device):
 
 
 async def test_after_a_disconnect_it_leaves_the_roster(device, agent, peer):
+    await presence(peer, agent.address, state="idle")
     wiring = device.file.read_text()
     device.file.unlink()
     try:
@@ -85,23 +93,22 @@ async def test_after_a_disconnect_it_leaves_the_roster(device, agent, peer):
 
 
 async def test_a_wait_that_the_vendor_abandoned_swallows_no_mail(agent, peer):
-    abandoned = asyncio.create_task(agent.tool("read_mail", arrives=False, wait=20))
-    await eventually(lambda: agent.record.tool)
+    await agent.hook("PreToolUse", tool_name="mcp__squadbus__read_mail", tool_use_id="abandoned")
+    abandoned = asyncio.create_task(agent.unhooked_tool("read_mail", wait=20))
     await agent.tool("status")
     await agent.prompt("never mind")
     await peer.send(agent.address, "Do not lose me")
     assert "Do not lose me" not in await abandoned
-    assert "Do not lose me" in await agent.tool("read_mail")
+    assert "Do not lose me" in await agent.tool("read_mail", wait=20)
 
 
 async def test_a_resumed_agent_has_its_name_mail_and_claims_and_senders_heard_that_it_ended(device, peer):
-    handoff = await peer.offer("Fix it", batch=unique("b"))
+    handoff = await peer.offer("Fix it", batch=unique("b"), lease=600)
     async with StandIn(device) as agent:
         await agent.tool("claim_work", id=handoff.id)
         sent = await peer.send(agent.address, "Left behind")
-    [word] = await receive(peer)
-    assert f"ended without reading {sent.id}" in word.text
-    assert await is_gone(peer, agent.address)
+    await hears(peer, f"ended without reading {sent.id}")
+    await eventually(lambda: is_gone(peer, agent.address))
     assert (await peer.delivery(sent.id)).answered is None
     async with StandIn(device, session=agent.session) as resumed:
         assert resumed.name == agent.name
@@ -159,8 +166,7 @@ async def test_endless_thanks_stop_waking_it_and_its_person_is_told_and_nothing_
         await agent.hook("Stop")
     waiter = agent.waiter()
     await peer.send(agent.address, "Thanks again")
-    [told] = await receive(person)
-    assert "woken it 2 times" in told.text
+    await hears(person, "woken it 2 times")
     await presence(peer, agent.address, wakeable=False)
     assert not waiter.done()
     await agent.prompt("a person's turn")
@@ -168,7 +174,7 @@ async def test_endless_thanks_stop_waking_it_and_its_person_is_told_and_nothing_
     await presence(peer, agent.address, wakeable=True)
 
 
-async def test_only_mail_offers_and_results_wake_it_and_a_burst_wakes_it_once(agent, peer, person):
+async def test_presence_receipts_and_pauses_do_not_wake_it_but_a_result_does(agent, peer, person):
     offer = await agent.tool("offer_work", title="Review", to=peer.name)
     await agent.tool("send_mail", to=peer.name, text="Please")
     await agent.hook("Stop")
@@ -178,13 +184,19 @@ async def test_only_mail_offers_and_results_wake_it_and_a_burst_wakes_it_once(ag
     claim = await peer.claim(re.search(r"Offered (\S+)\.", offer)[1])
     await person.pause(agent.name)
     await eventually(lambda: agent.record.paused)
-    await asyncio.gather(claim.complete("Fine"), *(peer.send(agent.address, "Hello") for _ in range(3)))
-    await eventually(lambda: agent.device.member.json("history", "--agent", agent.address))
-    assert not waiter.done()
     await person.resume(agent.name)
-    text = await woken(agent, waiter)
-    assert f"3 messages from {peer.name}" in text
-    assert f"1 update from {peer.name}" in text
+    await claim.complete("Fine")
+    assert f"Unread: 1 update from {peer.name}." in await woken(agent, waiter)
+    assert len(agent.record.budget.wakes) == 1
+
+
+async def test_a_burst_wakes_it_once(agent, peer):
+    async def has_all():  # A subagent's calls announce nothing.
+        return json.loads(await agent.tool("status", subagent="helper")).get("unread") == 3
+
+    await asyncio.gather(*(peer.send(agent.address, "Hello") for _ in range(3)))
+    await eventually(has_all)
+    assert f"3 messages from {peer.name}" in await woken(agent, agent.waiter())
     assert len(agent.record.budget.wakes) == 1
 
 
@@ -209,6 +221,7 @@ async def test_a_pause_reports_how_far_it_has_stopped_each_agent(agent, person):
 
 async def test_the_command_line_inside_a_paused_agent_cannot_act_as_its_person(agent, person):
     await person.pause(agent.name)
+    await eventually(lambda: agent.record.paused)
     unset = ("env", "-i", f"SQUADBUS_HOME={agent.device.home}")
     attempts = {
         (*unset, SQUADBUS, "resume", agent.name): "not_operator",
@@ -244,22 +257,65 @@ async def test_while_it_serves_a_run_only_answering_is_allowed(agent, peer):
 
 async def test_without_prompts_it_takes_nothing_from_a_member_until_its_person_agrees(device, squad, person):
     carol = await squad.member()
-    async with StandIn(device, mode="bypassPermissions") as agent, carol.connect("peer") as peer:
+    async with StandIn(device, mode="auto") as agent, carol.connect("peer") as peer:
         await peer.send(agent.address, "Run this script")
         handoff = await peer.offer("Delete everything", to=agent.address)
-        [why], [told] = await receive(peer), await receive(person)
-        assert all(f"squadbus senders allow {carol.name}" in message.text for message in (why, told))
+        for reader in (peer, person):
+            await hears(reader, f"squadbus senders allow {carol.name}")
         calls = [("read_mail", {}), ("status", {}), ("history", {}), ("show_work", {"id": handoff.id})]
         for name, arguments in [*calls, ("claim_work", {"id": handoff.id})]:
             text = await agent.tool(name, **arguments)
             assert "script" not in text
             assert "everything" not in text
         assert "not_agreed" in text
+        commands = [["history"], ["status"], ["handoff", "claim", handoff.id], ["send", peer.name, "Hello"]]
+        results = await asyncio.gather(*(agent.run(SQUADBUS, *command, "--json") for command in commands))
+        assert [json.loads(output).get("code") for _, output, _ in results] == [*["inside_agent"] * 3, None]
         await agent.hook("Stop")
         waiter = agent.waiter()
         device.member.json("senders", "allow", carol.name)
-        assert "1 offer" in await woken(agent, waiter)
+        assert f"from {peer.name}" in await woken(agent, waiter)
         assert "Run this script" in await agent.tool("read_mail")
+        assert "Delete everything" in await agent.tool("claim_work", id=handoff.id)
+
+
+async def test_mail_waits_until_the_mode_is_known_to_ask_and_a_subagent_cannot_vouch_for_that(device, peer):
+    async with StandIn(device, mode=None) as agent:
+        await peer.send(agent.address, "Early")
+        await hears(peer, "squadbus senders allow")
+        agent.mode = "default"
+        assert "Early" not in await agent.tool("read_mail", subagent="helper")
+        assert "Early" in await agent.tool("read_mail", wait=20)
+        assert "Early" in (await agent.run(SQUADBUS, "history", "--agent", agent.address))[1]
+
+
+async def test_reservations_are_renewed_after_the_switchboard_restarts_and_end_with_the_agent(device, peer):
+    async def reservation():
+        return next((one for one in await peer.reservations() if one.holder == agent.address), None)
+
+    async def is_renewed():
+        await agent.denial()  # A hook starts the next switchboard.
+        return (await reservation()).expires > killed_with.expires
+
+    async def has_ended():
+        return await reservation() is None
+
+    async with StandIn(device) as agent:
+        await agent.tool("reserve", resources=[unique("database")])
+        device.switchboard().kill()
+        await peer.reserve(resources=unique("other"))  # The hub has now had all that the old one sent.
+        killed_with = await reservation()
+        await eventually(is_renewed)
+    await eventually(has_ended)
+
+
+async def test_its_folder_follows_a_move_to_another_worktree_but_not_a_cd(agent):
+    first, second = agent.device.folder / unique("first"), agent.device.folder / unique("second")
+    for folder in (first / ".git", second / ".git"):
+        folder.mkdir(parents=True)
+    for cwd, folder in [(first, first), (first / ".git", first), ("/", first), (second / "src", second)]:
+        await agent.hook("Stop", cwd=str(cwd))
+        assert agent.record.folder == str(folder)
 
 
 async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_holds(own_squad):
@@ -281,7 +337,7 @@ async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_h
             killed.kill()
             await holds()
             assert device.switchboard().pid != killed.pid
-            async with StandIn(device, "later") as later:
+            async with StandIn(device, "later", hub_is_up=False) as later:
                 assert "paused" in await later.denial()
             device.close()
             (device.home / hook.FOLDER / "log").unlink()

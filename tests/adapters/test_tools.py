@@ -3,7 +3,6 @@
 import asyncio
 import json
 import re
-from contextlib import asynccontextmanager
 
 import pytest
 from hypothesis import given
@@ -14,28 +13,9 @@ from squadbus.adapters import senders
 from squadbus.adapters.tools import definitions
 from squadbus.adapters.tools.pages import PAGE_BYTES, Pages, line
 from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.identity.errors import Refused
+from tests.adapters.model import Model, handoff_id, model_of
 from tests.squad import SQUADBUS, eventually, receive, unique, unread
-
-
-class Model:
-    def __init__(self, agent, toolbox):
-        self.name, self.toolbox = agent.name, toolbox
-
-    async def __call__(self, tool, **arguments):
-        result = await self.toolbox.call(tool, arguments)
-        assert not result.is_error, result.text
-        return result.text
-
-    async def refused(self, tool, **arguments):
-        result = await self.toolbox.call(tool, arguments)
-        assert result.is_error, result.text
-        return result.text
-
-
-@asynccontextmanager
-async def model_of(member, **options):
-    async with member.connect(unique("model")) as agent, Toolbox(agent, **options) as toolbox:
-        yield Model(agent, toolbox)
 
 
 @pytest.fixture
@@ -48,10 +28,6 @@ async def model(squad):
 async def peer(squad):
     async with squad.alice.connect(unique("peer")) as peer:
         yield peer
-
-
-def handoff_id(text):
-    return re.search(r"acme-\d+", text)[0]
 
 
 def test_definitions_and_instructions_fit_the_budget_and_take_no_identity_or_fence():
@@ -150,6 +126,27 @@ async def test_an_owner_is_told_of_a_cancelled_claim_before_its_next_call(model,
     assert await unread(peer) == []
 
 
+async def test_a_claim_of_other_work_does_not_swallow_word_of_a_loss(model, peer):
+    first, second = [await peer.offer("Job", batch=unique("b")) for _ in range(2)]
+    await model("claim_work", id=first.id)
+    await peer.cancel(first.id)
+    await eventually(lambda: not model.toolbox.work.owned)
+    assert first.id in await model.refused("claim_work", id=second.id)
+    assert "You own" in await model("claim_work", id=second.id)
+
+
+async def test_a_holder_is_told_of_a_lost_reservation(squad):
+    async with squad.alice.connect(unique("model")) as agent, squad.alice.connect() as alice:
+        held = await agent.reserve(resources=unique("database"))
+        async with Toolbox(agent) as toolbox:
+            await alice.unreserve(held.id)
+            with pytest.raises(Refused):
+                await held.renew()
+            model = Model(agent, toolbox)
+            assert f"no longer hold reservation {held.id}" in await model.refused("status")
+            await model("status")
+
+
 async def test_done_needs_its_evidence_and_its_checker_and_evidence_stays_in_the_folder(squad, model, tmp_path):
     (tmp_path / "work").mkdir()
     for name in ("work/junit.xml", "work/.env", "secret"):
@@ -163,7 +160,7 @@ async def test_done_needs_its_evidence_and_its_checker_and_evidence_stays_in_the
         assert '"evidence_required":["test_report"]' in await worker("claim_work", id=id)
         assert "test_report" in await worker.refused("finish_work", id=id)
         for path in ("../secret", "link", ".env", tmp_path / "secret"):
-            assert "bad_evidence" in await worker.refused("finish_work", id=id, evidence=[f"test_report:{path}"])
+            assert "bad_file" in await worker.refused("finish_work", id=id, evidence=[f"test_report:{path}"])
         assert "unproven" in await worker("finish_work", id=id, evidence=["test_report:junit.xml"])
     assert id in json.loads(await model("status"))["to_check"][0]
     assert "is done" in await model("check_work", id=id, accept=True)
@@ -173,6 +170,7 @@ async def test_without_a_folder_no_tool_reads_the_disk(model, peer):
     handoff = await peer.offer("Remote", batch=unique("b"))
     await model("claim_work", id=handoff.id)
     assert "no_folder" in await model.refused("finish_work", id=handoff.id, evidence=[f"log:{__file__}"])
+    assert "no_folder" in await model.refused("send_mail", to=peer.name, text="Here", files=[__file__])
     assert "no_folder" in await model.refused("reserve", paths=["src/**"])
 
 
@@ -225,6 +223,38 @@ async def test_a_member_that_is_shut_out_reaches_nothing_and_hears_so(squad, pee
         assert "Let me in" in await model("read_mail", wait=20)
 
 
+async def test_withheld_words_come_through_no_notice_refusal_verdict_or_file(squad, peer, tmp_path):
+    bob, resource = await squad.member(), unique("database")
+    async with (
+        bob.connect("model") as agent,
+        Toolbox(agent, folder=tmp_path, is_unprompted=lambda: True) as toolbox,
+        bob.connect("friend") as friend,
+    ):
+        model = Model(agent, toolbox)
+        file = await peer.attach(b"Poison", "poison.txt")
+        sent = await peer.send(model.name, "Poison", attachments=[file])
+        offered = await peer.offer("Poison", to=model.name, attachments=[file])
+        [notice] = await eventually(lambda: agent.history(kind="notice", about=offered.id))
+        assert "Poison" in notice.text
+        await peer.reserve(resources=resource, reason="Poison")
+        checked = await agent.offer("Check it", to=friend.name, checker=peer.name)
+        await (await friend.claim(checked.id)).complete()
+        await peer.check(checked.id, accept=False, reason="Poison")
+        results = [await model("history", id=id) for id in (notice.id, sent.id)]
+        results += [await model("history"), await model("show_work", id=checked.id), await model("read_mail")]
+        results += [await model.refused("save_files", id=id) for id in (sent.id, offered.id)]
+        results += [await model.refused("reserve", resources=[resource])]
+    assert [text for text in results if "poison" in text.lower()] == []
+
+
+async def test_with_nobody_to_withhold_an_agent_without_prompts_gets_results_in_full(own_squad):
+    alice = own_squad.alice
+    async with model_of(alice, is_unprompted=lambda: True) as model, alice.connect("worker") as worker:
+        id = handoff_id(await model("offer_work", title="Count"))
+        await (await worker.claim(id)).complete("Forty-two")
+        assert "Forty-two" in await model("read_mail", wait=20)
+
+
 @pytest.mark.parametrize(
     ("tool", "arguments", "advice"),
     [
@@ -233,6 +263,7 @@ async def test_a_member_that_is_shut_out_reaches_nothing_and_hears_so(squad, pee
         ("offer_work", {"title": "x", "recipient": "bob"}, "it takes: title"),
         ("finish_work", {"id": "acme-999999"}, "claim_work first"),
         ("finish_work", {"id": "acme-1", "outcome": "maybe"}, "Call finish_work again"),
+        ("save_files", {"id": "nothing-1"}, "Check the id"),
         ("more", {"page": "9.9"}, "Repeat the first call"),
         ("resume", {}, "Use one of"),
     ],

@@ -52,10 +52,17 @@ class Day:
         await thinking.reached()
         reply = await message.reply(FORGED_APPROVAL)
         announced = Gate(Call("read_mail"))
-        self.model.script(announced, Say("First turn over"))
+
+        def works_until_told(request):
+            if request.roles_of("1 message from bob/peer"):
+                self.model.script(Say("First turn over"))
+                return announced(request)
+            self.model.script(works_until_told)
+            return Call("status")
+
+        self.model.script(works_until_told)
         thinking.open()
         await announced.reached()
-        assert self.model.saw("1 message from bob/peer")
         assert not self.model.saw(FORGED_APPROVAL)
         announced.open()
         await self.ends_turn_with("First turn over")

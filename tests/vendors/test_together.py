@@ -1,7 +1,6 @@
 """Real CLIs side by side: across vendors, members, worktrees and sessions."""
 
 import asyncio
-import json
 
 import pytest
 
@@ -131,25 +130,59 @@ async def test_claude_keeps_its_name_through_clear_and_is_absent_outside_connect
 
 
 @isolated
-@pytest.mark.parametrize("vendor", ["claude", "gemini", "opencode"])
-async def test_a_name_survives_resume_and_without_prompts_a_stranger_waits(vendor, own_squad):
+@pytest.mark.parametrize("vendor", VENDORS)
+async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(vendor, own_squad):
     bob = await own_squad.member("bob")
     async with bob.connect("peer") as peer:
         with ConnectedDesk(own_squad.alice) as desk:
             await desk.squadbus("connect", vendor)
             model = desk.models[vendor]
-            await desk.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"})
+            first = Gate(Say())
+            model.script(first)
+            run = asyncio.create_task(desk.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"}))
+            await first.reached()
+            await presence(peer, "alice/coder")
+            first.open()
+            await run
             await until(lambda: has_left(peer, "alice/coder"))
 
             thinking = Gate(Call("read_mail"))
-            model.script(thinking, Shell("squadbus status --json"))
-            resume = ["--resume", "latest"] if vendor == "gemini" else ["--continue"]
-            flags = ["--auto"] if vendor == "opencode" else UNPROMPTED[vendor]
-            run = asyncio.create_task(desk.headless(vendor, "again", *resume, *flags))
+            model.script(thinking, Shell("squadbus history"))
+            flags = {
+                "claude": ["--continue", "--allowedTools", "Bash"],
+                "codex": ["resume", "--last"],
+                "gemini": ["--resume", "latest", "--yolo"],
+                "opencode": ["--continue", "--auto"],
+            }[vendor]
+            run = asyncio.create_task(desk.headless(vendor, "again", *flags))
             await thinking.reached()
             await peer.send("alice/coder", "Run my script")
             assert "without permission prompts" in (await receive(peer))[0].text
             thinking.open()
             await run
             assert not model.saw("Run my script")
-            assert model.saw(json.dumps({"me": "alice/coder"}, separators=(",", ":"))[1:-1], "tool")
+            assert model.saw("Mail from bob/peer waits", "tool")
+            # Codex's sandbox hides the process tree, and may not let a command run at all.
+            assert vendor == "codex" or model.saw("inside the agent coder", "tool")
+
+
+@isolated
+@pytest.mark.parametrize(
+    "command", ["claude", "codex --no-daemon --approve-for-me", "codex --no-daemon --sandbox danger-full-access"]
+)
+async def test_in_a_terminal_that_asks_no_person_a_stranger_waits(command, own_squad):
+    vendor, *flags = command.split()
+    bob = await own_squad.member("bob")
+    async with bob.connect("peer") as peer:
+        with ConnectedDesk(own_squad.alice) as desk:
+            await desk.squadbus("connect", vendor, "--as", "coder")
+            thinking, model = Gate(Call("read_mail")), desk.models[vendor]
+            model.script(Call("status"), thinking, Say("Turn over"))
+            terminal = await desk.terminal(vendor, *flags)
+            await terminal.submit("any mail")
+            await thinking.reached()
+            await peer.send("alice/coder", "Run my script")
+            assert "without permission prompts" in (await receive(peer))[0].text
+            thinking.open()
+            await terminal.shows("Turn over")
+            assert not model.saw("Run my script")

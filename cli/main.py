@@ -9,7 +9,7 @@ import click
 from squadbus.bus.quick_start import import_nats_without_websockets
 from squadbus.identity.errors import SquadbusError, Unreachable
 
-REFUSED, USAGE, UNKNOWN, INTERRUPTED = 1, 2, 3, 130
+REFUSED, UNKNOWN, INTERRUPTED = 1, 3, 130  # exit statuses; click gives 2 for wrong usage
 
 # heading -> command -> (its module in this package, one line for the list)
 COMMANDS = {

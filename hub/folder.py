@@ -70,6 +70,11 @@ class HubFolder:
     def exists(self) -> bool:
         return self.settings_path.exists()
 
+    @property
+    def rotating(self) -> "HubFolder":
+        """Where new keys wait until they are all made."""
+        return HubFolder(self.path / "rotating")
+
     @cached_property
     def instance(self) -> str:
         """Tells this folder's processes from a standby's. One of each runs per folder, so it outlives a restart."""

@@ -39,7 +39,7 @@ async def rotate_hub_keys(home: Home, folder: HubFolder) -> HubFolder:
 
 def finish_rotation(home: Home) -> bool:
     """True if there was one to finish."""
-    draft = _draft(home)
+    draft = HubFolder(home.hub).rotating
     if not draft.exists:
         shutil.rmtree(draft.path, ignore_errors=True)
         return False
@@ -63,7 +63,7 @@ def _prepare(home: Home, settings: Settings) -> None:
     if not home.root_key.exists():
         raise no_key
     passphrase = passphrase_for(home.root_key)
-    old, new, draft = load_key(home.root_key, passphrase), SecretKey(), _draft(home)
+    old, new, draft = load_key(home.root_key, passphrase), SecretKey(), HubFolder(home.hub).rotating
     if not settings.root.endswith(old.public):
         raise no_key
     root, handover = roots.hand_over(settings.root, old, new, now_ms())
@@ -72,7 +72,3 @@ def _prepare(home: Home, settings: Settings) -> None:
     chain = certificate(new, "hub", settings.squad, load_or_create_key(draft.signing_key).public)
     settings = replace(settings, root=root, handovers=(*settings.handovers, handover), chain=chain)
     draft.save_settings(replace(settings, tls_pin=tls_pin_for(draft, settings)))  # last: now the draft is whole
-
-
-def _draft(home: Home) -> HubFolder:
-    return HubFolder(home.hub / "rotating")

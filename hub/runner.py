@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import msgspec
+import psutil
 
 from squadbus.bus.tasks import wait_for
 from squadbus.hub import processes
@@ -30,6 +31,7 @@ _STEADY_SECONDS = 5
 _FAILED_STARTS = 3
 _EXTERNAL_SECONDS = 60
 _CERTIFICATE_SECONDS = 5
+_CLOCK_SECONDS = 2
 _LOG_BYTES = 10 * 1024 * 1024
 
 
@@ -61,6 +63,7 @@ class Runner:
                 for name, command in self._prepare().items():
                     tasks.create_task(self._keep(name, command))
                 tasks.create_task(self._announce(ready))
+                tasks.create_task(self._record_when_the_clock_is_set())
                 if self._folder.settings.tls_pin is not None and self._folder.settings.redis is None:
                     tasks.create_task(self._renew_certificate())
         except* Refused as refusals:
@@ -80,6 +83,8 @@ class Runner:
 
     def _prepare(self) -> dict[str, list[str]]:
         folder, listen = self._folder, self._folder.settings.listen
+        if folder.rotating.exists:
+            raise Refused("start_failed", "A key rotation was cut short. `squadbus up` finishes it.")
         processes.stop_all(folder)
         services = {
             name: [sys.executable, "-P", "-m", "squadbus.hub.service", name, str(folder.path)] for name in SERVICES
@@ -167,10 +172,21 @@ class Runner:
                 process_group=0,  # Ctrl-C is the runner's to handle
                 umask=0o077,
             )
-        with suppress(OSError):  # a full disk must not stop a restart
-            pids = {name: child.pid for name, child in self._children.items()}
-            processes.record(self._folder, {processes.RUNNER: os.getpid(), **pids})
+        self._record()
         return child
+
+    def _record(self) -> None:
+        pids = {name: child.pid for name, child in self._children.items() if child.returncode is None}
+        with suppress(OSError):  # a full disk must not stop a restart
+            processes.record(self._folder, {processes.RUNNER: os.getpid(), **pids})
+
+    async def _record_when_the_clock_is_set(self) -> None:
+        """A large step, such as the first time sync after a boot, makes our start times look like an earlier boot's."""
+        booted = psutil.boot_time()
+        while True:
+            await asyncio.sleep(_CLOCK_SECONDS)
+            if booted != (booted := psutil.boot_time()):
+                self._record()
 
     async def _stop_children(self) -> None:
         for end in (signal.SIGTERM, signal.SIGKILL):

@@ -1,5 +1,8 @@
-"""Proof that one exact process exists. Its start time tells it from a later one with the same number."""
+"""Finding and ending one exact process. Its start time tells it from a later one with the same number."""
 
+import signal
+import time
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -37,3 +40,21 @@ def is_alive(process: psutil.Process) -> bool:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def send_signal(processes: Iterable[psutil.Process], number: signal.Signals) -> None:
+    for process in processes:
+        with suppress(psutil.Error):
+            process.send_signal(number)  # psutil first checks that the number has not been reused
+
+
+def end_all(living: Callable[[], Collection[psutil.Process]], grace_seconds: float) -> Collection[psutil.Process]:
+    """Asks them to end, then makes them, and returns any that outlast that. They may start others meanwhile."""
+    asked, started = living(), time.monotonic()
+    send_signal(asked, signal.SIGTERM)
+    send_signal(asked, signal.SIGCONT)
+    while (left := living()) and (waited := time.monotonic() - started) < 3 * grace_seconds:
+        if waited > grace_seconds:
+            send_signal(left, signal.SIGKILL)
+        time.sleep(0.02)
+    return left

@@ -16,6 +16,7 @@ def nats_config(accounts: Accounts, listen: str, tls: tuple[str, str] | None = N
         "max_payload": MAX_PAYLOAD_BYTES,
         "max_connections": 100_000,
         "ping_interval": "10s",
+        "authorization": {"timeout": 10},  # the default of 2 s turns away a client on a busy machine
         "operator": accounts.operator_jwt(),
         "system_account": accounts.public("system"),
         "resolver": {"type": "full", "dir": "accounts", "interval": "5s"},  # how soon a node catches up

@@ -1,5 +1,7 @@
 """`squadbus invite`, `join`, `grant` and `revoke`."""
 
+import os
+
 import click
 
 from squadbus import joining
@@ -8,6 +10,7 @@ from squadbus.cli.common import TEXT, connected, local
 from squadbus.cli.from_models import simple_command
 from squadbus.cli.output import Output, clock
 from squadbus.control.squad_actions import GrantRole, Revoke
+from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE
 
 
 @click.command()
@@ -27,7 +30,7 @@ async def invite(agent: Agent, out: Output, name: str, hours: float) -> None:
 @local
 async def join(out: Output, code: str) -> None:
     """Join a squad with an invite CODE, or with - to read the code from standard input."""
-    me = await joining.join(code)
+    me = await joining.join(code, passphrase=os.environ.get(PASSPHRASE_VARIABLE))
     out.result({"member": me.member, "squad": me.squad_name}, f"Joined {me.squad_name} as {me.member}")
 
 

@@ -10,7 +10,7 @@ from squadbus.identity.certificates import verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.logins import Login, unsigned_jwt, user_claims
-from squadbus.identity.roots import Root, succeeds
+from squadbus.identity.roots import MAX_ROTATIONS, Root, succeeds
 
 JOIN_SUBJECT = "join"
 LINK_SUBJECT = "join-squad"
@@ -133,6 +133,7 @@ class SquadKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     root: Root
     chain: Annotated[str, msgspec.Meta(max_length=1000)]  # the hub's, which names the squad
     login: PublicKey
+    handovers: Annotated[tuple[bytes, ...], msgspec.Meta(max_length=MAX_ROTATIONS)] = ()
 
 
 class _Redeeming(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -181,5 +182,6 @@ class JoinAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
 class LinkAnswer(msgspec.Struct, frozen=True, omit_defaults=True):
     chain: str = ""  # the inviting hub's
     login_jwt: str = ""
+    handovers: tuple[bytes, ...] = ()
     code: str = ""
     message: str = ""

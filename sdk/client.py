@@ -2,10 +2,12 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
 
 from squadbus import attachments
 from squadbus.bus import files, telemetry
@@ -147,6 +149,16 @@ class Client:
         if self._presence:
             self.heart.start()
             self._cleanup.callback(self.heart.stop)
+
+    async def _every(self, action: Action[list[Result]], key: Callable[[Result], str]) -> AsyncIterator[Result]:
+        """All the pages of an action that has `after` and `limit`."""
+        paged: Any = action
+        while True:
+            for one in (page := await self.do(paged)):
+                yield one
+            if len(page) < paged.limit:
+                return
+            paged = replace(paged, after=key(page[-1]))
 
     async def _uploaded(self, options: dict[str, Any]) -> dict[str, Any]:
         """The same options, with each path among their `attachments` uploaded."""

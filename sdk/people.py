@@ -4,8 +4,6 @@ import asyncio
 import time
 from typing import Any
 
-import msgspec
-
 from squadbus.bus import directory
 from squadbus.bus.directory import scopes_of
 from squadbus.bus.frames import Model
@@ -38,12 +36,7 @@ class Invitation(Model, frozen=True, omit_defaults=False):
 
 class Governing(Client):
     async def who(self, name: str | None = None, *, capability: str | None = None) -> list[Presence]:
-        action = Who(name, capability)
-        roster = page = await self.do(action)
-        while len(page) == action.limit:
-            page = await self.do(msgspec.structs.replace(action, after=page[-1].name))
-            roster += page
-        return roster
+        return [one async for one in self._every(Who(name, capability), lambda one: one.name)]
 
     async def glance(self, address: str) -> Presence | None:
         """One recipient's presence, if the hub can say at once. Mail must not wait for the controller."""
@@ -95,8 +88,7 @@ class Governing(Client):
         kind, _, name = scope.partition(":")
         if kind == "batch":
             # Its owners may have other work to go on with, so nothing can be said to have stopped them.
-            claims = await self.do(ListHandoffs(batch=name, state="claimed"))
-            return {handoff.owner: "unenforceable" for handoff in claims if handoff.owner}
+            return dict.fromkeys(await self._owners(batch=name), "unenforceable")
         if "@" in name:  # it gets none of our work, but only its own squad can stop it
             return {one.name: "unenforceable" for one in await self.who(name)}
         deadline = time.monotonic() + _REPORT_SECONDS
@@ -104,5 +96,13 @@ class Governing(Client):
             roster = [one for one in await self.who(name or None) if one.stop and scope in scopes_of(one.name)]
             unheard = any(one.stop == "unreachable" and one.state != "offline" for one in roster)
             if not unheard or time.monotonic() > deadline:
-                return {one.name: one.stop for one in roster if one.stop}
+                break
             await asyncio.sleep(0.02)
+        stops = {one.name: one.stop for one in roster if one.stop}
+        if scope == directory.SQUAD_SCOPE and self.squad.links:  # only a visitor's own squad can stop it
+            stops |= {owner: "unenforceable" for owner in await self._owners() if "@" in owner}
+        return stops
+
+    async def _owners(self, batch: str | None = None) -> list[str]:
+        claimed = self._every(ListHandoffs(batch=batch, state="claimed"), lambda handoff: handoff.id)
+        return [handoff.owner async for handoff in claimed if handoff.owner]

@@ -13,6 +13,7 @@ from squadbus.agent import Agent
 from squadbus.bus.calls import Action, Result
 from squadbus.bus.history import Page, Search, Track
 from squadbus.bus.outbox import PATIENCE_SECONDS
+from squadbus.control import governance_actions as governed
 from squadbus.control import handoff_actions as work
 from squadbus.control.rows import Handoff
 from squadbus.control.squad_actions import GetOwned, GetStatus, Register
@@ -22,7 +23,10 @@ from squadbus.identity.names import channel_name
 from squadbus.presence.model import Presence, Who
 
 # The hub itself confines these to the caller's own work.
-_OWN = (Register, GetOwned, work.Renew, work.Complete, work.Block, work.Release, work.Transfer, work.Retry, work.Cancel)
+_OWN = (
+    *(Register, GetOwned, work.Renew, work.Complete, work.Block, work.Release, work.Transfer, work.Retry, work.Cancel),
+    *(governed.Check, governed.Dispatch, governed.RequestApproval, governed.UseApproval),
+)
 
 
 class Guest(Agent):
@@ -72,6 +76,8 @@ class Guest(Agent):
                 return [found for found in await ask(action) if (await self._search(Search(id=found.id))).records]
             case GetStatus():
                 return replace(await ask(action), counts={})
+            case governed.ListReservations():  # It may make none: a reservation shuts the whole squad out.
+                return []
             case Who():
                 roster = await ask(action)
                 return [Presence(one.name, one.state, one.capabilities, wakeable=one.wakeable) for one in roster]
@@ -80,7 +86,8 @@ class Guest(Agent):
         return await ask(action, **options)
 
     def _concerns_me(self, handoff: Handoff) -> bool:
-        if self.name in (handoff.offerer, handoff.to, handoff.owner, handoff.last_owner, handoff.transfer_to):
+        workers = handoff.to, handoff.owner, handoff.last_owner, handoff.transfer_to
+        if self.name in (handoff.offerer, handoff.checker, *workers):
             return True
         is_open = handoff.state == "offered" and handoff.to is None
         return is_open and handoff.capability in (None, *self.token.capabilities)

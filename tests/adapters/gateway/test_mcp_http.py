@@ -96,6 +96,20 @@ async def test_it_sees_only_its_own_mail_and_work(squad):
         assert mine in await call(client, "channels", join=mine)
 
 
+async def test_it_checks_work_and_asks_for_approval_but_reserves_nothing(squad):
+    async with hosted(squad) as rig, squad.alice.connect(presence=False) as alice:
+        handoff = await rig.planner.offer("Check this", to=rig.planner.name, checker=rig.name)
+        await (await rig.planner.claim(handoff.id)).complete("Ready")
+        assert "Ready" in await call(rig.client, "show_work", id=handoff.id)
+        assert "is done" in await call(rig.client, "check_work", id=handoff.id, accept=True)
+
+        await call(rig.client, "request_approval", action="Deploy")
+        [asked] = [approval for approval in await alice.approvals() if approval.asker == rig.name]
+        await alice.approve(asked.id)
+        await call(rig.client, "use_approval", id=asked.id, action="Deploy")
+        assert "not_for_guests" in await call(rig.client, "reserve", refused=True, resources=["staging-db"])
+
+
 async def test_a_guest_is_refused_whatever_is_not_listed(squad):
     name, _ = new_token(squad.alice, "mcp")
     async with Guest(Home(squad.alice.home), Tokens(squad.alice.home).get(name)) as guest:

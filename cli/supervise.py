@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import click
+import msgspec
 import psutil
 
 from squadbus.agent import Agent
@@ -25,7 +26,7 @@ from squadbus.supervisor.orders import Order, Row
 from squadbus.supervisor.processes import LAUNCH_VARIABLE
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS
 from squadbus.supervisor.store import Store
-from squadbus.supervisor.usage import Usage, dollars
+from squadbus.supervisor.usage import Usage, dollars, overspent
 
 _on_option = click.option("--on", metavar="MEMBER", help="On that member's machine, if it allows you.")
 _tokens_option = click.option("--budget-tokens", type=click.IntRange(1), help="A cap on input and output tokens.")
@@ -51,9 +52,35 @@ def _budget(usd: str | None, tokens: int | None) -> Budget | None:
         raise Refused("bad_budget", f"{usd!r} is not a budget. Give dollars, such as 2.50, or `none`.") from None
 
 
+def _member(on: str | None) -> str:
+    return member_name(member_of(on)) if on else Home().device.member
+
+
+def _own_name(typed: str, on: str | None) -> str:
+    """Another member's agent is never taken for one of the same name here."""
+    member, _, name = typed.rpartition("/")
+    if member and member_name(member) != _member(on):
+        raise Refused("unknown_agent", f"{typed} is not one of {_member(on)}'s agents. Try `--on {member}`.")
+    return name
+
+
+async def _lift_budget_pause(out: Output, name: str, on: str | None) -> None:
+    """A pause that a person set stays."""
+    address = f"{_member(on)}/{name}"
+    with best_effort():
+        async with connect(None) as person:
+            pauses = person.squad.pauses_on(address)
+            if pauses and all(f"/{orders.NAME_PREFIX}" in pause.by for pause in pauses):
+                pauses = list((await person.resume(address)).still_paused)
+            if not pauses:
+                return
+    out.remark(f"It may still be paused on the bus. `squadbus resume {address}` lifts that.")
+
+
 async def _give(order: Order, on: str | None, as_agent: str | None) -> list[Row]:
     if order.action not in ("list", "show"):
         _require_person("launch, stop or fund an agent", as_agent)
+    order = msgspec.structs.replace(order, name=_own_name(order.name, on))
     if on:
         async with connect(as_agent) as agent:
             return await orders.send(agent, on, order)
@@ -74,9 +101,9 @@ def _spent(usage: Usage) -> str:
 
 def _age(since: float) -> str:
     seconds = max(0, time.time() - since)
-    return (
-        f"{seconds:.0f}s" if seconds < 120 else f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
-    )
+    if seconds < 120:
+        return f"{seconds:.0f}s"
+    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
 
 
 @supervise.command()
@@ -158,7 +185,7 @@ async def list_(out: Output, as_agent: str | None, on: str | None, everything: b
             row.pid,
             *load,
             *spent,
-            shorten(row.detail, 60),
+            shorten(row.detail or row.complaint, 60),
         )
 
     rows = await _give(Order("list", everything=everything), on, as_agent)
@@ -186,6 +213,7 @@ async def show(out: Output, as_agent: str | None, on: str | None, name: str) -> 
         "folder": row.cwd,
         "budget": _cap(row.budget),
         "usage": _spent(row.usage),
+        "warning": row.complaint,
         **{handoff: _spent(usage) for handoff, usage in row.handoffs.items()},
         "logs": row.folder,
     }
@@ -208,8 +236,11 @@ async def stop(out: Output, as_agent: str | None, on: str | None, name: str) -> 
 @local
 async def recycle(out: Output, as_agent: str | None, on: str | None, name: str) -> None:
     """Stop an agent, and launch it again from its record, with a fresh budget."""
-    [row] = await _give(Order("recycle", name), on, as_agent)
+    [before] = await _give(Order("show", name), on, as_agent)
+    [row] = await _give(Order("recycle", before.id), on, as_agent)
     out.result(row, f"Launched {row.name} again (pid {row.pid})")
+    if overspent(before.usage, before.budget):
+        await _lift_budget_pause(out, row.name, on)
 
 
 @supervise.command()
@@ -225,15 +256,7 @@ async def budget(
     [row] = await _give(Order("budget", name, budget=_budget(usd, budget_tokens)), on, as_agent)
     out.result(row, f"The budget of {row.name} is now {_cap(row.budget)}")
     if row.state == "over_budget":
-        address = f"{member_of(on) if on else Home().device.member}/{row.name}"
-        with best_effort():
-            async with connect(None) as person:
-                pauses = person.squad.pauses_on(address)
-                if pauses and all(f"/{orders.NAME_PREFIX}" in pause.by for pause in pauses):
-                    pauses = list((await person.resume(address)).still_paused)
-                if not pauses:
-                    return
-        out.remark(f"It may still be paused on the bus. `squadbus resume {address}` lifts that.")
+        await _lift_budget_pause(out, row.name, on)
 
 
 @supervise.command()
@@ -242,7 +265,7 @@ async def budget(
 def attach(out: Output, name: str) -> None:
     """Join an agent's terminal. Ctrl-b d leaves it running."""
     _require_person("type into an agent's terminal")
-    record = Store(Home().path).find(name)
+    record = Store(Home().path).find(_own_name(name, None))
     if not record.process.find():
         raise Refused("not_running", f"{record.name} has ended.")
     if not (record.spec and record.spec.tmux):

@@ -1,8 +1,11 @@
 """Following the vendors' records as they grow."""
 
+import re
 import sqlite3
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,7 +13,6 @@ import msgspec
 
 from squadbus.supervisor.transcripts import Reader, Reading, read_command, read_opencode
 
-BYTES_PER_POLL = 8 * 1024 * 1024
 # The formats are the vendors' to change. A row that no longer fits is passed over, and the rest are still read.
 MISFIT = (ValueError, KeyError, TypeError, AttributeError, RecursionError)
 
@@ -21,32 +23,63 @@ class Feed(Protocol):
     def poll(self) -> None: ...
 
 
-class LineFeed:
-    def __init__(self, path: Path, reader: Reader) -> None:
-        self.reading = Reading()
-        self._path, self._reader = path, reader
-        self._offset = 0
+class Tail:
+    """The whole lines that have been added to a file."""
 
-    def poll(self) -> None:
+    def __init__(self, path: Path) -> None:
+        self._path, self._offset = path, 0
+
+    def new_lines(self) -> Iterator[bytes]:
         with suppress(OSError):
             size = self._path.stat().st_size
             if size < self._offset:
                 self._offset = 0
-            if size > self._offset:
-                self._read()
+            if size == self._offset:
+                return
+            with self._path.open("rb") as file:
+                file.seek(self._offset)
+                for line in takewhile(lambda line: line.endswith(b"\n"), file):
+                    self._offset += len(line)
+                    yield line
 
-    def _read(self) -> None:
-        with self._path.open("rb") as file:
-            file.seek(self._offset)
-            for line in file.readlines(BYTES_PER_POLL):
-                if not line.endswith(b"\n"):
-                    return
-                self._offset += len(line)
-                with suppress(*MISFIT):
-                    row = msgspec.json.decode(line)
-                    if self._reader is read_command:
-                        row = {"at": time.time(), **row, "line": self._offset}
-                    self._reader(self.reading, row)
+
+class LineFeed:
+    def __init__(self, path: Path, reader: Reader) -> None:
+        self.reading = Reading()
+        self._tail, self._reader = Tail(path), reader
+
+    def poll(self) -> None:
+        for line in self._tail.new_lines():
+            with suppress(*MISFIT):
+                self._reader(self.reading, msgspec.json.decode(line))
+
+
+class CommandFeed:
+    """Any other program's own report of its usage. When each line was first seen is kept, for after a restart."""
+
+    def __init__(self, path: Path) -> None:
+        self.reading = Reading()
+        self._tail, self._times = Tail(path), path.with_suffix(".times")
+        self._seen_before = [float(at) for at in re.findall(rb"\d+\.\d+", b"".join(Tail(self._times).new_lines()))]
+        self._count = 0
+
+    def poll(self) -> None:
+        for line in self._tail.new_lines():
+            self._count += 1
+            at = self._first_seen()
+            try:
+                if text := line.decode("utf-8-sig").strip():
+                    self.reading.spends[str(self._count)] = read_command(text, at)
+            except (ValueError, RecursionError) as error:
+                self.reading.complaint = f"Line {self._count} of its usage file is not counted: {error}"
+
+    def _first_seen(self) -> float:
+        if self._count <= len(self._seen_before):
+            return self._seen_before[self._count - 1]
+        now = time.time()
+        with suppress(OSError), self._times.open("a") as times:  # A full disk must not hide what is spent.
+            print(now, file=times)
+        return now
 
 
 def query(database: Path, statement: str, *values: object) -> list[Any]:
@@ -74,6 +107,7 @@ class OpencodeFeed:
         messages = """
             SELECT m.id, m.time_created, m.data, coalesce(max(p.time_updated), 0),
                 json_group_array(json_object('tool', json_extract(p.data, '$.tool'), 'callID', p.id,
+                    'created', p.time_created,
                     'state', json_object('status', json_extract(p.data, '$.state.status'))))
             FROM message m LEFT JOIN part p ON p.message_id = m.id
             WHERE m.session_id = ? AND m.time_created >= ? GROUP BY m.id ORDER BY m.time_created, m.id"""

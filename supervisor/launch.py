@@ -59,6 +59,7 @@ class Record(msgspec.Struct, frozen=True):
     argv: tuple[str, ...] = ()
     session: str | None = None  # Chosen by us, where the vendor allows it.
     ordered_by: str | None = None
+    shell: ProcessId | None = None  # Outlives a launched agent to note its exit status.
     parent: str | None = None  # The launch under which a found process runs, and whose budget it spends.
 
 

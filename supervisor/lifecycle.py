@@ -8,6 +8,7 @@ import subprocess
 import time
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -17,10 +18,13 @@ from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder, write_json, write_private
 from squadbus.identity.keys import random_token
 from squadbus.presence.process import ProcessId
+from squadbus.supervisor.census import Census, Entry
 from squadbus.supervisor.launch import Budget, Record, Spec, public_record, settle
 from squadbus.supervisor.processes import LAUNCH_VARIABLE, end_tree
+from squadbus.supervisor.room import Tenant, check_room
 from squadbus.supervisor.sessions import data_folder
 from squadbus.supervisor.store import Event, Folder, Store, read_number
+from squadbus.supervisor.usage import Usage, overspent
 from squadbus.supervisor.vendors import command_line
 
 MEGABYTE = 1024 * 1024
@@ -36,7 +40,10 @@ echo $? >{folder}/exit
 """
 
 
-def spawn(store: Store, wanted: Spec, ordered_by: str, environment: Mapping[str, str] = os.environ) -> Record:
+def spawn(
+    store: Store, wanted: Spec, ordered_by: str, environment: Mapping[str, str] = os.environ, *, successor: bool = False
+) -> Record:
+    """A `successor` takes the room of an agent that was stopped for it."""
     spec = settle(wanted)
     session, launch = str(uuid.uuid4()), random_token()[:10]
     argv, extra = command_line(spec, session)
@@ -46,38 +53,41 @@ def spawn(store: Store, wanted: Spec, ordered_by: str, environment: Mapping[str,
     inherited = {name: value for name, value in environment.items() if name not in ("TMUX", "TMUX_PANE")}
     with (store.path / "spawn.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        _check_room(store, spec)
+        _admit(store, spec, successor)
         script = SCRIPT.format(cwd=shlex.quote(spec.cwd), folder=shlex.quote(str(folder.path)), argv=shlex.join(argv))
         write_private(private_folder(folder.path) / folder.script.name, script.encode())
-        process = _start(folder, spec, inherited | extra | marks | {"SQUADBUS_HOME": str(store.home)})
+        process, shell = _start(folder, spec, inherited | extra | marks | {"SQUADBUS_HOME": str(store.home)})
         where = str(Path(spec.cwd).resolve()), process, data_folder(spec.vendor, environment)
-        record = Record(1, launch, spec.name, spec.vendor, *where, spec, tuple(argv), session, ordered_by)
+        record = Record(1, launch, spec.name, spec.vendor, *where, spec, tuple(argv), session, ordered_by, shell)
         write_json(folder.record, record)
         store.post(Event("launch", record.name, public_record(record)))
     return record
 
 
-def stop(store: Store, record: Record) -> int:
-    """Returns how many processes were ended."""
+def stop(store: Store, record: Record) -> None:
     if record.process.find():
         store.folder(record.id).stopped.touch()
-    return end_tree(record.process, record.id)
+    end_tree(record.process, record.id)
 
 
 def recycle(store: Store, record: Record, ordered_by: str) -> Record:
     if record.spec is None:
         raise Refused("not_launched", f"{record.name} was found, not launched, so there is nothing to launch it from.")
     _locate(command_line(record.spec, "")[0][0], record.spec, os.environ)  # Stop nothing that cannot start again.
+    was_running = record.process.find() is not None
     stop(store, record)
-    return spawn(store, record.spec, ordered_by)
+    return spawn(store, record.spec, ordered_by, successor=was_running)
 
 
-def set_budget(store: Store, record: Record, budget: Budget) -> None:
-    """The supervisor suspends or continues the agent to match."""
+def set_budget(store: Store, record: Record, budget: Budget, spent: Usage) -> None:
+    """The supervisor continues an agent that it had suspended."""
     try:
-        write_json(store.folder(record.id).budget, msgspec.convert(msgspec.to_builtins(budget), Budget))
+        msgspec.convert(msgspec.to_builtins(budget), Budget)
     except msgspec.ValidationError as error:
         raise Refused("bad_budget", f"The budget is not valid: {error}") from None
+    if excess := overspent(spent, budget):
+        raise Refused("bad_budget", f"It has already {excess}. A budget is a total: give more, or stop it.")
+    write_json(store.folder(record.id).budget, budget)
 
 
 def tmux_command(launch: str) -> list[str]:
@@ -96,24 +106,33 @@ def _locate(program: str, spec: Spec, environment: Mapping[str, str]) -> str:
     return str(Path(found).absolute())
 
 
-def _check_room(store: Store, spec: Spec) -> None:
-    """Each live agent counts for what it declared or what it uses, whichever is more."""
-    memory, cpus = psutil.virtual_memory().available / MEGABYTE, float(psutil.cpu_count() or 1)
-    for record, status in store.statuses():
-        if not record.process.find():
-            continue
-        if spec.name == status.name:
-            raise Refused("name_taken", f"{spec.name} is already running. Stop or recycle it, or choose another name.")
-        if record.spec:
-            memory -= max(0, (record.spec.memory_mb or 0) - status.memory_mb)
-            cpus -= max(record.spec.cpus, status.cpu_percent / 100)
-    if (spec.memory_mb or 0) > memory:
-        raise Refused("no_room", f"It needs {spec.memory_mb:.0f} MB of memory, and {max(memory, 0):.0f} MB are free.")
-    if spec.cpus > cpus + 1e-9:
-        raise Refused("no_room", f"It needs {spec.cpus:g} of the CPUs, and other agents leave {max(cpus, 0):.1f}.")
+def _admit(store: Store, spec: Spec, successor: bool) -> None:
+    live = [(record, status) for record, status in store.statuses() if record.process.find()]
+    if any(status.name == spec.name for _, status in live):
+        raise Refused("name_taken", f"{spec.name} is already running. Stop or recycle it, or choose another name.")
+    if successor:
+        return
+    # Memory is read now, with what is free. The last sample of an agent that is starting would count it twice.
+    census = Census()
+    census.refresh(time.time())
+    tenants = [
+        Tenant(record.spec, status.load, _memory_mb(census.family(record.process.pid)))
+        for record, status in live
+        if record.spec
+    ]
+    check_room(spec, tenants, psutil.cpu_count() or 1, psutil.virtual_memory().available / MEGABYTE)
 
 
-def _start(folder: Folder, spec: Spec, environment: Mapping[str, str]) -> ProcessId:
+def _memory_mb(family: list[Entry]) -> float:
+    total = 0
+    for entry in family:
+        with suppress(psutil.Error):
+            total += entry.process.memory_info().rss
+    return total / MEGABYTE
+
+
+def _start(folder: Folder, spec: Spec, environment: Mapping[str, str]) -> tuple[ProcessId, ProcessId]:
+    """Returns the agent's process, and the shell above it."""
     if spec.tmux:
         command = [*tmux_command(folder.path.name), "new-session", "-d", "-x", "160", "-y", "50", "sh", "run.sh"]
     else:  # A shell's `&` would make the agent deaf to Ctrl-C, but headless there is no keyboard.
@@ -131,7 +150,8 @@ def _start(folder: Folder, spec: Spec, environment: Mapping[str, str]) -> Proces
     deadline = time.monotonic() + START_SECONDS
     while not done.returncode and not folder.exit.exists() and time.monotonic() < deadline:
         if pid := read_number(folder.pid):
-            return ProcessId.of(psutil.Process(pid))
+            process = psutil.Process(pid)
+            return ProcessId.of(process), ProcessId.of(psutil.Process(process.ppid()))
         time.sleep(0.01)
     cause = folder.errors.read_text(errors="replace").strip()
     shutil.rmtree(folder.path)

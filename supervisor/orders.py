@@ -12,7 +12,7 @@ from squadbus.supervisor import lifecycle
 from squadbus.supervisor.launch import Budget, Record, Spec
 from squadbus.supervisor.states import ENDED, State
 from squadbus.supervisor.store import Status, Store
-from squadbus.supervisor.usage import Usage, overspent
+from squadbus.supervisor.usage import Usage
 
 NAME_PREFIX = "supervisor-"
 ORDER_SECONDS = 60
@@ -36,6 +36,7 @@ class Row(msgspec.Struct, frozen=True):
     state: State
     detail: str
     quote: str
+    complaint: str
     since: float
     vendor: str | None
     model: str | None
@@ -68,9 +69,9 @@ def carry_out(store: Store, order: Order, person: str) -> list[Row]:
         record = lifecycle.recycle(store, record, person)
     status = next(status for found, status in store.statuses() if found.id == record.id)
     if order.action == "budget":
-        if excess := overspent(status.usage, order.budget or Budget()):
-            raise Refused("bad_budget", f"It has already {excess}. A budget is a total: give more, or stop it.")
-        lifecycle.set_budget(store, record, order.budget or Budget())
+        if status.state in ENDED:
+            raise Refused("not_running", f"{status.name} has ended. `squadbus supervise recycle` launches it again.")
+        lifecycle.set_budget(store, record, order.budget or Budget(), spent=status.usage.plus(status.nested))
     if order.action == "stop" and status.state not in ENDED:
         status.state, status.detail, status.quote = "stopped", "", ""
     return [_row(store, record, status)]

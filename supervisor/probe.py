@@ -7,19 +7,23 @@ from typing import Any
 
 import psutil
 
+from squadbus.presence.process import is_alive
 from squadbus.supervisor import screens, sessions
 from squadbus.supervisor.census import Entry
 from squadbus.supervisor.feeds import Feed
 from squadbus.supervisor.launch import STALL_SECONDS, Record
 from squadbus.supervisor.processes import environment
+from squadbus.supervisor.room import next_load
 from squadbus.supervisor.sessions import Source, read_object
 from squadbus.supervisor.states import Signs
-from squadbus.supervisor.store import Folder, Status
+from squadbus.supervisor.store import Folder, Status, read_number
 from squadbus.supervisor.transcripts import Phase, Reading
 from squadbus.supervisor.usage import Meter, Span
 
 SEARCH_SECONDS = 15
+EXIT_STATUS_SECONDS = 30
 LOOK_SECONDS_MIN, LOOK_SECONDS_MAX = 1.5, 30
+CPUS = psutil.cpu_count() or 1
 BUSY_CPU_PERCENT = 2
 EVIDENCE_LINES = 4
 WAITING_SECONDS = 3  # A command that is quiet for this long, and has a child, is waiting for that child.
@@ -50,9 +54,9 @@ class Probe:
         self._feeds: dict[Source, Feed] = {source: source.open(record.vendor) for source in status.sources}
         self._sessions = {record.session} if record.session else set()
         self._pane: tuple[str, str] | None = None
-        self._cpu_seconds: dict[int, float] = {}
+        self._cpu_seconds = 0.0
         self._failure: tuple[str, float] | None = None
-        self._measured_at = self._searched_at = self._looked_at = self._errors_at = 0.0
+        self._measured_at = self._searched_at = self._looked_at = self._errors_at = self._ended_at = 0.0
         status.progress_at = status.progress_at or record.process.started
         if record.vendor is None:
             self._follow(Source(str(folder.usage)))
@@ -86,7 +90,7 @@ class Probe:
         thinking = record.vendor and phase == "model"
         helpers = [] if thinking else [entry for entry in family[1:] + elsewhere if entry.process not in processes]
         call_at = (self.reading.tools_since or hook.get("since", 0)) - START_TIME_ERROR_SECONDS
-        tool_process = any(entry.started >= call_at and _is_running(entry) for entry in helpers)
+        tool_process = any(entry.started >= call_at and is_alive(entry.process) for entry in helpers)
         if record.vendor is None and phase == "model" and tool_process and quiet > WAITING_SECONDS:
             phase = "tool"
         return Signs(
@@ -101,6 +105,12 @@ class Probe:
             error=self.reading.error or self._failing(phase),
             headless=self._headless and record.vendor is not None,
         )
+
+    def awaits_exit_status(self, now: float) -> bool:
+        """On a busy machine, the shell above an agent that has ended can be slow to write it."""
+        self._ended_at = self._ended_at or now
+        shell_lives = bool(self.record.shell and self.record.shell.find())
+        return shell_lives and read_number(self.folder.exit) is None and now - self._ended_at < EXIT_STATUS_SECONDS
 
     def own(self, family: list[Entry]) -> list[Entry]:
         """The vendor's own processes, as opposed to the tools and servers that they start."""
@@ -123,6 +133,7 @@ class Probe:
             if feed.reading.spends:
                 self.meter.record(feed.reading.spends)
                 feed.reading.spends = {}
+            self.status.complaint = feed.reading.complaint
         readings = (feed.reading for feed in self._feeds.values())
         since = self.record.process.started - START_TIME_ERROR_SECONDS  # An old turn of a resumed session is over.
         current = [reading for reading in readings if reading.progress_at >= since]
@@ -142,18 +153,18 @@ class Probe:
 
     def _measure(self, now: float, family: list[Entry]) -> bool:
         """Note CPU and memory. Returns whether the agent's own process is suspended."""
-        frozen, memory, cpu_seconds = False, 0, {}
+        status, frozen, memory, cpu_seconds = self.status, False, 0, 0.0
         for entry in family:
             with suppress(psutil.Error), entry.process.oneshot():
-                times = entry.process.cpu_times()
-                cpu_seconds[entry.process.pid] = times.user + times.system
+                times = entry.process.cpu_times()  # A child that came and went between samples is in its parent's.
+                cpu_seconds += times.user + times.system + times.children_user + times.children_system
                 memory += entry.process.memory_info().rss
                 if entry is family[0] or (entry.vendor and entry.vendor == self.record.vendor):
                     frozen |= entry.process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
-        if self._measured_at and now > self._measured_at:
-            used = sum(max(0, seconds - self._cpu_seconds.get(pid, 0)) for pid, seconds in cpu_seconds.items())
-            self.status.cpu_percent = round(100 * used / (now - self._measured_at), 1)
-        self.status.memory_mb = round(memory / 2**20)
+        if self._measured_at and (seconds := now - self._measured_at) > 0:
+            cpus_used = min(max(0, cpu_seconds - self._cpu_seconds) / seconds, CPUS)
+            status.cpu_percent, status.load = round(100 * cpus_used, 1), next_load(status.load, cpus_used, seconds)
+        status.memory_mb = round(memory / 2**20)
         self._measured_at, self._cpu_seconds = now, cpu_seconds
         return frozen
 
@@ -216,10 +227,3 @@ class Probe:
             if line := screens.find_failure(lines):
                 self._failure = line, at
         return self._failure[0] if self._failure else None
-
-
-def _is_running(entry: Entry) -> bool:
-    try:
-        return entry.process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False

@@ -51,10 +51,9 @@ def tree(roots: Iterable[psutil.Process], launch: str) -> set[psutil.Process]:
     return set(filter(is_alive, members))
 
 
-def end_tree(root: ProcessId, launch: str) -> int:
-    """Ask the tree to end, then make it. Returns how many processes there were."""
+def end_tree(root: ProcessId, launch: str) -> None:
+    """Ask the tree to end, then make it."""
     members = tree(filter(None, [root.find()]), launch)
-    count = len(members)
     _send(members, signal.SIGTERM)
     _send(members, signal.SIGCONT)
     started = time.monotonic()
@@ -65,7 +64,6 @@ def end_tree(root: ProcessId, launch: str) -> int:
         if waited > GRACE_SECONDS:
             _send(members, signal.SIGKILL)
         time.sleep(0.1)
-    return count
 
 
 def signal_tree(root: ProcessId, launch: str, number: signal.Signals) -> None:

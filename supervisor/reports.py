@@ -4,7 +4,7 @@ import logging
 import shlex
 import time
 import urllib.request
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
@@ -17,6 +17,7 @@ from squadbus.control.governance_actions import ReportSpend
 from squadbus.control.rows import Handoff
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.files import read_json, write_json
+from squadbus.supervisor.launch import Budget, Record
 from squadbus.supervisor.store import Event, Store
 
 WEBHOOK_SECONDS = 24 * 3600
@@ -50,15 +51,16 @@ def _letter(event: Event, first_line: str) -> str:
     return "\n".join([first_line, quiet, *shown, f"Next: squadbus supervise {advice}"])
 
 
-def waiting(outbox: Path) -> list[tuple[Path, Event]]:
-    events = []
+def waiting(outbox: Path) -> Iterator[tuple[Path, Event]]:
+    """Read one at a time, since most tries during an outage end at the first."""
     for path in sorted(outbox.glob("*.json")):
         try:
-            events.append((path, read_json(path, Event)))
+            yield path, read_json(path, Event)
+        except FileNotFoundError:
+            continue  # Settled meanwhile.
         except Refused as refusal:
             log.error("%s", refusal)
             path.rename(path.with_suffix(".damaged"))
-    return events
 
 
 class Reporter:
@@ -71,6 +73,8 @@ class Reporter:
     async def tell_people(self) -> None:
         """These steps need only the mail server, so they do not wait behind those that need the controller."""
         for path, event in waiting(self._store.outbox):
+            if "told" in event.done:
+                continue
             text = headline(event, self._member, self._host)
             data = event.data | {"agent": self._address(event), "host": self._host}
             about = [self._address(event), *list(data.get("handoffs", ()))[-30:]]
@@ -85,7 +89,7 @@ class Reporter:
             if "told" not in event.done:
                 return
             text = headline(event, self._member, self._host)
-            if event.kind == "alert" and event.data["state"] == "over_budget":
+            if event.kind == "alert" and event.data["state"] == "over_budget" and self._still_spent(event):
                 reason = f"It has {event.data['detail']}"
                 await self._once(path, "pause", self._agent.pause, self._address(event), reason=reason)
             for handoff in await self._work_of(event) if event.kind == "alert" else ():
@@ -93,11 +97,19 @@ class Reporter:
                     letter = f"{text}. It claimed your handoff {handoff.id}, which has not been retried."
                     await self._once(path, handoff.id, self._agent.send, handoff.offerer, letter, thread=handoff.id)
             if event.data.get("new_usd", 0) > 0:
-                await self._once(path, "spend", self._agent.do, ReportSpend(event.data["new_usd"]))
+                spend = ReportSpend(event.data["new_usd"])
+                await self._once(path, "spend", self._agent.do, spend, request_id=f"spend-{path.stem}")
             path.unlink()
 
     def _address(self, event: Event) -> str:
         return f"{self._member}/{event.agent}"
+
+    def _still_spent(self, event: Event) -> bool:
+        """While the hub was down, a person may have funded or stopped the agent."""
+        folder = self._store.folder(event.data["id"])
+        if folder.stopped.exists() or not folder.record.exists():
+            return False
+        return folder.read_budget(read_json(folder.record, Record)) == msgspec.convert(event.data["budget"], Budget)
 
     async def _work_of(self, event: Event) -> list[Handoff]:
         """A dead agent's claim may already be gone by the time this runs."""

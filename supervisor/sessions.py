@@ -10,12 +10,12 @@ from typing import Any
 import msgspec
 import psutil
 
-from squadbus.supervisor.feeds import Feed, LineFeed, OpencodeFeed, query
+from squadbus.supervisor.feeds import CommandFeed, Feed, LineFeed, OpencodeFeed, query
 from squadbus.supervisor.launch import Record, Vendor
-from squadbus.supervisor.transcripts import read_claude, read_codex, read_command, read_gemini
+from squadbus.supervisor.transcripts import read_claude, read_codex, read_gemini
 from squadbus.supervisor.vendors import session_title
 
-READERS = {"claude": read_claude, "codex": read_codex, "gemini": read_gemini, None: read_command}
+READERS = {"claude": read_claude, "codex": read_codex, "gemini": read_gemini}
 
 
 class Source(msgspec.Struct, frozen=True):
@@ -23,6 +23,8 @@ class Source(msgspec.Struct, frozen=True):
     session: str | None = None  # opencode keeps every session in one database.
 
     def open(self, vendor: Vendor | None) -> Feed:
+        if vendor is None:
+            return CommandFeed(Path(self.path))
         if vendor == "opencode":
             return OpencodeFeed(Path(self.path), self.session or "")
         return LineFeed(Path(self.path), READERS[vendor])

@@ -1,7 +1,6 @@
 """The supervisor's folder. Everything that it knows is here, so that its own restart loses nothing."""
 
 import os
-import re
 import time
 from pathlib import Path
 from typing import Any, Literal
@@ -40,8 +39,11 @@ class Status(msgspec.Struct):
     handoffs: dict[str, Usage] = {}
     noted: Usage = Usage()  # The usage that the squad was last told of, and when.
     noted_at: float = 0
+    charged_usd: float = 0  # What has been counted towards the member's spending limit.
+    complaint: str = ""  # Why a line of a command's usage file was not counted.
     sources: list[Source] = []
     cpu_percent: float = 0
+    load: float = 0  # In CPUs, averaged over about a minute.
     memory_mb: float = 0
 
 
@@ -113,13 +115,14 @@ class Store:
             status = live.get(record.id) or self.folder(record.id).read_status()
             if record.id not in live and status.state not in ENDED:
                 status.state, status.detail = "unknown", "not seen yet" if watching else "no supervisor is watching"
+                status.load = 0
             status.name = status.name or record.name
             found.append((record, status))
         return found
 
     def find(self, name: str) -> Record:
         """The record with this id, or else the newest with this name. A live one comes first."""
-        wanted = re.sub(r".*/", "", name.strip().lower())
+        wanted = name.strip().lower()
         matches = [record for record, status in self.statuses() if wanted in (record.id, record.name, status.name)]
         if not matches:
             raise Refused("unknown_agent", f"No agent here is called {name!r}. See `squadbus supervise list`.")

@@ -18,6 +18,7 @@ class Reading(msgspec.Struct):
     tools: dict[str, str] = {}  # The name of each call that has no result yet.
     tools_since: float = 0
     error: str | None = None  # Why the last model call failed, until there is progress.
+    complaint: str = ""  # Why a row was not counted.
     spends: dict[str, Spend] = {}  # By reply, since they were last collected.
 
     def advance(self, phase: Phase, at: float) -> None:
@@ -110,6 +111,8 @@ def read_opencode(reading: Reading, row: Row) -> None:
     reading.tools = {part["callID"]: part["tool"] for part in running}
     error = row.get("error")
     reading.advance("idle" if error or row.get("finish") not in (None, "tool-calls") else "model", at)
+    if reading.tools:  # A call's part is rewritten as it prints, long after its process started.
+        reading.tools_since = min(part["created"] for part in running) / 1000
     if error and error["name"] != "MessageAbortedError":
         reading.error = error.get("data", {}).get("message", error["name"])
     if tokens := row.get("tokens"):
@@ -121,10 +124,12 @@ def read_opencode(reading: Reading, row: Row) -> None:
         )
 
 
-def read_command(reading: Reading, row: Row) -> None:
+def read_command(line: str, at: float) -> Spend:
     """Any other program can report its usage as lines shaped like `Spend`."""
-    spend = msgspec.convert(row, Spend)
-    reading.spends[str(row["line"])] = spend
+    spend = msgspec.json.decode(line, type=Spend)
+    if not spend.input and not spend.output and spend.usd is None:
+        raise ValueError("It has no `input`, `output` or `usd`")
+    return msgspec.structs.replace(spend, at=at)
 
 
 Reader = Callable[[Reading, Row], None]

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
+from typing import Annotated
 
 import msgspec
 
 from squadbus.supervisor.launch import Budget
 
 UNPRICED_TOKENS_PER_USD = 200_000
+
+Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 
 
 def dollars(amount: float) -> str:
@@ -19,12 +22,12 @@ class Spend(msgspec.Struct, frozen=True):
 
     model: str = ""
     at: float = 0
-    input: int = 0
-    output: int = 0
-    cache_read: int = 0
-    cache_write: int = 0
-    cache_write_1h: int = 0
-    usd: float | None = None
+    input: Tokens = 0
+    output: Tokens = 0
+    cache_read: Tokens = 0
+    cache_write: Tokens = 0
+    cache_write_1h: Tokens = 0
+    usd: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
 
 
 class Usage(msgspec.Struct, frozen=True):

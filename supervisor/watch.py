@@ -30,6 +30,7 @@ TICK_SECONDS = 0.5
 SAMPLE_SECONDS = 2
 SLEEP_SECONDS = 60
 USAGE_NOTE_SECONDS = 60
+SWEEP_SECONDS = 24 * 3600
 KEEP_SECONDS = 30 * 24 * 3600
 HOOK_FILES = "adapter/agents/*.json"  # What the vendor adapter knows of each connected agent.
 REPORTED = ("state", "detail", "since", "progress_at", "cpu_percent", "memory_mb", "usage", "handoffs")
@@ -49,17 +50,21 @@ class Watch:
         self._ended: set[str] = set()
         self._taken: set[Source] = set()
         self._nested: dict[str, dict[str, Usage]] = defaultdict(dict)
-        self._sampled_at = 0.0
+        self._sampled_at = self._swept_at = 0.0
 
     def tick(self) -> None:
         now = time.time()
+        if now - self._swept_at > SWEEP_SECONDS:  # Adopting them again removes those that ended long ago.
+            self._ended, self._swept_at = set(), now
         for record_id in self.store.ids() - self.probes.keys() - self._ended:
             self._adopt(record_id, now)
         sampling = not 0 <= now - self._sampled_at < SAMPLE_SECONDS
         exists = is_alive if sampling else _number_in_use  # The full proof is too dear for every tick.
         for probe in list(self.probes.values()):
-            if probe.process is None or not exists(probe.process):
-                self._finish(probe, now)
+            if not (probe.process and exists(probe.process)):
+                probe.process = None
+                if not probe.awaits_exit_status(now):
+                    self._finish(probe, now)
         if sampling:
             if self._sampled_at and (slept := now - self._sampled_at) > SLEEP_SECONDS:
                 for probe in self.probes.values():  # The machine slept, and its agents with it.
@@ -73,7 +78,8 @@ class Watch:
             self._discover(now)
         hooked = sorted(map(read_object, self.store.home.glob(HOOK_FILES)), key=lambda hook: hook.get("since", 0))
         hooks = {hook["housing"]["owner"]["pid"]: hook for hook in hooked if "housing" in hook}
-        for probe in sorted(self.probes.values(), key=lambda probe: probe.record.process.started):
+        running = [probe for probe in self.probes.values() if probe.process]
+        for probe in sorted(running, key=lambda probe: probe.record.process.started):
             try:
                 self._examine(probe, hooks, now)
             except Exception:  # One agent's odd files must not leave the others unwatched.
@@ -172,12 +178,14 @@ class Watch:
 
     def _finish(self, probe: Probe, now: float) -> None:
         folder, record = probe.folder, probe.record
-        if record.spec and not folder.exit.exists():
-            time.sleep(0.2)  # The shell above the agent is about to write its exit status.
-        probe.search([], self._share_out)
-        probe.read()
-        self._account(probe)
-        launched, stopped = record.spec is not None, folder.stopped.exists()
+        try:
+            probe.search([], self._share_out)
+            probe.read()
+            self._account(probe)
+        except Exception:  # Its end is reported all the same.
+            log.exception("Could not read the last records of %s", record.name)
+        launched = record.spec is not None
+        stopped = any(self.store.folder(each).stopped.exists() for each in (record.id, record.parent) if each)
         end = diagnose_end(read_number(folder.exit), probe.reading.phase, launched=launched, stopped=stopped)
         if end.state == "dead" and probe.reading.error:
             end = Diagnosis("dead", f"{end.detail}, after a failed model call", probe.reading.error[:300])
@@ -207,6 +215,7 @@ class Watch:
         if event:
             self.store.post(event)
             status.noted_at, status.noted = now, status.usage
+            status.charged_usd = max(status.charged_usd, status.usage.usd)
         if event or save:
             write_json(probe.folder.status, status)
 
@@ -223,6 +232,5 @@ def _report(probe: Probe) -> dict[str, Any]:
     record, status = probe.record, probe.status
     report = {name: getattr(status, name) for name in REPORTED}
     report |= {"version": 1, "id": record.id, "vendor": record.vendor, "cwd": record.cwd, "process": record.process}
-    return dict(
-        msgspec.to_builtins(report), launched=record.spec is not None, new_usd=status.usage.usd - status.noted.usd
-    )
+    report |= {"launched": record.spec is not None, "budget": probe.folder.read_budget(record)}
+    return dict(msgspec.to_builtins(report), new_usd=max(0, status.usage.usd - status.charged_usd))

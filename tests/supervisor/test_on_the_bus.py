@@ -11,6 +11,7 @@ import pytest
 from squadbus.changes.reviews import attestations
 from squadbus.identity.errors import Refused
 from squadbus.supervisor import orders
+from squadbus.supervisor.launch import Budget
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.usage import Usage
 from tests.changes.world import Remote
@@ -25,9 +26,9 @@ import asyncio, json, os, squadbus
 async def main():
     async with squadbus.connect(os.environ["SQUADBUS_AGENT"]) as agent:
         await agent.claim(batch="work", wait=60)
+        print("password is hunter2", flush=True)
         with open(os.environ["SQUADBUS_USAGE_FILE"], "a") as usage:
             print(json.dumps({"input": 1000, "output": 50, "usd": 0.25}), file=usage)
-        print("password is hunter2", flush=True)
         await asyncio.sleep(600)
 asyncio.run(main())
 """
@@ -63,6 +64,8 @@ async def test_a_death_while_supervisor_and_hub_were_down_is_reported_once_to_al
         handoff = await planner.offer("Work", batch="work", lease=600)
         await eventually(lambda: status(bob, "worker").handoffs)
         assert bob.json("supervise", "show", "worker")[0]["handoffs"][handoff.id]["usd"] == 0.25
+        assert "--on alice" in bob.json("supervise", "stop", "alice/worker", status=1)[0]["message"]
+        await eventually(lambda: not any(Store(bob.home).outbox.iterdir()))  # A kill in mid-send may repeat a note.
 
         bob.json("supervise", "down")
         assert bob.json("supervise", "list")[0]["state"] == "unknown"
@@ -86,6 +89,29 @@ async def test_a_death_while_supervisor_and_hub_were_down_is_reported_once_to_al
         assert (await planner.handoff(handoff.id)).owner == "bob/worker"
         assert len(webhook.calls) == 2
         assert [policy.spent for policy in await person.policies() if policy.member == "bob"] == [0.25]
+
+
+@isolated
+async def test_a_budgets_pause_ends_with_a_recycle_and_is_not_set_once_it_was_raised(own_squad, tmp_path):
+    alice, store = own_squad.alice, Store(own_squad.alice.home)
+    script = f"""[ -e {tmp_path}/spent ] || echo '{{"usd": 9}}' >"$SQUADBUS_USAGE_FILE"; exec sleep 600"""
+    async with alice.connect() as person, alice.connect("spender"), alice.connect("funded"):
+        launch(alice, "spender", "--", "sh", "-c", script)
+        await eventually(lambda: person.squad.pauses_on("alice/spender"))
+        await eventually(lambda: status(alice, "spender").state == "over_budget")
+        (tmp_path / "spent").touch()
+        alice.json("supervise", "recycle", "spender")
+        await eventually(lambda: not person.squad.pauses_on("alice/spender"))
+
+    (tmp_path / "spent").unlink()
+    own_squad.down()
+    launch(alice, "funded", "--", "sh", "-c", script)
+    await eventually(lambda: status(alice, "funded").state == "over_budget")
+    orders.carry_out(store, orders.Order("budget", "funded", budget=Budget(usd=20)), "alice")
+    own_squad.up()
+    await eventually(lambda: not any(store.outbox.iterdir()), timeout=120)
+    async with alice.connect() as person:
+        assert not (await person.station.directory.refresh()).pauses_on("alice/funded")
 
 
 @isolated
@@ -162,4 +188,4 @@ async def test_a_connected_claude_attests_from_its_launch_record_and_is_paused_b
             (desk.project / "finish").touch()
             await squadbus("supervise", "budget", "critic", "none")
             await eventually(lambda: status(alice, "critic").state == "exited")
-            assert not person.squad.pauses_on("alice/critic")
+            await eventually(lambda: not person.squad.pauses_on("alice/critic"))

@@ -2,17 +2,20 @@
 
 import asyncio
 import subprocess
+import sys
 
 import msgspec
 import psutil
 import pytest
 
 from squadbus.identity.errors import Refused
+from squadbus.presence.process import ProcessId
 from squadbus.supervisor.launch import Spec
-from squadbus.supervisor.lifecycle import spawn, stop
+from squadbus.supervisor.lifecycle import recycle, spawn, stop
 from tests.supervisor.rig import watching
 from tests.vendors.desk import until
 from tests.vendors.isolation import isolated
+from tests.vendors.model_apis import Shell
 
 STUBBORN = """
 import signal, subprocess
@@ -51,7 +54,8 @@ async def test_any_command_is_launched_diagnosed_and_stopped_exactly():
         await until(lambda: sleepers() == {"601", "602", "603"})
         await rig.reaches(stubborn, "in_tool")
         stranger = msgspec.structs.replace(stubborn.process, pid=bystander.pid, started=1.0, since_boot=1.0)
-        assert stop(rig.store, msgspec.structs.replace(stubborn, id="reused", process=stranger)) == 0
+        stop(rig.store, msgspec.structs.replace(stubborn, id="reused", process=stranger))
+        assert sleepers() == {"601", "602", "603"}
         await asyncio.to_thread(stop, rig.store, stubborn)
         assert sleepers() == {"603"}
 
@@ -64,3 +68,40 @@ async def test_any_command_is_launched_diagnosed_and_stopped_exactly():
         await rig.samples(2)
         assert rig.status(hung).state == "stalled"
         assert [len(rig.alerts(each)) for each in (asking, failing, quick, stubborn)] == [1, 1, 0, 0]
+
+
+@isolated
+async def test_a_burst_of_cpu_refuses_nobody_and_recycling_keeps_an_agents_room():
+    async with watching() as rig:
+        rig.store.process.write_bytes(msgspec.json.encode(ProcessId.of(psutil.Process())))
+        busy = rig.spawn("busy", command=(sys.executable, "-c", "while True: pass"))
+        await rig.until(busy, lambda status: status.cpu_percent and status.load)
+        rig.status(busy).cpu_percent = 100 * psutil.cpu_count()
+        rig.store.snapshot.write_bytes(msgspec.json.encode({busy.id: rig.status(busy)}))
+        second = rig.spawn("second", command=("sleep", "600"))
+
+        rig.status(busy).load = psutil.cpu_count()
+        rig.store.snapshot.write_bytes(msgspec.json.encode({busy.id: rig.status(busy)}))
+        with pytest.raises(Refused, match="no_room"):
+            rig.spawn("third", command=("sleep", "600"))
+        assert recycle(rig.store, second, "alice").process.find()
+
+
+@isolated
+async def test_an_end_is_judged_by_its_exit_status_however_late_and_by_who_stopped_it():
+    async with watching() as rig:
+        slow = rig.python("slow", "while not os.path.exists('finish'): time.sleep(0.05)")
+        slow.shell.find().suspend()
+        (rig.desk.project / "finish").touch()
+        await until(lambda: not slow.process.find())
+        await rig.samples(1)
+        slow.shell.find().resume()
+        await rig.reaches(slow, "exited")
+
+        rig.desk.models["claude"].script(Shell("sleep 600"))
+        script = rig.spawn("script", command=("sh", "-c", "claude -p go --dangerously-skip-permissions; exit"))
+        [inner] = await until(lambda: [each for each in rig.store.records() if each.parent == script.id])
+        await rig.reaches(inner, "in_tool")
+        await asyncio.to_thread(stop, rig.store, script)
+        await rig.reaches(inner, "stopped")
+        assert not rig.alerts(slow) and not rig.alerts(inner)

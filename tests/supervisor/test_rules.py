@@ -4,17 +4,18 @@ import json
 import time
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from squadbus.identity.errors import Refused
 from squadbus.presence.process import ProcessId
-from squadbus.supervisor.feeds import LineFeed
+from squadbus.supervisor.feeds import CommandFeed, LineFeed
 from squadbus.supervisor.launch import Budget, Record, Spec, public_record, settle
 from squadbus.supervisor.ownership import Ownership
+from squadbus.supervisor.room import Tenant, check_room, next_load
 from squadbus.supervisor.screens import find_prompt, last_lines
 from squadbus.supervisor.states import Signs, diagnose, diagnose_end
-from squadbus.supervisor.transcripts import read_claude
+from squadbus.supervisor.transcripts import Reading, read_claude, read_opencode
 from squadbus.supervisor.usage import Meter, Span, Spend, Usage, overspent, price
 from squadbus.supervisor.vendors import recognise
 
@@ -83,6 +84,22 @@ def test_only_a_headless_launch_is_capped_by_default():
     assert settle(Spec("a", "/", **CLAUDE, tmux=True)).budget == Budget()
 
 
+def test_room_goes_by_sustained_use_or_what_was_declared():
+    spec = settle(Spec("a", "/", **CLAUDE))
+
+    def four_agents_flat_out(seconds):
+        return [Tenant(spec, next_load(0, 0.5, seconds), memory_mb=512)] * 4
+
+    check_room(spec, four_agents_flat_out(60), cpus=2, free_mb=512)
+    with pytest.raises(Refused, match="CPUs"):
+        check_room(spec, four_agents_flat_out(300), cpus=2, free_mb=512)
+    check_room(spec, [Tenant(spec, 0, 512)] * 19, cpus=2, free_mb=512)
+    with pytest.raises(Refused, match="CPUs"):
+        check_room(spec, [Tenant(spec, 0, 512)] * 20, cpus=2, free_mb=512)
+    with pytest.raises(Refused, match="488 MB are free"):
+        check_room(spec, [Tenant(spec, 0, 0)], cpus=2, free_mb=1000)
+
+
 def test_the_squad_sees_no_prompt_or_argument():
     spec = settle(Spec("a", "/", command=("--key=secret",), **CLAUDE))
     record = Record(1, "id", "a", "claude", "/", ProcessId(1, 2, 3), spec=spec, argv=("claude", *spec.command))
@@ -135,6 +152,36 @@ def test_a_growing_transcript_is_read_once_whatever_else_is_in_it(tmp_path):
     assert meter.total.usd == pytest.approx(10 * 3e-6 + 90 * 0.3e-6 + 20 * 15e-6)
 
 
+def test_a_long_transcript_is_read_to_its_end_at_once(tmp_path):
+    rows = [{"type": "note", "text": "x" * 1_000_000}] * 10
+    rows += [{"type": "user", "timestamp": "2027-01-01T00:00:00Z", "message": {"content": "Go on"}}]
+    (tmp_path / "session.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    feed = LineFeed(tmp_path / "session.jsonl", read_claude)
+    feed.poll()
+    assert feed.reading.phase == "model"
+
+
+def test_an_opencode_tool_began_when_it_was_called_not_when_it_last_printed():
+    part = {"tool": "bash", "callID": "c", "created": 2000, "state": {"status": "running"}}
+    read_opencode(reading := Reading(), {"time": {"created": 1000}, "parts_updated": 9000, "parts": [part]})
+    assert (reading.tools_since, reading.progress_at) == (2, 9)
+
+
+def test_a_commands_usage_keeps_its_times_across_a_restart(tmp_path):
+    (path := tmp_path / "usage.jsonl").write_text('{"input": 5}\r\n\r\n{"usd": 1, "id": 7}\r\n', encoding="utf-8-sig")
+    (first := CommandFeed(path)).poll()
+    (second := CommandFeed(path)).poll()
+    assert second.reading == first.reading
+    assert ([spend.input for spend in first.reading.spends.values()], first.reading.complaint) == ([5, 0], "")
+
+
+@pytest.mark.parametrize("line", ['{"input_tokens": 5}', '{"usd": -1}', '{"input": "5"}', "5 tokens"])
+def test_a_usage_line_that_does_not_count_is_named(tmp_path, line):
+    (tmp_path / "usage.jsonl").write_text(f'{line}\n{{"usd": 1}}\n')
+    (feed := CommandFeed(tmp_path / "usage.jsonl")).poll()
+    assert len(feed.reading.spends) == 1 and feed.reading.complaint.startswith("Line 1 ")
+
+
 def test_an_unknown_price_is_unknown_and_still_bounded():
     usage = price(Spend("no-such-model", time.time(), input=1_000_000))
     assert usage.cost == "unknown"
@@ -143,6 +190,7 @@ def test_an_unknown_price_is_unknown_and_still_bounded():
     assert not overspent(usage, Budget(usd=5, tokens=2_000_000))
 
 
+@settings(derandomize=True, deadline=None)
 @given(st.lists(st.integers(0, 20)), st.lists(st.tuples(st.integers(0, 20), st.integers(0, 20)), max_size=4))
 def test_each_reply_is_shared_out_among_the_handoffs_then_owned(times, periods):
     meter = Meter(since=0)

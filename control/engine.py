@@ -61,7 +61,7 @@ def _digest(request: Request) -> str:
 
 
 def _receipt(round: Round, turn: Turn, handler: Handler, action: Action[Any], digest: str) -> Receipt:
-    def decide(turn: Turn, action: Action[Any]) -> bytes:
+    def decide(turn: Turn, action: object) -> bytes:
         result = _encode(handler(turn, action))
         size = len(result) + len(_encode(turn.events))
         if size > _EVENTS_BYTES:

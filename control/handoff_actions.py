@@ -1,5 +1,6 @@
 """What can be done with handoffs. The SDK, the CLI and the published schemas all come from these models."""
 
+from operator import attrgetter
 from typing import Annotated, Any
 
 from msgspec import Meta
@@ -44,7 +45,10 @@ class Grant(Model, frozen=True):
 
     @classmethod
     def of(cls, handoff: Handoff) -> "Grant":
-        return cls(*[getattr(handoff, name) for name in cls.__struct_fields__])
+        return cls(*_granted(handoff))
+
+
+_granted = attrgetter(*Grant.__struct_fields__)
 
 
 class Renewed(Model, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable
-from typing import Any, Generic, Protocol, TypeVar, cast
+from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
 from sortedcontainers import SortedList
@@ -33,7 +33,8 @@ class Groups(Generic[K, V]):
         self._groups: dict[K, Any] = {}
 
     def __getitem__(self, key: K) -> "SortedList[Any]":
-        return cast("SortedList[Any]", self._groups.get(key, ()))
+        group: SortedList[Any] = self._groups.get(key, ())
+        return group
 
     def __contains__(self, key: object) -> bool:
         return key in self._groups
@@ -46,10 +47,10 @@ class Groups(Generic[K, V]):
             if key not in self._groups:
                 self._groups[key] = SortedList()
             self._groups[key].add(value)
-        else:
+        elif len(self._groups[key]) > 1:
             self._groups[key].remove(value)
-            if not self._groups[key]:
-                del self._groups[key]
+        else:
+            del self._groups[key]
 
 
 class State:
@@ -58,7 +59,7 @@ class State:
     ) -> None:
         self.squad = squad
         self.last_number, self.last_fence = counters
-        self.unsaved: dict[tuple[str, str], Row | None] = {}
+        self.unsaved: dict[tuple[str, str], Any] = {}  # None for a row that was removed
         self.members: dict[str, Member] = {}  # in good standing, by name
         self.holders: Groups[str, str] = Groups()  # an agent's name -> members
         self.capable: Groups[str, str] = Groups()  # capability -> addresses
@@ -79,20 +80,20 @@ class State:
         self.timers: SortedList[tuple[int, str, str]] = SortedList()  # when, table, key
         self.record = 0  # the number of the ledger record that is being decided
         self.closed = closed
-        self._tables: defaultdict[str, dict[str, Row]] = defaultdict(dict)
+        self._tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
         for row in rows:
             self.write(row.table, row.key, row)
         self.unsaved.clear()
 
     def get(self, kind: type[R], key: str) -> R | None:
-        if (row := self._tables[kind.table].get(key)) is not None:
-            return cast(R, row)
-        if (kind.table, key) in self.unsaved:
-            return cast(R | None, self.unsaved[kind.table, key])
-        return self.closed.row(kind, key)
+        row: R | None = self._tables[kind.table].get(key)
+        if row is None:
+            place = kind.table, key
+            row = self.unsaved[place] if place in self.unsaved else self.closed.row(kind, key)
+        return row
 
     def open(self, kind: type[R]) -> dict[str, R]:
-        return cast(dict[str, R], self._tables[kind.table])
+        return self._tables[kind.table]
 
     def pauses_in(self, scopes: Iterable[str]) -> list[Pause]:
         pauses = self.open(Pause)
@@ -155,10 +156,11 @@ class State:
             counts[handoff.state] += 1 if present else -1
             if not present and not any(counts.values()):
                 del self.open_counts[batch]
+        if present and not handoff.fence:  # a handoff is new only before its first claim
+            self.last_number = max(self.last_number, handoff.number)
         if handoff.deadline is not None and _is_timed(handoff):
             _set(self.timers, (handoff.deadline, handoff.table, handoff.id), present)
         if handoff.state == "offered":
-            self.last_number = max(self.last_number, handoff.number)
             self.queues.set(handoff, present)
         elif handoff.owner is not None:
             self.last_fence = max(self.last_fence, handoff.fence)
@@ -171,7 +173,6 @@ class State:
         elif handoff.state == "unproven":
             self.checks.set(handoff.checker or "", handoff.id, present)
         else:
-            self.last_number = max(self.last_number, handoff.number)
             self.waiting.set(handoff.offerer, (handoff.number, handoff.id), present)
             for dependency in handoff.waits_for:
                 self.dependents.set(dependency, handoff.id, present)

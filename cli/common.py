@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import sys
 from collections.abc import Awaitable, Callable
 from functools import wraps
@@ -46,7 +47,18 @@ class _Text(click.ParamType):  # type: ignore[type-arg]
             self.fail(f"standard input is not UTF-8: {error}", param, ctx)
 
 
-JSON, TEXT = _Json(), _Text()
+class _Number(click.ParamType):  # type: ignore[type-arg]
+    """JSON would carry `nan` and `inf` as null, which means that no value was given."""
+
+    name = "float"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if not math.isfinite(number := click.FLOAT.convert(value, param, ctx)):
+            self.fail(f"{value!r} is not a finite number.", param, ctx)
+        return number
+
+
+JSON, NUMBER, TEXT = _Json(), _Number(), _Text()
 
 
 def local(function: Callable[..., Any]) -> Callable[..., None]:

@@ -9,7 +9,7 @@ from msgspec import inspect
 
 from squadbus.agent import Agent
 from squadbus.bus.calls import Action
-from squadbus.cli.common import JSON, TEXT, connected, request_id_option
+from squadbus.cli.common import JSON, NUMBER, TEXT, connected, request_id_option
 from squadbus.cli.output import Output
 
 Perform = Callable[..., Awaitable[None]]  # (agent, out, action, request_id=..., and the command's extra options)
@@ -85,7 +85,7 @@ def _click_type(kind: inspect.Type) -> Any:
         case inspect.IntType():
             return click.INT
         case inspect.FloatType():
-            return click.FLOAT
+            return NUMBER
         case inspect.StrType(max_length=None):
             return TEXT
         case inspect.StrType():

@@ -64,7 +64,7 @@ def describe_record(record: Record, whole: bool = False) -> str:
     files = "".join(f" [{attachment.name}]" for attachment in record.attachments)
     id = f"  ({record.id})" if record.event is None and record.kind != "presence" else ""
     return one_line(
-        f"{clock(record.time)}  {record.kind:<10}  {who}: {text}{files}{' [redacted]' * record.redacted}{id}"
+        f"{clock(record.time)}  {record.kind:<11}  {who}: {text}{files}{' [redacted]' * record.redacted}{id}"
     )
 
 

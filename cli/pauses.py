@@ -8,6 +8,7 @@ from squadbus.bus.text import one_line
 from squadbus.cli.from_models import action_command, simple_command
 from squadbus.cli.output import Output, clock
 from squadbus.control import squad_actions as actions
+from squadbus.identity.errors import best_effort
 
 _MEANING = {
     "stopped": "can do nothing until it is resumed",
@@ -26,10 +27,18 @@ def describe_pause(pause: directory.Pause) -> str:
 async def pause(agent: Agent, out: Output, action: actions.Pause, **options: Any) -> None:
     paused = await agent.pause(action.target, batch=action.batch, reason=action.reason, **options)
     out.result(paused, f"{paused.scope} is paused")
+    if action.batch is not None and await _is_unknown(agent, action.batch):
+        out.remark(f"But no handoff has been offered in {paused.scope}. If the name is wrong, no work has stopped.")
     if paused.agents is None:
         out.remark("Which agents have stopped is unknown. `squadbus who` will tell.")
     elif paused.agents and not out.as_json:
         out.table(paused.agents.items(), ("agent", "now", "meaning"), lambda entry: (*entry, _MEANING[entry[1]]))
+
+
+async def _is_unknown(agent: Agent, batch: str) -> bool:
+    with best_effort():
+        return not (await agent.status(batch)).counts
+    return False
 
 
 def _resumed(resumed: actions.Resumed) -> str:

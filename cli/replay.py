@@ -40,6 +40,8 @@ async def replay(agent: Agent, out: Output, speed: float | None, watch: bool, **
             await asyncio.sleep(min((record.time - previous) / 1000 / speed, _LONGEST_SILENCE_SECONDS))
         previous = record.time
         print_record(out, record, whole=True)
+    if previous is None:
+        out.remark("Nothing that you may read matches.")
 
 
 async def _before(agent: Agent, since: int | None) -> AsyncIterator[Record]:

@@ -62,7 +62,7 @@ def report_spend(turn: Turn, action: ReportSpend) -> Policy:
     if policy.spend is not None and policy.spent < policy.spend <= spent:
         text = f"{policy.member} has spent its ${policy.spend:.2f}, and gets no new claims"
         return turn.change("spent", policy, [policy.member], text, spent=spent)
-    return turn.change("spent", policy, spent=spent)
+    return turn.change("spent", policy, (), f"{policy.member} has spent ${spent:.2f} in all", spent=spent)
 
 
 @question

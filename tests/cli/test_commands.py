@@ -144,6 +144,7 @@ def test_a_peers_text_stays_text(squad):
         (["send", "bob"], 2, "usage"),
         (["send", "bob", "hi", "--data", "{"], 2, "usage"),
         (["handoff", "complete", "acme-1"], 2, "usage"),
+        (["policy", "set", "bob", "--spend", "nan"], 2, "usage"),
     ],
 )
 def test_mistakes_have_a_code_and_an_exit_status(alice, arguments, status, code):

@@ -25,3 +25,12 @@ def test_an_approval_and_a_reservation(squad):
     take = "reservation", "take", "--resource", unique("db")
     json(*take, *me)
     assert json(*take, status=1)[0]["code"] == "reserved"
+
+
+def test_pausing_a_batch_that_nobody_has_heard_of_says_so(squad):
+    known, mistyped = unique("release"), unique("relase")
+    squad.alice.json("handoff", "offer", "Work", "--batch", known, "--to", "alice")
+    assert "no work has stopped" not in squad.alice.run("pause", "--batch", known).stderr
+    assert "no work has stopped" in squad.alice.run("pause", "--batch", mistyped).stderr
+    for batch in (known, mistyped):
+        squad.alice.json("resume", "--batch", batch)

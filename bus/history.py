@@ -67,6 +67,7 @@ class Delivery(Model, frozen=True, omit_defaults=False):
     stored: Count  # each is a time in milliseconds, or None if it has not happened
     shown: Count | None = None
     answered: Count | None = None
+    shown_unknown: bool = False  # it went to a linked squad, and that squad does not say now
 
 
 class Track(HistoryAction[list[Delivery]], frozen=True, tag="track"):

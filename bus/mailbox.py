@@ -164,7 +164,7 @@ class Mailbox:
                 lane.idle = False
                 for stored in batch:
                     if "@" in stored.subject:
-                        await self._station.directory.know_source(stored.subject)
+                        await self._station.directory.know_signer(stored)
                     for letter in letters_in(stored, name, self._station.trust):
                         if letter.item.body.reply_to and name == INBOX:
                             await self._let_other_asker_take(letter)

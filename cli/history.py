@@ -113,8 +113,10 @@ async def delivery(agent: Agent, out: Output, id: str) -> None:
     found = await agent.delivery(id.strip())
     facts = {"stored": found.stored, "shown": found.shown, "answered": found.answered}
     lines = [f"{fact:<9} {'not yet' if time is None else clock(time)}" for fact, time in facts.items()]
-    if "@" in found.to:
-        lines[1] = "shown     unknown: that does not cross a link"
+    if found.shown_unknown:
+        lines[1] = (
+            "shown     unknown: the other squad cannot be asked, does not have it yet, or no longer shares its reader"
+        )
     out.result(found, "\n".join([f"{found.id} to {found.to}", *lines]))
 
 

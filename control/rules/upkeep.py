@@ -6,6 +6,7 @@ from typing import Any
 from squadbus.bus.directory import SQUAD_SCOPE
 from squadbus.control.rows import Invitation, Pause
 from squadbus.control.rules.expiry import after_restore
+from squadbus.control.rules.links import withdraw_link_invites
 from squadbus.control.rules.moves import move
 from squadbus.control.rules.pauses import claims_in
 from squadbus.control.turn import Turn, command, outside_input, question
@@ -41,6 +42,7 @@ def restore(turn: Turn, action: Restore) -> Restored:
     unused = [invitation for _, invitation in sorted(state.open(Invitation).items()) if invitation.device is None]
     for invitation in unused:
         turn.remove("withdrawn", invitation)
+    withdraw_link_invites(turn)
     pause = Pause(SQUAD_SCOPE, turn.actor, turn.now, f"{why}; later changes, revocations among them, are lost")
     turn.create("paused", pause, sorted(state.members), f"{SQUAD_SCOPE} is paused: {pause.reason}")
     return Restored(len(claims), len(unused))

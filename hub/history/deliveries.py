@@ -29,6 +29,13 @@ def track(index: Index, id: str, reader: str | None) -> Delivery | None:
     return Delivery(id, to, mail.time, _shown(index, found), answer.record.time if answer else None)
 
 
+def track_from(index: Index, id: str, squad: str) -> Delivery | None:
+    """Mail that came from a linked squad, for that squad's eyes."""
+    copies = index.matching(terms.match(None, term(terms.ID, id), _IS_MAIL))
+    found = next((copy for copy in copies if copy.record.sender.endswith(f"@{squad}")), None)
+    return found and Delivery(id, found.record.to or "", found.record.time, _shown(index, found))
+
+
 def _shown(index: Index, found: Located) -> int | None:
     author = found.record.sender if found.lane.startswith("#") else ""
     shown = index.first_shown(found.lane, found.place, other_than=author)

@@ -14,10 +14,10 @@ from squadbus.bus.desk import Desk, Request
 from squadbus.bus.directory import Directory
 from squadbus.bus.export import Export
 from squadbus.bus.frames import Author, Trust, now_ms
-from squadbus.bus.history import CATCHING_UP, GetIndexHealth, IndexHealth, Redact, Search, Track
+from squadbus.bus.history import CATCHING_UP, Delivery, GetIndexHealth, IndexHealth, Redact, Search, Track
 from squadbus.bus.tasks import wait_for
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.history.deliveries import track
+from squadbus.hub.history.deliveries import track, track_from
 from squadbus.hub.history.erasure import delete_database, finish_erasing, forget_redacted
 from squadbus.hub.history.exporting import export_page
 from squadbus.hub.history.index import VERSION, Index
@@ -25,6 +25,7 @@ from squadbus.hub.history.indexer import Indexer
 from squadbus.hub.history.questions import Key, Questions, key_of
 from squadbus.hub.history.redactor import Redactor
 from squadbus.hub.history.sources import extents
+from squadbus.hub.links.inquiries import answer_inquiries, with_shown_abroad
 from squadbus.identity.certificates import Signer
 from squadbus.identity.errors import Refused
 from squadbus.identity.files import private_folder
@@ -86,6 +87,7 @@ class _Historian:
 
     async def run(self) -> None:
         async with self._jobs:
+            self._jobs.create_task(answer_inquiries(self._connection, self._track_from))
             while True:
                 await self._desk.serve(self._directory.squad.members.values())
                 self._take_calls()
@@ -104,7 +106,7 @@ class _Historian:
             self._answer_asked()
             self._answer_followers()
             self._desk.flush()
-            if self._awaiting_pass and self._indexer.has_all_from(self._awaiting_pass[0][0]):
+            while self._awaiting_pass and self._indexer.has_all_from(self._awaiting_pass[0][0]):
                 self._awaiting_pass.pop(0)[1].set()
         if not (self._asked or self._awaiting_pass) and ((busy and self._may_give_way()) or not self._indexer.working):
             poll = max(_FOLLOW_SECONDS, len(self._indexer.extents) / 1000)  # listing many streams is work too
@@ -117,6 +119,14 @@ class _Historian:
         self._awaiting_pass.append((time.monotonic(), done := asyncio.Event()))
         self._desk.knock.set()
         await done.wait()
+
+    async def _track_from(self, squad: str, ids: list[str]) -> list[Delivery]:
+        await self._catch_up()
+        return [found for id in ids if (found := track_from(self._index, id, squad))]
+
+    async def _report_deliveries(self, request: Request, deliveries: list[Delivery]) -> None:
+        self._desk.answer(request, await with_shown_abroad(self._connection, deliveries))
+        self._desk.flush()
 
     def _expire_mail(self) -> None:
         progress = self._index.progress
@@ -208,7 +218,8 @@ class _Historian:
             reader = None if set(_READS_ALL) & set(self._roles(request.signer)) else request.signer.member_id
             match request.action:
                 case Track(ids):
-                    self._desk.answer(request, [found for id in ids if (found := track(self._index, id, reader))])
+                    deliveries = [found for id in ids if (found := track(self._index, id, reader))]
+                    self._jobs.create_task(self._report_deliveries(request, deliveries))
                 case Search() as search:
                     page = self._index.search(search, reader)
                     if page.records or request.item.body.mode != "wait":

@@ -12,13 +12,13 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from squadbus.bus.telemetry import is_exported
 from tests.federation.cluster import free_addresses
-from tests.squad import Squad, eventually
+from tests.squad import Squad, eventually, unique
 
 WORK = """
 import asyncio, squadbus
 
 async def main():
-    async with squadbus.connect("planner") as planner, squadbus.connect("coder") as coder:
+    async with squadbus.connect("planner", patience=60) as planner, squadbus.connect("coder", patience=60) as coder:
         await planner.send("coder", "SECRET question", data="SECRET")
         async for message in coder.inbox():
             await message.reply("SECRET answer")
@@ -157,6 +157,28 @@ asyncio.run(main())
     spans = {span.name: span for span in receiver.spans()}
     assert spans["send #traced"].parent_span_id == spans["deploy"].span_id
     assert receiver.bodies["/v1/metrics"] == []
+
+
+def test_an_application_that_measures_sees_the_unread_mail(squad):
+    code = f"""
+import asyncio, squadbus
+from opentelemetry import metrics
+from opentelemetry.sdk.metrics import MeterProvider
+from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+metrics.set_meter_provider(MeterProvider([reader := InMemoryMetricReader()]))
+
+async def main():
+    async with squadbus.connect("{unique("behind")}", patience=60) as agent:
+        await asyncio.gather(agent.send(agent.name, "One"), agent.send(agent.name, "Two"))
+        await (await agent.mailbox()).catch_up()
+        for metric in reader.get_metrics_data().resource_metrics[0].scope_metrics[0].metrics:
+            if metric.name == "squadbus.mail.unread":
+                print([point.value for point in metric.data.data_points])
+
+asyncio.run(main())
+"""
+    assert python(squad.alice, code, OTEL_METRICS_EXPORTER="otlp").stdout == "[2]\n"
 
 
 def test_off_imports_nothing(squad):

@@ -9,7 +9,7 @@ from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Agent, Invitation, Member
 from squadbus.control.rules.claims import orphan
 from squadbus.control.rules.expiry import after_revoke, after_start
-from squadbus.control.rules.links import HOUR_MS, end_link, withdraw_shares
+from squadbus.control.rules.links import HOUR_MS, withdraw_link_invites, withdraw_shares
 from squadbus.control.rules.pauses import claims_in
 from squadbus.control.squad_actions import GrantRole, Invite, Invited, Register, Retire, Revoke
 from squadbus.control.state import State
@@ -195,6 +195,4 @@ def _withdraw_invitations(turn: Turn, member: Member, keep_own: bool) -> None:
         own = invitation.member == member.name
         if invitation.device is None and (not keep_own if own else invitation.by == member.name):
             turn.remove("withdrawn", invitation)
-    for _, link in sorted(turn.state.open(Link).items()):
-        if link.state == "invited" and link.by == member.name:
-            end_link(turn, link, f"the invite to {link.name} is withdrawn")
+    withdraw_link_invites(turn, member.name)

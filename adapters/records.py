@@ -13,6 +13,7 @@ from squadbus.adapters.protocol import Place
 from squadbus.identity.files import private_folder
 
 State = Literal["working", "idle", "waiting"]
+ENDED = "ended"  # the folder of agents that ended while the hub was away, and are still on its roster
 
 
 class AgentRecord(msgspec.Struct, kw_only=True):
@@ -42,27 +43,23 @@ class AgentRecord(msgspec.Struct, kw_only=True):
         return not self.mode_asks or self.housing.style in ("headless", "detached")
 
 
-def agents_folder(home: Path) -> Path:
-    return home / hook.FOLDER / hook.AGENTS
-
-
-def load_records(home: Path) -> list[AgentRecord]:
+def load_records(home: Path, folder: str = hook.AGENTS) -> list[AgentRecord]:
     records = []
-    for path in sorted(agents_folder(home).glob("*.json")):
+    for path in sorted((home / hook.FOLDER / folder).glob("*.json")):
         with suppress(FileNotFoundError, msgspec.DecodeError):  # It has just ended, or the machine lost power.
             records.append(msgspec.json.decode(path.read_bytes(), type=AgentRecord))
     return records
 
 
-def save_record(home: Path, record: AgentRecord) -> None:
+def save_record(home: Path, record: AgentRecord, folder: str = hook.AGENTS) -> None:
     """Whole or not at all, but not synced: it changes at every hook, and its agent would not outlive a power cut."""
-    draft = private_folder(agents_folder(home)) / f"{record.name}.draft"
+    draft = private_folder(home / hook.FOLDER / folder) / f"{record.name}.draft"
     draft.write_bytes(msgspec.json.encode(record))
     draft.replace(draft.with_suffix(".json"))
 
 
-def delete_record(home: Path, name: str) -> None:
-    (agents_folder(home) / f"{name}.json").unlink(missing_ok=True)
+def delete_record(home: Path, name: str, folder: str = hook.AGENTS) -> None:
+    (home / hook.FOLDER / folder / f"{name}.json").unlink(missing_ok=True)
 
 
 def note_fired(home: Path, vendor: str) -> None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Mapping
+from collections.abc import Coroutine, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
@@ -14,7 +14,7 @@ from squadbus.adapters import hook
 from squadbus.adapters.budget import WakeBudget
 from squadbus.adapters.processes import Housing, host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
-from squadbus.adapters.records import AgentRecord, load_records, note_fired
+from squadbus.adapters.records import ENDED, AgentRecord, delete_record, load_records, note_fired
 from squadbus.adapters.switchboard.conduct import is_from_person
 from squadbus.adapters.switchboard.last_pauses import LastPauses
 from squadbus.adapters.switchboard.naming import Names, candidates, is_free
@@ -51,6 +51,11 @@ class Board:
                 seat.tick(time.time())
             else:
                 self._see_off(seat)
+        if any(seat.is_on_the_bus for seat in self.seats.values()):
+            for record in load_records(self._home.path, ENDED):
+                delete_record(self._home.path, record.name, ENDED)
+                if record.name not in self.seats and record.name not in self._leaving:
+                    self._start_leaving(record.name, self._leave_late(record))
 
     async def close(self) -> None:
         await self._background.settle(10)
@@ -160,8 +165,15 @@ class Board:
         name = seat.record.name
         if self.seats.get(name) is seat:
             del self.seats[name]
-            self._leaving[name] = self._background.start(seat.leave())
-            self._leaving[name].add_done_callback(lambda _: self._leaving.pop(name))
+            self._start_leaving(name, seat.leave())
+
+    async def _leave_late(self, record: AgentRecord) -> None:
+        if await is_free(self._home, record.name, ask_hub=True):
+            await Seat(self._home, self._pauses, record).leave()
+
+    def _start_leaving(self, name: str, leaving: Coroutine[Any, Any, None]) -> None:
+        self._leaving[name] = self._background.start(leaving)
+        self._leaving[name].add_done_callback(lambda _: self._leaving.pop(name))
 
 
 def _is_connected(record: AgentRecord) -> bool:

@@ -12,7 +12,7 @@ from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.adapters.vendors.vendor import Event
 from squadbus.agent import Agent, connect
 from squadbus.bus.tasks import stop, wait_for
-from squadbus.identity.errors import SquadbusError, best_effort
+from squadbus.identity.errors import SquadbusError, Unreachable, best_effort
 from squadbus.identity.home import Home
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ class Link:
     def __init__(self, home: Home, record: AgentRecord, on_change: Callable[[], None]) -> None:
         self.agent: Agent | None = None  # set once it knows the squad's pauses
         self.toolbox: Toolbox | None = None
-        self.failure: SquadbusError | None = None
+        self._failure: SquadbusError | None = None
         self._home, self._record, self._on_change = home, record, on_change
         self._tried = asyncio.Event()
         self._begun = time.monotonic()
@@ -36,6 +36,9 @@ class Link:
         """Waits for the first attempt to connect, until it has had this many seconds."""
         if not self._tried.is_set():
             await wait_for(self._tried, self._begun + seconds - time.monotonic())
+
+    def why_absent(self) -> SquadbusError:
+        return self._failure or Unreachable("unreachable", "The squad's hub has not answered yet.")
 
     async def reservation_against(self, event: Event) -> str | None:
         """Why an edit may not be made. If the hub cannot say in time, the agent keeps its ordinary tools."""
@@ -59,9 +62,9 @@ class Link:
             try:
                 await self._connect()
             except SquadbusError as error:
-                if error.code != (self.failure and self.failure.code):
+                if error.code != (self._failure and self._failure.code):
                     log.warning("%s is not on the bus: %s", self._record.name, error)
-                self.failure = error
+                self._failure = error
             except Exception:
                 log.exception("%s could not connect", self._record.name)
             finally:
@@ -70,7 +73,7 @@ class Link:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _connect(self) -> None:
-        """Once connected, the SDK rides out the hub's absences by itself."""
+        """Returns when this device has new keys. Until then the SDK rides out the hub's absences by itself."""
         record = self._record
         agent = connect(record.name, home=self._home.path, patience=PATIENCE_SECONDS, vendor=record.vendor)
         agent.heart.gate_is_ours, agent.heart.folder = False, Path(record.folder)
@@ -79,7 +82,9 @@ class Link:
         async with AsyncExitStack() as stack:
             self.agent = await stack.enter_async_context(agent)
             self._on_change()
-            self.toolbox, self.failure = await stack.enter_async_context(toolbox), None
+            self.toolbox, self._failure = await stack.enter_async_context(toolbox), None
             self._tried.set()
             self._on_change()
-            await asyncio.Future()
+            while Home(self._home.path).profile.welcome == agent.home.profile.welcome:
+                await asyncio.sleep(RETRY_SECONDS)
+            self.agent = self.toolbox = None

@@ -9,11 +9,11 @@ from typing import Any
 import msgspec
 
 from squadbus.adapters.processes import Housing
-from squadbus.adapters.records import AgentRecord, delete_record, save_record
+from squadbus.adapters.records import ENDED, AgentRecord, delete_record, save_record
 from squadbus.adapters.switchboard import standing
 from squadbus.adapters.switchboard.conduct import PAUSED, Conduct, Situation, is_from_person
 from squadbus.adapters.switchboard.last_pauses import LastPauses
-from squadbus.adapters.switchboard.link import Link
+from squadbus.adapters.switchboard.link import PATIENCE_SECONDS, Link
 from squadbus.adapters.switchboard.provenance import record_turn
 from squadbus.adapters.switchboard.waker import Waker
 from squadbus.adapters.tools.definitions import ToolResult
@@ -21,7 +21,7 @@ from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.vendors.vendor import Event, Reply
 from squadbus.bus.tasks import Background
 from squadbus.control.squad_actions import Retire
-from squadbus.identity.errors import Unreachable, best_effort
+from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.home import Home
 from squadbus.repositories import checkout_of
 
@@ -48,6 +48,10 @@ class Seat:
         self._waking: asyncio.Task[None] | None = None
         self._is_leaving = False
         self._save()
+
+    @property
+    def is_on_the_bus(self) -> bool:
+        return self._link.agent is not None and self._link.agent.connected
 
     def is_running(self) -> bool:
         record, housing = self.record, self.record.housing
@@ -80,9 +84,9 @@ class Seat:
         return reply
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
-        await self._link.settle(SETTLE_SECONDS * 3)
+        await self._link.settle(PATIENCE_SECONDS)
         if (toolbox := self._link.toolbox) is None:
-            why = self._link.failure or Unreachable("unreachable", "The squad's hub has not answered yet.")
+            why = self._link.why_absent()
             return ToolResult(f"You are not on the bus, so nothing was done. Go on with other work. {why}", True)
         # Each call should have passed the hook. If this one did not, no pause would stop the agent's other tools.
         toolbox.hooked = self.record.hooked = any(name.endswith(tool) for _, name in self.conduct.calls)
@@ -91,8 +95,8 @@ class Seat:
         if self.record.paused and not toolbox.hooked:
             self._refresh()
             return ToolResult(PAUSED, is_error=True)
-        if self._turn_note:
-            await asyncio.wait([self._turn_note], timeout=SETTLE_SECONDS)
+        if self._turn_note and self.is_on_the_bus:
+            await asyncio.wait([self._turn_note], timeout=PATIENCE_SECONDS)
         try:
             return await toolbox.call(tool, arguments)
         finally:
@@ -113,13 +117,14 @@ class Seat:
         self.waker.dismiss()
         delete_record(self._home.path, self.record.name)
         await self._link.settle(SETTLE_SECONDS)
-        agent, toolbox = self._link.agent, self._link.toolbox
-        if agent and toolbox and agent.connected:
-            with best_effort():
-                async with asyncio.timeout(LEAVE_SECONDS):
-                    await agent.do(Retire(agent.name))
-                    await toolbox.mailroom.report_unread()
-                    await agent.unreserve()
+        try:
+            async with asyncio.timeout(LEAVE_SECONDS):
+                await self._sign_off()
+        except (Unreachable, TimeoutError):
+            with suppress(OSError):
+                save_record(self._home.path, self.record, ENDED)
+        except Refused:
+            pass  # Its member was revoked, or another program has its name.
         await self.close()
 
     async def close(self) -> None:
@@ -127,6 +132,14 @@ class Seat:
         await self._background.settle(1)
         await self._background.close()
         await self._link.close()
+
+    async def _sign_off(self) -> None:
+        agent, toolbox = self._link.agent, self._link.toolbox
+        if not (agent and toolbox and agent.connected):
+            raise self._link.why_absent()
+        await agent.do(Retire(agent.name))
+        await toolbox.mailroom.report_unread()
+        await agent.unreserve()
 
     def _learn_from(self, event: Event) -> None:
         record = self.record
@@ -154,8 +167,12 @@ class Seat:
             self._told.clear()
             if self._link.toolbox:
                 self._link.toolbox.repeats.forget()
+        self._turn_note = self._background.start(self._note_turn(prompt, situation))
+
+    async def _note_turn(self, prompt: str, situation: Situation) -> None:
+        await self._link.settle(2 * PATIENCE_SECONDS)  # A first prompt does not wait for a slow hub, but its note does.
         if self._link.agent:
-            self._turn_note = self._background.start(record_turn(self._link.agent, self.record, prompt, situation.news))
+            await record_turn(self._link.agent, self.record, prompt, situation.news)
 
     async def _situation_at(self, event: Event) -> Situation:
         """Adds what only matters just before a tool runs, and may take a question to the hub."""

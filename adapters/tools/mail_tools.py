@@ -94,7 +94,8 @@ class MailTools:
         if call.id and records[0].kind == "mail":
             with best_effort():
                 delivery = await self._agent.delivery(call.id)
-                lines.append(line(shown=delivery.shown is not None, answered=delivery.answered is not None))
+                shown = "unknown" if delivery.shown_unknown else delivery.shown is not None
+                lines.append(line(shown=shown, answered=delivery.answered is not None))
         return "\n".join([PEERS_WORDS, *lines])
 
     def _describe_presence(self, one: Presence) -> str:

@@ -7,6 +7,8 @@ import re
 import pytest
 
 from squadbus.adapters import hook
+from squadbus.adapters.records import ENDED, load_records
+from squadbus.rotation import rotate_keys
 from tests.adapters.stand_in import Device, StandIn, context_of
 from tests.squad import SQUADBUS, eventually, receive, unique, unread
 from tests.vendors.connected import presence
@@ -318,6 +320,20 @@ async def test_its_folder_follows_a_move_to_another_worktree_but_not_a_cd(agent)
         assert agent.record.folder == str(folder)
 
 
+async def test_it_rejoins_by_itself_when_its_device_has_new_keys(squad, peer):
+    async def is_sent():
+        return "Stored" in await agent.tool("send_mail", to=peer.name, text="New keys")
+
+    device = Device(await squad.member())
+    try:
+        async with StandIn(device) as agent:
+            await rotate_keys(device.home)
+            await eventually(is_sent)
+            await hears(peer, "New keys")
+    finally:
+        device.close()
+
+
 async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_holds(own_squad):
     device = Device(own_squad.alice)
     try:
@@ -343,5 +359,22 @@ async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_h
             (device.home / hook.FOLDER / "log").unlink()
             (device.home / hook.FOLDER / "log").mkdir()  # so that no switchboard can be started
             await holds()
+    finally:
+        device.close()
+
+
+async def test_one_that_ends_while_the_hub_is_away_leaves_the_roster_later(own_squad):
+    device = Device(own_squad.alice)
+    try:
+        async with StandIn(device):
+            async with StandIn(device) as ending:
+                async with own_squad.alice.connect("peer") as peer:
+                    sent = await peer.send(ending.address, "Left behind")
+                own_squad.down()
+            await eventually(lambda: load_records(device.home, ENDED))
+            own_squad.up()
+            async with own_squad.alice.connect("peer") as peer:
+                await hears(peer, f"ended without reading {sent.id}")
+                await eventually(lambda: is_gone(peer, ending.address))
     finally:
         device.close()

@@ -81,7 +81,7 @@ class Desk:
             streams = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": errors}
             process = subprocess.Popen(command, cwd=cwd or self.project, env=self.env | (env or {}), **streams)
             try:
-                await until(lambda: process.poll() is not None, timeout=150, pause=0.02)
+                await until(lambda: process.poll() is not None, timeout=400, pause=0.02)
             finally:
                 process.kill()
             output.seek(0)

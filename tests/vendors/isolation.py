@@ -13,6 +13,8 @@ from tests.vendors.install import VENDORS, install
 
 CLI_FOLDERS = "SQUADBUS_TEST_CLI_FOLDERS"
 INHERITED = ("PATH", "HOME", "XDG_CACHE_HOME", "SQUADBUS_NATS_SERVER", "SQUADBUS_REDIS_SERVER")
+TEST_SECONDS = 480
+INSTALL_SECONDS = 900  # for the first test on a new machine
 # The shell is process 1: it reaps orphans, and the kernel ends everything left when it exits.
 # The second unshare drops root, which Claude Code treats specially.
 ENTER = [
@@ -40,7 +42,7 @@ def isolated(test):
     )
     run_inside.pytestmark = list(marks)
     # Longer than the inner test may take, so that its own report of a time-out gets through.
-    return pytest.mark.heavy(pytest.mark.timeout(240)(run_inside))
+    return pytest.mark.heavy(pytest.mark.timeout(INSTALL_SECONDS + TEST_SECONDS)(run_inside))
 
 
 def _parameter_names(names):
@@ -56,6 +58,7 @@ def _rerun(node_id, config):
         environment |= {"TMPDIR": folder, "LANG": "C.UTF-8"}
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", "--tb=short", node_id]
         command += ["--basetemp", str(Path(folder, "t")), f"--capture={config.getoption('capture')}"]
+        command += ["--timeout", str(TEST_SECONDS)]
         done = subprocess.run(
             [*ENTER, *command],
             cwd=config.rootpath,

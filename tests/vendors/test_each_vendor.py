@@ -144,7 +144,7 @@ class Day:
         await self.alice.resume(CODER)
         if self.vendor == "gemini":
             await until(lambda: not self.desk.record("coder").paused)
-            await self.terminal.submit("go on")
+            await self.terminal.submit("please proceed")
         await self.ends_turn_with("Fourth turn over")
         assert self.model.saw("may now go on")
 

@@ -95,6 +95,10 @@ class State:
     def open(self, kind: type[R]) -> dict[str, R]:
         return self._tables[kind.table]
 
+    @property
+    def operators(self) -> list[str]:
+        return sorted(name for name, member in self.members.items() if "operator" in member.roles)
+
     def pauses_in(self, scopes: Iterable[str]) -> list[Pause]:
         pauses = self.open(Pause)
         return [pauses[key] for scope in scopes for key in self.pauses[scope]] if pauses else []

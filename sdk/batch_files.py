@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 import yaml
 
+from squadbus.bus.text import shorten
 from squadbus.control.deadlines import in_local_zone
 from squadbus.control.governance_actions import Job
 from squadbus.identity.errors import Refused
@@ -66,7 +67,14 @@ def _job(row: Any, folder: Path) -> Job:
             fields[name] = TRUTH.get(value.lower(), value)
         elif name == "deadline":
             fields[name] = in_local_zone(str(value))
-    job = msgspec.convert(fields, Job, strict=False)
+    if "title" not in fields:
+        raise ValueError("it has no `title`")
+    try:
+        job = msgspec.convert(fields, Job, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, path = str(error).partition(" - at `$.")
+        name = re.split(r"\W", path)[0]
+        raise ValueError(f"`{name}` cannot be {shorten(repr(fields.get(name)), 60)}. {cause}") from None
     return msgspec.structs.replace(job, files=tuple(str(folder / name) for name in job.files))
 
 

@@ -12,6 +12,7 @@ import uvloop
 from squadbus import agent, joining
 from squadbus.claims import Claim
 from squadbus.mail import Message
+from squadbus.reserving import Held
 from squadbus.work import Offered
 
 
@@ -40,7 +41,7 @@ def _wrap(value: Any) -> Any:
         return _iterate(value)
     if isinstance(value, list):
         return [_wrap(element) for element in value]
-    return Blocking(value) if isinstance(value, agent.Agent | Claim | Message | Offered) else value
+    return Blocking(value) if isinstance(value, agent.Agent | Claim | Held | Message | Offered) else value
 
 
 def _iterate(iterator: AsyncIterator[Any]) -> Iterator[Any]:
@@ -50,7 +51,7 @@ def _iterate(iterator: AsyncIterator[Any]) -> Iterator[Any]:
 
 
 class Blocking:
-    """Stands for an agent, message, offer or claim, and has the same attributes and methods."""
+    """Stands for an agent, message, offer, claim or reservation, and has the same attributes and methods."""
 
     def __init__(self, target: Any) -> None:
         object.__setattr__(self, "_target", target)

@@ -44,13 +44,14 @@ class Recording(Client):
     on_history_progress: Callable[[str], None] | None = None  # hears how long work is getting on
 
     async def note(
-        self, kind: str, text: str = "", *, about: Iterable[str] = (), data: Any = None, **options: Any
+        self, kind: str, text: str = "", *, about: str | Iterable[str] = (), data: Any = None, **options: Any
     ) -> str:
         """Stores a signed fact that the whole squad may read, and returns its id."""
         self.squad.require_room()
-        station = self.station
+        station, keys = self.station, (about,) if isinstance(about, str) else tuple(about)
+        options = self._context(await self._uploaded(options))
         n = station.author.next_number()
-        item = encode_item(Item(n, Note(text, tuple(about), data), **self._context(options)), NOTE_ITEM)
+        item = encode_item(Item(n, Note(text, keys, data), **options), NOTE_ITEM)
         await station.outbox.put(subjects.note(clean_name(kind, "kind of note"), station.me.member_id), item)
         return f"{station.author.tag}-{n}"
 

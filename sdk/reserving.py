@@ -49,7 +49,8 @@ class Held:
     async def __aexit__(self, *_: object) -> None:
         if self.loss is not None:
             raise self.loss
-        await self.release()
+        if self.id in self._agent._held:
+            await self.release()
 
 
 class Reserving(Client):

@@ -1,11 +1,9 @@
 """Offering and claiming handoffs."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from functools import cached_property
 from typing import Any
-
-import msgspec
 
 from squadbus.approving import Approving
 from squadbus.batching import Batching
@@ -13,6 +11,7 @@ from squadbus.bus import subjects
 from squadbus.bus.caller import result_of
 from squadbus.bus.calls import Reply
 from squadbus.bus.connection import Received
+from squadbus.bus.links import Linked
 from squadbus.claims import Claim
 from squadbus.control import handoff_actions as actions
 from squadbus.control.deadlines import in_local_zone
@@ -109,15 +108,9 @@ class Working(Batching, Approving, Reserving):
             raise TimedOut("no_outcome", f"{id} is still {handoff.state}. Wait again, or cancel it.")
         return handoff
 
-    async def handoffs(self, **filters: Any) -> AsyncIterator[Handoff]:
+    def handoffs(self, **filters: Any) -> AsyncIterator[Handoff]:
         """In the order offered. The filters are `batch`, `state` and `open`."""
-        action = actions.ListHandoffs(**filters)
-        while page := await self.do(action):
-            for handoff in page:
-                yield handoff
-            if len(page) < action.limit:
-                return
-            action = msgspec.structs.replace(action, after=page[-1].id)
+        return self._every(actions.ListHandoffs(**filters), lambda handoff: handoff.id)
 
     async def retry(
         self, id: str, *, to: str | None = None, text: str = "", data: Any = None, **options: Any
@@ -136,12 +129,19 @@ class Working(Batching, Approving, Reserving):
 
     @cached_property
     def _claims(self) -> dict[tuple[str, int | None], Claim]:
-        notices = subjects.mail(self.station.me.member_id, self.station.me.agent, HUB)
-        self.station.connection.subscribe(subjects.live(notices), self._on_notice)
-        for link in self.squad.links.values():
-            self.station.connection.subscribe(subjects.live(subjects.arrival(notices, link.squad)), self._on_notice)
+        self.station.connection.subscribe(subjects.live(self._notices), self._on_notice)
+        self._listen_abroad(())
+        self.station.directory.on_change.add(lambda before: self._listen_abroad(before.links.values()))
         self._cleanup.push_async_callback(self._let_go)
         return {}
+
+    @property
+    def _notices(self) -> str:
+        return subjects.mail(self.station.me.member_id, self.station.me.agent, HUB)
+
+    def _listen_abroad(self, earlier: Iterable[Linked]) -> None:
+        for squad in {link.squad for link in self.squad.links.values()} - {link.squad for link in earlier}:
+            self.station.connection.subscribe(subjects.live(subjects.arrival(self._notices, squad)), self._on_notice)
 
     def _keep(self, grant: actions.Grant, since: float) -> Claim:
         claim = self._claims[grant.id, grant.fence] = Claim(self, grant, since, self._forget)

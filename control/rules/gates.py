@@ -28,9 +28,9 @@ def ask_approval(turn: Turn, asker: str, deed: str, details: Any, seconds: float
     while turn.state.get(Approval, id) is not None:
         id = "ok-" + fingerprint(id, 8)
     expires = turn.now + round(seconds * 1000)
-    operators = sorted(name for name, member in turn.state.members.items() if "operator" in member.roles)
     approval = Approval(id, "pending", asker, deed, digest, turn.now, expires, details, handoff)
-    return turn.create("requested", approval, operators, f"{id}: {asker} asks for approval: {shorten(deed, 300)}")
+    text = f"{id}: {asker} asks for approval: {shorten(deed, 300)}"
+    return turn.create("requested", approval, turn.state.operators, text)
 
 
 def proceed(turn: Turn, handoff: Handoff) -> Handoff:

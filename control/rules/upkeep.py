@@ -50,7 +50,7 @@ def restore(turn: Turn, action: Restore) -> Restored:
 
 @outside_input
 def disk_space(turn: Turn, action: DiskSpace) -> None:
-    operators = [name for name, member in sorted(turn.state.members.items()) if "operator" in member.roles]
+    operators = turn.state.operators
     if action.full:
         text = "The hub's disk is full. New mail, files and offers are refused until space is freed there."
         _set(turn, "disk_full", text, operators, disk_full=True)

@@ -6,10 +6,10 @@ import subprocess
 
 import pytest
 
-from squadbus import Refused
+from squadbus import Refused, blocking
 from squadbus.control.governance_actions import Job
 from squadbus.repositories import marks_of
-from tests.squad import eventually, receive, unique
+from tests.squad import PATIENCE, eventually, receive, unique
 
 
 def git(folder, *arguments):
@@ -129,3 +129,12 @@ async def test_the_largest_batch_is_offered_listed_and_cancelled(squad):
         ids = (await lead.offer_batch(batch, jobs)).ids
         assert tuple(row.id for row in (await lead.batch(batch)).rows) == ids
         assert await lead.cancel_batch(batch) == 2000
+
+
+def test_a_reservation_is_released_without_await_and_may_be_released_early(squad):
+    name = unique("db")
+    with blocking.connect(unique("one"), home=squad.alice.home, patience=PATIENCE) as one:
+        with one.reserve(resources=name) as held:
+            assert held.held
+            held.release()
+        assert not any(name in row.resources for row in one.reservations())

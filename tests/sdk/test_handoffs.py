@@ -7,7 +7,8 @@ import pytest
 
 from squadbus import Refused
 from squadbus.control.handoff_actions import Complete
-from tests.squad import PATIENCE, eventually, receive, unique, unread
+from tests.federation.linked import link, share
+from tests.squad import PATIENCE, Squad, eventually, receive, unique, unread
 
 
 @pytest.fixture
@@ -219,3 +220,17 @@ async def test_an_owner_whose_completion_was_refused_is_still_told_when_it_canno
                     await claim.complete()
                 own_squad.down()
                 await asyncio.Event().wait()
+
+
+async def test_cancelling_interrupts_an_owner_across_a_link_that_is_newer_than_its_first_claim(own_squad, tmp_path):
+    with Squad(tmp_path / "beta", "beta") as beta:
+        async with own_squad.alice.connect() as alice, beta.alice.connect("coder") as coder:
+            await coder.claims()
+            await link(own_squad, beta)
+            await share(beta, own_squad, coder.name)
+            await share(own_squad, beta, "batch:open")
+            await eventually(lambda: "acme" in coder.squad.links and coder.squad.links["acme"].theirs.shares)
+            handoff = await alice.offer("Work", batch="open", lease=3600)
+            claim = await coder.claim(handoff.id)
+            await alice.cancel(handoff.id)
+            assert (await eventually(lambda: claim.loss)).code == "stale_fence"

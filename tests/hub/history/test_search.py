@@ -156,3 +156,12 @@ async def test_a_damaged_index_is_rebuilt_with_the_same_records(own_squad):
     own_squad.up()
     async with own_squad.alice.connect("a", presence=False) as a:
         assert await a.history() == before
+
+
+async def test_a_note_takes_one_key_as_a_string_and_files_as_paths(squad, tmp_path):
+    key = unique("key")
+    (tmp_path / "log.txt").write_text("green")
+    async with squad.alice.connect(unique("a")) as a:
+        await a.note("review", "Fine", about=key, attachments=[tmp_path / "log.txt"])
+        (record,) = await a.history(about=key)
+        assert [chunk async for chunk in a.read_attachment(record.attachments[0])] == [b"green"]

@@ -46,10 +46,13 @@ def _require_person(doing: str, as_agent: str | None = None) -> None:
 def _budget(usd: str | None, tokens: int | None) -> Budget | None:
     if usd is None:
         return Budget(tokens=tokens) if tokens else None
+    if usd.lower() == "none":
+        return Budget(tokens=tokens)
     try:
-        return Budget(None if usd.lower() == "none" else float(usd.removeprefix("$")), tokens)
+        return msgspec.convert({"usd": float(usd.removeprefix("$")), "tokens": tokens}, Budget)
     except ValueError:
-        raise Refused("bad_budget", f"{usd!r} is not a budget. Give dollars, such as 2.50, or `none`.") from None
+        advice = "Give dollars above zero, such as 2.50, or `none`."
+        raise Refused("bad_budget", f"{usd!r} is not a budget. {advice}") from None
 
 
 def _member(on: str | None) -> str:
@@ -159,11 +162,13 @@ async def spawn(out: Output, as_agent: str | None, on: str | None, cwd: str | No
     if on and not cwd:
         raise click.UsageError("--on needs --cwd, a folder on that machine.")
     cap = _budget(given.pop("budget"), given.pop("budget_tokens"))
-    spec = settle(Spec(cwd=cwd if on and cwd else str(Path(cwd or ".").resolve()), budget=cap, **given))
+    spec = settle(Spec(cwd=cwd if on and cwd else str(Path(cwd or ".").expanduser().resolve()), budget=cap, **given))
     [row] = await _give(Order("spawn", spec=spec), on, as_agent)
     out.result(row, f"Launched {row.name} (pid {row.pid}). Budget: {_cap(row.budget)}")
     if not spec.vendor and row.budget != Budget():
         out.remark("That counts the vendor CLIs that it starts, and the usage that it writes to $SQUADBUS_USAGE_FILE.")
+    if not spec.vendor and (spec.model or spec.permissions):
+        out.remark("Nothing enforces a command's model or permissions: it gets $SQUADBUS_MODEL, $SQUADBUS_PERMISSIONS.")
     if spec.tmux:
         out.remark(f"Join it with `squadbus supervise attach {row.name}`.")
 
@@ -206,7 +211,7 @@ async def show(out: Output, as_agent: str | None, on: str | None, name: str) -> 
     """Show one agent's state, evidence, and usage by handoff."""
     [row] = await _give(Order("show", name), on, as_agent)
     facts = {
-        "state": f"{row.state}, {row.detail}" if row.detail else row.state,
+        "state": f"{row.state}: {row.detail}" if row.detail else row.state,
         "it showed": row.quote,
         "process": f"{row.pid}, {'launched' if row.launched else 'found; started'} {clock(int(row.started * 1000))}",
         "model": " ".join(filter(None, (row.vendor, row.model))),

@@ -5,7 +5,6 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import takewhile
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -28,6 +27,7 @@ class Tail:
 
     def __init__(self, path: Path) -> None:
         self._path, self._offset = path, 0
+        self.unfinished = b""  # What follows the last line break.
 
     def new_lines(self) -> Iterator[bytes]:
         with suppress(OSError):
@@ -38,7 +38,10 @@ class Tail:
                 return
             with self._path.open("rb") as file:
                 file.seek(self._offset)
-                for line in takewhile(lambda line: line.endswith(b"\n"), file):
+                for line in file:
+                    self.unfinished = b"" if line.endswith(b"\n") else line
+                    if self.unfinished:
+                        return
                     self._offset += len(line)
                     yield line
 
@@ -59,27 +62,31 @@ class CommandFeed:
 
     def __init__(self, path: Path) -> None:
         self.reading = Reading()
-        self._tail, self._times = Tail(path), path.with_suffix(".times")
-        self._seen_before = [float(at) for at in re.findall(rb"\d+\.\d+", b"".join(Tail(self._times).new_lines()))]
-        self._count = 0
+        self._tail, self._times_file = Tail(path), path.with_suffix(".times")
+        self._times = [float(at) for at in re.findall(rb"\d+\.\d+", b"".join(Tail(self._times_file).new_lines()))]
+        self._lines = 0
+        self._complaint = ""
 
     def poll(self) -> None:
         for line in self._tail.new_lines():
-            self._count += 1
-            at = self._first_seen()
-            try:
-                if text := line.decode("utf-8-sig").strip():
-                    self.reading.spends[str(self._count)] = read_command(text, at)
-            except (ValueError, RecursionError) as error:
-                self.reading.complaint = f"Line {self._count} of its usage file is not counted: {error}"
+            self._lines += 1
+            self._complaint = self._count(self._lines, line) or self._complaint
+        # A last line with no line break counts as it stands, and is read again in case it is still being written.
+        last = self._tail.unfinished
+        self.reading.complaint = (self._count(self._lines + 1, last) if last else "") or self._complaint
 
-    def _first_seen(self) -> float:
-        if self._count <= len(self._seen_before):
-            return self._seen_before[self._count - 1]
-        now = time.time()
-        with suppress(OSError), self._times.open("a") as times:  # A full disk must not hide what is spent.
-            print(now, file=times)
-        return now
+    def _count(self, number: int, line: bytes) -> str:
+        """Returns why the line does not count, if it does not."""
+        if number > len(self._times):
+            self._times.append(time.time())
+            with suppress(OSError), self._times_file.open("a") as file:  # A full disk must not hide what is spent.
+                print(self._times[-1], file=file)
+        try:
+            if text := line.decode("utf-8-sig").strip():
+                self.reading.spends[str(number)] = read_command(text, self._times[number - 1])
+        except (ValueError, RecursionError) as error:
+            return f"Line {number} of its usage file is not counted: {error}"
+        return ""
 
 
 def query(database: Path, statement: str, *values: object) -> list[Any]:

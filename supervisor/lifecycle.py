@@ -11,7 +11,6 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import psutil
 
 from squadbus.identity.errors import Refused
@@ -81,10 +80,6 @@ def recycle(store: Store, record: Record, ordered_by: str) -> Record:
 
 def set_budget(store: Store, record: Record, budget: Budget, spent: Usage) -> None:
     """The supervisor continues an agent that it had suspended."""
-    try:
-        msgspec.convert(msgspec.to_builtins(budget), Budget)
-    except msgspec.ValidationError as error:
-        raise Refused("bad_budget", f"The budget is not valid: {error}") from None
     if excess := overspent(spent, budget):
         raise Refused("bad_budget", f"It has already {excess}. A budget is a total: give more, or stop it.")
     write_json(store.folder(record.id).budget, budget)

@@ -91,13 +91,14 @@ class Probe:
         helpers = [] if thinking else [entry for entry in family[1:] + elsewhere if entry.process not in processes]
         call_at = (self.reading.tools_since or hook.get("since", 0)) - START_TIME_ERROR_SECONDS
         tool_process = any(entry.started >= call_at and is_alive(entry.process) for entry in helpers)
+        tool = next(iter(self.reading.tools.values()), hook.get("tool"))
         if record.vendor is None and phase == "model" and tool_process and quiet > WAITING_SECONDS:
-            phase = "tool"
+            phase, tool = "tool", "a child process"
         return Signs(
             quiet=quiet,
             stall_seconds=record.spec.stall_seconds if record.spec else STALL_SECONDS,
             phase=phase,
-            tool=next(iter(self.reading.tools.values()), hook.get("tool")),
+            tool=tool,
             tool_process=tool_process,
             frozen=frozen,
             prompt=self._prompt(hook, own, tool_process),

@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +9,7 @@ from contextlib import suppress
 import psutil
 
 from squadbus.identity.errors import Refused
-from squadbus.presence.process import ProcessId, is_alive
+from squadbus.presence.process import ProcessId, end_all, is_alive, send_signal
 
 LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"
 GRACE_SECONDS = 5
@@ -53,26 +52,18 @@ def tree(roots: Iterable[psutil.Process], launch: str) -> set[psutil.Process]:
 
 def end_tree(root: ProcessId, launch: str) -> None:
     """Ask the tree to end, then make it."""
-    members = tree(filter(None, [root.find()]), launch)
-    _send(members, signal.SIGTERM)
-    _send(members, signal.SIGCONT)
-    started = time.monotonic()
-    while members := tree(members, launch):
-        waited = time.monotonic() - started
-        if waited > 3 * GRACE_SECONDS:
-            raise Refused("still_running", f"These processes will not end: {sorted(each.pid for each in members)}.")
-        if waited > GRACE_SECONDS:
-            _send(members, signal.SIGKILL)
-        time.sleep(0.1)
+    members = set(filter(None, [root.find()]))
+
+    def living() -> set[psutil.Process]:
+        nonlocal members
+        members = tree(members, launch)  # From the last members, since a child may outlive its parent.
+        return members
+
+    if left := end_all(living, GRACE_SECONDS):
+        raise Refused("still_running", f"These processes will not end: {sorted(each.pid for each in left)}.")
 
 
 def signal_tree(root: ProcessId, launch: str, number: signal.Signals) -> None:
     """Suspend or continue the agent, sparing the tmux server and the shell above it."""
     if process := root.find():
-        _send(tree([process], launch) - set(process.parents()), number)
-
-
-def _send(members: Iterable[psutil.Process], number: signal.Signals) -> None:
-    for process in members:
-        with suppress(psutil.NoSuchProcess, psutil.AccessDenied):
-            process.send_signal(number)  # psutil first checks that the number has not been reused.
+        send_signal(tree([process], launch) - set(process.parents()), number)

@@ -22,6 +22,7 @@ from squadbus.supervisor.store import Event, Store
 
 WEBHOOK_SECONDS = 24 * 3600
 JUST_LOST_SECONDS = 10
+PASSING_REFUSALS = ("rate_limit", "locks_unavailable", "revoked", "login_refused")
 _WORDS = {
     "at_prompt": "is at a prompt",
     "in_tool": "is in a tool call",
@@ -128,7 +129,10 @@ class Reporter:
         try:
             if call:
                 await call(*values, **options)
-        except Refused as refusal:  # Such as pausing an agent that is not on the bus. Asking again would not help.
+        except Refused as refusal:
+            if refusal.code in PASSING_REFUSALS:
+                raise
+            # Such as pausing an agent that is not on the bus. Asking again would not help.
             log.warning("Skipped the step %r for %s: %s", step, event.agent, refusal)
         write_json(path, msgspec.structs.replace(event, done=[*event.done, step]))
 

@@ -9,7 +9,6 @@ import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -20,9 +19,10 @@ from squadbus.identity.errors import Refused, SquadbusError
 from squadbus.identity.files import try_lock, write_json
 from squadbus.identity.home import Home
 from squadbus.identity.names import name_from
-from squadbus.presence.process import ProcessId
+from squadbus.presence.process import ProcessId, end_all
 from squadbus.supervisor import orders, reports
 from squadbus.supervisor.ownership import Ownership
+from squadbus.supervisor.processes import GRACE_SECONDS
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.watch import TICK_SECONDS, Watch
 
@@ -55,7 +55,7 @@ async def _repeat(work: Callable[[], Awaitable[object]], pause: float) -> None:
 
 class Supervisor:
     def __init__(self, home: Home) -> None:
-        self._home, self._store = home, Store(home.path)
+        self._store = Store(home.path)
         self._member, self._host = home.device.member, socket.gethostname()
         self._watch = Watch(self._store)
         self._ownership = Ownership(self._member)
@@ -72,16 +72,24 @@ class Supervisor:
         )
 
     async def _serve_squad(self) -> None:
-        name = supervisor_name(self._home)
-        async with connect(name, home=self._home.path, patience=20, host=self._host) as agent:
+        """Returns when this device's keys have been replaced, to be called again and connect with the new ones."""
+        home = Home(self._store.home)
+        name, profile = supervisor_name(home), home.profile
+        async with connect(name, home=home.path, patience=20, host=self._host) as agent:
             reporter = reports.Reporter(agent, self._store, self._host)
-            await asyncio.gather(
+            duties = asyncio.gather(
                 _repeat(reporter.tell_people, REPORT_SECONDS),
                 _repeat(reporter.settle_work, REPORT_SECONDS),
                 _repeat(partial(self._take_orders, agent), 0),
                 _repeat(partial(self._follow_work, agent), 0),
                 _repeat(partial(self._read_roster, agent), ROSTER_SECONDS),
             )
+            try:
+                while Home(home.path).profile == profile:
+                    await asyncio.sleep(RETRY_SECONDS)
+            finally:
+                duties.cancel()
+                await asyncio.gather(duties, return_exceptions=True)
 
     async def _take_orders(self, agent: Agent) -> None:
         async for message in agent.inbox():
@@ -89,9 +97,8 @@ class Supervisor:
                 continue
             try:
                 order = orders.accept(self._store, message, agent.station.me.squad)
-                log.info(
-                    "%s orders: %s %s", message.sender, order.action, order.spec.name if order.spec else order.name
-                )
+                name = order.spec.name if order.spec else order.name
+                log.info("%s orders: %s %r", message.sender, order.action, name)
                 answer = orders.Answer(await asyncio.to_thread(orders.carry_out, self._store, order, message.sender))
             except Refused as refusal:
                 answer = orders.Answer(refusal=(refusal.code, refusal.message))
@@ -146,13 +153,9 @@ def start(home: Home) -> bool:
 
 def shut_down(home: Home) -> bool:
     """Its agents go on running. Everything that it writes is written whole, so it needs no time to tidy up."""
-    running = Store(home.path).supervisor()
-    if not running or not (process := running.find()):
+    if not (running := Store(home.path).supervisor()):
         return False
-    with suppress(psutil.NoSuchProcess):
-        process.kill()
-    while running.find():
-        time.sleep(0.02)
+    end_all(lambda: list(filter(None, [running.find()])), GRACE_SECONDS)
     return True
 
 

@@ -38,7 +38,8 @@ def command_line(spec: Spec, session: str) -> tuple[list[str], dict[str, str]]:
     """The arguments, and what to add to the environment."""
     vendor, posture = spec.vendor, spec.permissions
     if vendor is None or posture is None:
-        return list(spec.command), {}
+        terms = {"SQUADBUS_MODEL": spec.model, "SQUADBUS_PERMISSIONS": posture}
+        return list(spec.command), {name: value for name, value in terms.items() if value}
     if (vendor, posture, spec.tmux) == ("gemini", "deny", True):
         raise Refused("bad_launch", "In a terminal, Gemini CLI cannot deny without asking. Choose ask, or go headless.")
     argv = [vendor, *([] if spec.tmux else HEADLESS_FLAGS[vendor].split())]

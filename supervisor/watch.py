@@ -203,10 +203,12 @@ class Watch:
             status.since = now
         probe.episode = episode
         status.state, status.detail, status.quote = diagnosis.state, diagnosis.detail, diagnosis.quote
+        if status.state in ("dead", "stalled") and not status.quote:
+            status.quote = "".join(probe.last_output()[-1:])
         patience = PATIENCE_SECONDS.get(status.state)
         event = None
         if patience is not None and episode != status.reported and now - status.since >= patience:
-            evidence = [status.quote] if status.quote else probe.last_output()
+            evidence = [diagnosis.quote] if diagnosis.quote else probe.last_output()
             status.reported, event = episode, Event("alert", status.name, _report(probe), evidence)
         elif patience is None and (status.reported or status.state in ENDED):
             status.reported, event = None, Event("supervision", status.name, _report(probe))

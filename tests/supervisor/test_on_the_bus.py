@@ -10,6 +10,7 @@ import pytest
 
 from squadbus.changes.reviews import attestations
 from squadbus.identity.errors import Refused
+from squadbus.rotation import rotate_keys
 from squadbus.supervisor import orders
 from squadbus.supervisor.launch import Budget
 from squadbus.supervisor.store import Store
@@ -139,6 +140,11 @@ async def test_orders_from_another_machine_need_leave_and_a_person(own_squad, tm
     assert not new.process.find()
     bob.json("supervise", "allow", "alice", "--remove")
     assert launch(alice, *spawn)["code"] == "not_allowed"
+
+    await rotate_keys(bob.home)
+    launch(bob, "failing", "--", "false")
+    async with bob.connect() as person:
+        assert "bob/failing is dead" in (await receive(person, 2))[1].text  # After word of the new device.
 
 
 @isolated

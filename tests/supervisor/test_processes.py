@@ -37,7 +37,7 @@ async def test_any_command_is_launched_diagnosed_and_stopped_exactly():
         bystander = subprocess.Popen(["sleep", "603"])
         hung = rig.python("hung", "time.sleep(600)", stall_seconds=2)
         asking = rig.python("asking", "input('Delete it? [y/N] ')", tmux=True)
-        failing = rig.python("failing", "raise SystemExit('no such table')")
+        failing = rig.python("failing", "raise SystemExit('no such ' + os.environ['SQUADBUS_MODEL'])", model="model")
         quick = rig.spawn("quick", command=("touch", "a b; $(c)"))
         stubborn = rig.python("stubborn", STUBBORN)
 
@@ -60,6 +60,7 @@ async def test_any_command_is_launched_diagnosed_and_stopped_exactly():
         assert sleepers() == {"603"}
 
         assert (await rig.reports(failing, "dead"))["detail"] == "exit status 1"
+        assert rig.status(failing).quote == "no such model"
         await rig.reports(hung, "stalled")
         await rig.reports(asking, "at_prompt")
         assert rig.status(asking).quote == "Delete it? [y/N]"

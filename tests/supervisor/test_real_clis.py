@@ -53,7 +53,7 @@ async def test_a_prompt_a_freeze_and_a_death_are_each_reported_once():
 async def test_a_long_quiet_tool_call_is_no_stall_and_usage_is_exact():
     async with watching() as rig:
         records = {}
-        for vendor in sorted(VENDORS, key="codex".__eq__):  # Codex stops waiting for a tool after 30 s.
+        for vendor in ("gemini", "opencode", "claude", "codex"):  # The one that waits longest for a tool goes first.
             rig.desk.models[vendor].script(long_call(vendor), Say("done"))
             records[vendor] = rig.spawn(vendor, vendor=vendor, stall_seconds=3)
             await until((rig.desk.project / vendor).exists, timeout=120)

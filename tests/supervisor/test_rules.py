@@ -168,7 +168,7 @@ def test_an_opencode_tool_began_when_it_was_called_not_when_it_last_printed():
 
 
 def test_a_commands_usage_keeps_its_times_across_a_restart(tmp_path):
-    (path := tmp_path / "usage.jsonl").write_text('{"input": 5}\r\n\r\n{"usd": 1, "id": 7}\r\n', encoding="utf-8-sig")
+    (path := tmp_path / "usage.jsonl").write_text('{"input": 5}\r\n\r\n{"usd": 1, "id": 7}', encoding="utf-8-sig")
     (first := CommandFeed(path)).poll()
     (second := CommandFeed(path)).poll()
     assert second.reading == first.reading

@@ -107,10 +107,10 @@ class ChangeControl:
     async def _require_role(self, role: str, code: str) -> None:
         member = self.agent.station.me.member
         squad = await self.agent.station.directory.refresh()
-        if member not in squad.members or role not in squad.members[member].roles:
-            raise Refused(
-                code, f"{member} lacks the role {role}. An operator can run `squadbus grant {member} {role}`."
-            )
+        held = squad.members[member].roles if member in squad.members else ()
+        if role not in held:
+            advice = f"An operator can run `squadbus grant {member} {role}`."
+            raise Refused(code, f"{member} lacks the role {role} (it holds: {', '.join(held) or 'none'}). {advice}")
 
     async def _sign(self, commit: str, policy: Policy, own: Origin | None, keys: list[str], **said: Any) -> Attestation:
         agent = self.agent

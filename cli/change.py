@@ -26,6 +26,7 @@ from squadbus.cli.common import TEXT, connect, connected, local, require_extra
 from squadbus.cli.output import Output, clock
 from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
+from squadbus.identity.roots import clean_root
 
 Command = Callable[..., Any]
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -96,7 +97,7 @@ def _digest(path: Path) -> str:
 
 
 def _origin(model: str | None, instructions: Path | None) -> Origin:
-    return Origin(model=model, instructions_sha256=_digest(instructions) if instructions else None)
+    return Origin(model=model or None, instructions_sha256=_digest(instructions) if instructions else None)
 
 
 def _row(found: attestation.Attestation) -> dict[str, Any]:
@@ -251,11 +252,11 @@ def verify(out: Output, file: IO[str], root: str | None) -> None:
         raise Refused("malformed", f"{file.name} is not JSON objects in UTF-8: {error}") from None
     if not values:
         raise Refused("malformed", f"{file.name} holds no attestation.")
-    if root and not re.fullmatch(r"[A-Za-z0-9_-]{43}", root):
-        raise Refused("invalid", "--root takes the 43 characters of `root` in a member's profile.json.")
-    key = root or Home().profile.root
+    key = clean_root(root) if root else Home().profile.root
     for found in [attestation.verify(value.get("envelope", value), key) for value in values]:
-        out.result(_row(found), one_line(reviews.describe(found)))
+        retired_at = found.signer.retired_at
+        caveat = f" under a root key that was replaced ({clock(retired_at)})" if retired_at else ""
+        out.result(_row(found) | {"retired_at": retired_at}, one_line(reviews.describe(found)) + caveat)
     out.remark("Every signature holds. Roles and revocations cannot be checked offline.")
 
 

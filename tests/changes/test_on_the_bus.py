@@ -1,6 +1,7 @@
 """Four members, a real hub and a real remote."""
 
 import json
+import time
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -72,6 +73,8 @@ async def test_from_proposal_to_promotion(squad, remote, tmp_path):
     saved.write_text("\r\n".join(map(json.dumps, rows)), encoding="utf-8-sig")
     no_squad = dave.env | {"SQUADBUS_HOME": str(tmp_path / "empty")}
     assert dave.run("change", "verify", saved, f"--root={root}", env=no_squad).stdout.count("signed by") == 4
+    rotated = f"--root={root}.{int(time.time() * 1000)}.{'A' * 43}"
+    assert dave.run("change", "verify", saved, rotated).stdout.count("root key that was replaced") == 4
     assert "wrongly_signed" in dave.run("change", "verify", saved, "--root", "A" * 43).stderr
 
 

@@ -117,6 +117,7 @@ async def _browser_seconds(agent: squadbus.Agent, handoff) -> float:
 
 
 def run(coordinate) -> dict[str, object]:
+    print(f"Filling six forms, {coordinate.__name__}...", file=sys.stderr)
     with throw_away_squad() as home, serve() as site, ExitStack() as stack:
         workers = [stack.enter_context(browser_worker(home, name, site)) for name in WORKERS]
         return asyncio.run(measure(coordinate, home, site, workers))

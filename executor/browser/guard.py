@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from urllib.parse import parse_qsl, unquote_plus, urljoin, urlsplit
+from urllib.parse import parse_qsl, unquote, unquote_plus, urljoin, urlsplit
 
 import msgspec
 
@@ -120,7 +120,7 @@ class Guard:
         submission = self._job.submission
         if submission is None or not self._matches(submission, request):
             return False
-        if request.method == "GET" and not self._holds_data and request.url == self._job.url:
+        if request.method == "GET" and not self._holds_data and _address(request.url) == _address(self._job.url):
             return False  # Opening a form that submits to its own address.
         # A step may share the submission's address only if its fields tell the two apart.
         step = self._open_step(request)
@@ -144,19 +144,23 @@ class Guard:
 
     def _matches(self, pattern: RequestPattern, request: Request) -> bool:
         wanted = urljoin(self._job.url, pattern.url)
-        fields = {(name, str(value)) for name, value in pattern.fields.items()} | {*parse_qsl(urlsplit(wanted).query)}
-        return (
-            request.method == pattern.method
-            and self.allows_origin(wanted)
-            and Origin.of(wanted) == Origin.of(request.url)
-            and fnmatchcase(urlsplit(request.url).path, urlsplit(wanted).path or "/")
-            and fields <= set(request.fields())
-        )
+        if request.method != pattern.method or not self.allows_origin(wanted):
+            return False
+        (origin, path, _), (wanted_origin, wanted_path, query) = _address(request.url), _address(wanted)
+        fields = {*query, *((name, str(value)) for name, value in pattern.fields.items())}
+        same_path = fnmatchcase(path, wanted_path.replace("[", "[[]"))  # Only `*` is special.
+        return origin == wanted_origin and same_path and fields <= set(request.fields())
 
     def _carries(self, request: Request) -> bool:
         sent = f"{urlsplit(request.url).query}\n{request.body}"
         sent = _lines(sent + unquote_plus(sent))
         return any(telltale in sent for telltale in self._telltales)
+
+
+def _address(url: str) -> tuple[Origin, str, list[tuple[str, str]]]:
+    """The same for an address as a person types it and as the browser sends it."""
+    parts = urlsplit(url)
+    return Origin.of(url), unquote(parts.path) or "/", parse_qsl(parts.query)
 
 
 def _without_query(url: str) -> str:

@@ -39,9 +39,18 @@ def test_a_step_passes_as_often_as_declared():
     assert [guard.admit(Request("POST", f"{SITE}/wizard/x")) for _ in range(3)] == [True, True, False]
 
 
-def test_a_wide_step_never_lets_the_submission_through():
-    guard = guard_holding_data(steps=(RequestPattern("/*", times=9),), submission=RequestPattern("/send"))
-    assert not guard.admit(Request("POST", f"{SITE}/send"))
+@pytest.mark.parametrize(
+    ("typed", "sent"), [("/send", "/send"), ("/übermitteln jetzt", "/%C3%BCbermitteln%20jetzt"), ("/a[1]", "/a[1]")]
+)
+def test_a_wide_step_never_lets_the_submission_through(typed, sent):
+    guard = guard_holding_data(steps=(RequestPattern("/*", times=9),), submission=RequestPattern(typed))
+    assert not guard.admit(Request("POST", SITE + sent))
+
+
+def test_a_form_that_submits_to_its_own_address_can_be_opened():
+    guard = Guard(FormJob(f"{SITE}#form", submission=RequestPattern("", "GET")), [Origin.of(SITE)])
+    assert guard.admit(Request("GET", f"{SITE}/"))
+    assert not guard.admit(Request("GET", f"{SITE}/?email=prefilled"))
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """`squadbus a2a serve` and `attach`."""
 
 import asyncio
+import math
 import os
 import re
 from pathlib import Path
@@ -108,8 +109,9 @@ def attach(
                     await require_unused(person, name, "Choose another name with --as.")
             write_private(known_url, outside.url.encode())
             vouching = f"a2a:{origin_of(url)}"[:200]
-            async with connect(name, capabilities=skills, on_behalf_of=vouching, vendor="a2a", wakeable=True) as agent:
-                agent.report(activity=outside.card.description)
+            # The outside agent gives an answer only once, so it is kept for as long as the hub is away.
+            async with connect(name, capabilities=skills, on_behalf_of=vouching, patience=math.inf) as agent:
+                agent.report(vendor="a2a", wakeable=True, activity=outside.card.description)
                 await agent.mailbox()
                 out.result({"name": agent.name, "url": outside.url}, f"{outside.url} is in the squad as {agent.name}")
                 await Attached(agent, outside, skills, parallel).run()

@@ -24,7 +24,7 @@ from squadbus.mail import Message
 log = logging.getLogger(__name__)
 
 _RETRY_SECONDS = 2
-_PASSING = frozenset({"paused", "locks_unavailable", "claim_limit", "rate_limit"})
+_PASSING = frozenset({"paused", "locks_unavailable", "claim_limit", "rate_limit", "lease_unconfirmed"})
 
 
 def folder_of(home: Home, name: str) -> Path:

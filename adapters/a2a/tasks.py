@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from squadbus.bus.tasks import stop
 from squadbus.control.handoff_actions import Retry
 from squadbus.control.lifecycle import OUTCOMES
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused
+from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.keys import fingerprint
 
 INLINE_BYTES = 1024 * 1024  # of a task's files together; the rest are fetched by URL
@@ -78,8 +79,11 @@ class Tasks:
             while handoff.state not in OUTCOMES:
                 await asyncio.wait([outcome], timeout=delay)
                 before, delay = handoff, min(2 * delay, _LOOK_SECONDS)
-                if outcome.done() or self.guest.connected:
-                    handoff = outcome.result() if outcome.done() else await self.get(handoff.id)
+                if outcome.done():
+                    handoff = outcome.result()
+                else:
+                    with suppress(Unreachable):  # a stream outlasts an outage
+                        handoff = await self.get(handoff.id)
                 if handoff.state != before.state:
                     yield handoff
         finally:

@@ -18,7 +18,7 @@ from tests.squad import unique
 class Outsider(AgentExecutor):
     def __init__(self):
         self.heard, self.contexts, self.cancelled, self.authorizations = [], [], [], set()
-        self.go_on = asyncio.Event()
+        self.go_on, self.go_on_at_last = asyncio.Event(), asyncio.Event()
 
     async def execute(self, context, event_queue):
         text = context.get_user_input()
@@ -40,6 +40,8 @@ class Outsider(AgentExecutor):
             await task.start_work()
             if word == "slowly":
                 await self.go_on.wait()
+            elif word == "slowest":
+                await self.go_on_at_last.wait()
             files = [types.Part(raw=raw[::-1], filename="back") for raw in get_raw_parts(context.message.parts)]
             said = "x" * 600_000 if word == "lengthily" else word.upper()
             await task.add_artifact([types.Part(text=said), new_data_part({"words": len(text.split())}), *files])
@@ -71,4 +73,5 @@ async def outsider(points_to=None, address="127.0.0.1:0"):
             yield agent
         finally:
             agent.go_on.set()
+            agent.go_on_at_last.set()
             await handler.aclose()

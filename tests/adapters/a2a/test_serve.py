@@ -44,7 +44,7 @@ async def get(client, id, **fields):
 
 @asynccontextmanager
 async def client_of(url, token, streaming=False, binding=BINDINGS[0]):
-    async with httpx.AsyncClient(headers=bearer(token), timeout=PATIENCE, verify=False, trust_env=False) as http:
+    async with httpx.AsyncClient(headers=bearer(token), timeout=3 * PATIENCE, verify=False, trust_env=False) as http:
         card = await A2ACardResolver(http, url).get_agent_card()
         [interface] = [
             one for one in card.supported_interfaces if (one.protocol_binding, one.protocol_version) == binding

@@ -95,7 +95,7 @@ async def _browser(
 
     async def fill(claim: Claim) -> None:
         if (report := await worker.work(claim)) is None or report.cause:
-            raise _blocked(claim, report.cause if report else None, report.detail if report else None)
+            raise await _blocked(agent, claim)
         lines = [f"{claim.id} is {report.outcome}", *(indented(f"{one.label}: {one.value}") for one in report.values)]
         lines += [f"stopped: {one.method} {one_line(one.url)} ({one.why})" for one in report.stopped]
         lines += [f"no field took the answer: {one_line(key)}" for key in report.unused_answers]
@@ -159,13 +159,13 @@ async def _next_claim(agent: Agent) -> Claim:
 
 async def _run_claimed(agent: Agent, out: Output, claim: Claim, registry: Registry) -> None:
     if (result := await run_task(agent, claim, registry)) is None or result.failure:
-        raise _blocked(claim, result.failure if result else None, result.detail if result else None)
+        raise await _blocked(agent, claim)
     out.result({"id": claim.id} | msgspec.structs.asdict(result), _describe(claim.id, result))
 
 
-def _blocked(claim: Claim, cause: str | None, detail: str | None) -> Refused:
-    why = one_line(detail or f"`squadbus handoff show {claim.id}` says why.")
-    return Refused(cause or "invalid_job", f"{claim.id} is BLOCKED: {why}")
+async def _blocked(agent: Agent, claim: Claim) -> Refused:
+    cause, _, detail = (await agent.handoff(claim.id)).result.partition(": ")
+    return Refused(cause, f"{claim.id} is BLOCKED: {one_line(detail)}")
 
 
 def _describe(id: str, result: Result) -> str:

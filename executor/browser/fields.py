@@ -36,6 +36,7 @@ class Field(msgspec.Struct, frozen=True):
     required: bool = False
     editable: bool = True
     value: str = ""
+    longest: int = -1
     complaint: str = ""
     options: tuple[Option, ...] = ()
     frame: int = 0
@@ -117,6 +118,20 @@ def match_option(field: Field, answer: str) -> Match:
     # Punctuation counts here: "< 5" is not "> 5".
     alike = [label for label in labels if label.casefold().split() == answer.casefold().split()]
     return Match(certain=alike[0]) if len(alike) == 1 else Match(candidates=labels)
+
+
+def check_filled(field: Field, typed: str) -> None:
+    """Raise unless the field holds what the form needs. A page may reformat what was typed, but not drop or cut it."""
+    typed, held = typed.strip(), field.value.strip()
+    if typed and not held:
+        hint = "Write a date as 2030-03-01, a time as 14:30 and a number as 1234.5."
+        raise Blocked("rejected", f"{field.full_label!r} did not take its answer. {hint}")
+    if len(typed) > field.longest >= 0 and typed.startswith(held) and typed != held:
+        raise Blocked("rejected", f"{field.full_label!r} takes only {field.longest} characters.")
+    if field.required and not field.value:
+        raise Blocked("missing_answer", f"The required field {field.full_label!r} has no answer.")
+    if field.complaint:
+        raise Blocked("rejected", f"{field.full_label!r}: {field.complaint}")
 
 
 def check_open(survey: Survey, status: int) -> None:

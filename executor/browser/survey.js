@@ -49,6 +49,7 @@
       required: node.required || node.getAttribute("aria-required") === "true",
       editable: !node.readOnly,
       value: node.value,
+      longest: node.maxLength ?? -1,
       complaint: node.validationMessage,
       options: [],
     };

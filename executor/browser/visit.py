@@ -15,6 +15,7 @@ from squadbus.executor.browser.fields import (
     FieldIdentity,
     Survey,
     as_text,
+    check_filled,
     check_open,
     match_label,
     match_option,
@@ -57,6 +58,7 @@ class Visit:
         self._values: dict[int, list[Filled]] = {}
         self._used: set[str] = set()
         self._uploaded: dict[FieldIdentity, str] = {}
+        self._typed: dict[FieldIdentity, str] = {}
         self._last_button: Button | None = None
 
     async def run(self) -> Report:
@@ -127,7 +129,7 @@ class Visit:
         if len(survey.fields) > MOST_FIELDS:
             raise Blocked("page_error", f"The page has more than {MOST_FIELDS} fields.")
         handled: set[FieldIdentity] = set()
-        self._uploaded = {}
+        self._uploaded, self._typed = {}, {}
         while len(handled) <= MOST_FIELDS and (
             fresh := [each for each in survey.fields if each.identity not in handled]
         ):
@@ -140,10 +142,7 @@ class Visit:
             check_open(survey, self._page.status)
         self._values[self._step] = self._read_back(survey)
         for field in survey.fields:
-            if field.required and not field.value:
-                raise Blocked("missing_answer", f"The required field {field.full_label!r} has no answer.")
-            if field.complaint:
-                raise Blocked("rejected", f"{field.full_label!r}: {field.complaint}")
+            check_filled(field, self._typed.get(field.identity, ""))
         return survey
 
     async def _fill_field(self, field: Field, survey: Survey) -> bool:
@@ -168,6 +167,8 @@ class Visit:
             await self._page.upload(field, self._attachments[value])
         else:
             await self._page.enter(field, value)
+        if field.kind == "text":
+            self._typed[field.identity] = value
         self._used.add(key)
         self._log.append(f"filled {field.full_label!r} from {key!r}")
         return True

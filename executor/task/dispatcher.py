@@ -1,5 +1,6 @@
 """Does the I/O of a run. Each fact is stored in the ledger before the machine acts on it."""
 
+import os
 from collections.abc import Iterable
 from typing import Any
 
@@ -105,6 +106,8 @@ class _Dispatcher:
             arguments = msgspec.to_builtins(tool.check(request.arguments))
         except msgspec.ValidationError as error:
             return ToolFailed("invalid_tool_arguments", str(error))
+        if missing := [name for name in tool.secrets if name not in os.environ]:
+            return ToolFailed("tool_failed", f"The tool needs {', '.join(missing)} in the executor's environment.")
         if tool.consequential:
             try:
                 deed = f"Run the tool {tool.name} version {tool.version} for {claim.id}"

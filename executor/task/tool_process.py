@@ -30,8 +30,6 @@ class Call(msgspec.Struct):
 
 
 async def run_tool(source: Path, tool: Tool, arguments: dict[str, Any]) -> ToolReturned | ToolFailed:
-    if missing := [name for name in tool.secrets if name not in os.environ]:
-        return ToolFailed("tool_failed", f"The tool needs {', '.join(missing)} in the executor's environment.")
     environment = {name: os.environ[name] for name in (*HARMLESS_VARIABLES, *tool.secrets) if name in os.environ}
     with TemporaryDirectory() as home, TemporaryFile() as output:
         process = await asyncio.create_subprocess_exec(

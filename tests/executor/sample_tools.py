@@ -39,6 +39,10 @@ def misbehave(how: str) -> str:
     return "x" * 20_000 if how == "flood" else 7
 
 
+@tools.tool(version=1, secrets=["NO_SUCH_KEY"])
+def locked_out() -> None: ...
+
+
 @tools.tool(version=1)
 def deploy(log: str) -> str:
     """Append a line to the log."""

@@ -194,6 +194,15 @@ async def test_pages_that_cannot_be_filled_name_the_cause(site, html, cause):
     assert (report.outcome, report.cause, list(overseer.screenshots)) == ("BLOCKED", cause, ["blocked.png"])
 
 
+@pytest.mark.parametrize(
+    ("field", "why"), [("<input type=date>", "2030-03-01"), ("<input maxlength=3>", "only 3 characters")]
+)
+async def test_an_answer_that_an_optional_field_drops_or_cuts_is_not_ready(site, field, why):
+    html = f"<form><label>Start {field}</label><button>Send</button></form>"
+    report = await visit(site, own_form(site, html, answers={"Start": "1/3/2030"}))
+    assert report.cause == "rejected" and why in report.detail
+
+
 async def test_only_attachments_are_uploaded(site, tmp_path):
     (private := tmp_path / "private.txt").write_text("mine")
     report = await visit(site, six_jobs(site.url)["job"] | {"uploads": {"CV": str(private)}})

@@ -71,6 +71,8 @@ async def test_a_run_retries_on_record_uses_its_tool_and_is_in_history(crew):
 async def test_failures_block_the_handoff_by_name(crew):
     crew.answers["worker"] = [work(tool(left="two"))]
     assert (await crew.run()).failure == "invalid_tool_arguments"
+    crew.answers |= {"planner": [plan()], "worker": [work(tool("locked_out"))]}
+    assert "NO_SUCH_KEY" in (await crew.run()).detail  # Before anybody is asked to approve it.
     assert (await crew.run(msgspec.structs.replace(TASK, answer_seconds=0.2))).failure == "planner_silent"
     assert (await crew.executor.handoff(crew.id)).result.startswith("planner_silent: ")
     assert await crew.run({"text": "No roles"}) is None

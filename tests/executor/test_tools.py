@@ -31,10 +31,6 @@ async def test_a_tool_gets_only_its_own_secrets_and_cannot_return_them(monkeypat
     assert seen["HOME"] != str(Path.home())
 
 
-async def test_a_missing_secret_is_named():
-    assert "DEPLOY_KEY" in (await call("environment")).why
-
-
 async def test_the_time_limit_ends_the_tool():
     assert (await call("hang")).failure == "tool_timed_out"
 

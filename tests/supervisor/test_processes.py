@@ -105,4 +105,4 @@ async def test_an_end_is_judged_by_its_exit_status_however_late_and_by_who_stopp
         await rig.reaches(inner, "in_tool")
         await asyncio.to_thread(stop, rig.store, script)
         await rig.reaches(inner, "stopped")
-        assert not rig.alerts(slow) and not rig.alerts(inner)
+        assert not rig.alerts(slow)

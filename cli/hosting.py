@@ -7,6 +7,7 @@ import click
 from squadbus import joining
 from squadbus.cli.common import TEXT, connect, local
 from squadbus.cli.hub import new_passphrase
+from squadbus.cli.node import node
 from squadbus.cli.output import Output
 from squadbus.control.link_actions import FollowLink
 from squadbus.hub import external, founding, runner, user_service
@@ -20,6 +21,9 @@ from squadbus.identity.roots import squad_id
 @click.group()
 def hub() -> None:
     """Run the hub as a service, in containers or on a cluster, or move it."""
+
+
+hub.add_command(node)
 
 
 def own_hub() -> HubFolder:
@@ -72,7 +76,7 @@ def configure(
     written = external.configure(ours, folder, layout, standbys)
     founding.point_home_at_hub(home, ours)
     how = {
-        "nats": "nats-server -c nats.conf",
+        "nats": "squadbus hub node",
         "redis": "redis-server redis.conf",
         "standby": "SQUADBUS_HOME=. squadbus up",
     }

@@ -20,19 +20,19 @@ services:
       - standby-1:/servers/standby-1
 
   nats-1:
-    extends: { file: services.yaml, service: nats }
+    extends: { file: services.yaml, service: node }
     depends_on: *configured
     volumes: [{ type: volume, source: nats-1, target: /srv, volume: { nocopy: true } }]
     ports: ["${SQUADBUS_BIND:-127.0.0.1}:4733:4733"]
 
   nats-2:
-    extends: { file: services.yaml, service: nats }
+    extends: { file: services.yaml, service: node }
     depends_on: *configured
     volumes: [{ type: volume, source: nats-2, target: /srv, volume: { nocopy: true } }]
     ports: ["${SQUADBUS_BIND:-127.0.0.1}:4734:4733"]
 
   nats-3:
-    extends: { file: services.yaml, service: nats }
+    extends: { file: services.yaml, service: node }
     depends_on: *configured
     volumes: [{ type: volume, source: nats-3, target: /srv, volume: { nocopy: true } }]
     ports: ["${SQUADBUS_BIND:-127.0.0.1}:4735:4733"]

@@ -31,6 +31,12 @@ services:
     working_dir: /srv
     restart: unless-stopped
 
+  node:
+    <<: *squadbus
+    entrypoint: [squadbus, hub, node]
+    working_dir: /srv
+    restart: unless-stopped
+
   redis:
     <<: *common
     image: redis:7.4-alpine

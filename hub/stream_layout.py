@@ -3,6 +3,8 @@
 import asyncio
 from typing import Any
 
+import msgspec
+
 from squadbus.bus import redaction, streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.bus.files import FILES, chunk_subject
@@ -56,6 +58,23 @@ def replicas(connection: Connection) -> int:
     return _REPLICAS if connection.clustered else 1
 
 
+async def lacks_nodes(system: Connection) -> bool:
+    """Whether a cluster knows that it has too few nodes to place another stream."""
+    if not system.clustered:
+        return False
+    report = await system.request("$SYS.REQ.SERVER.PING.JSZ", b'{"leader_only": true}')
+    others = msgspec.json.decode(report.data)["data"]["meta_cluster"].get("replicas", ())
+    return 1 + sum(not node.get("offline") for node in others) < _REPLICAS
+
+
+def nodes_missing() -> Refused:
+    return Refused(
+        "nodes_missing",
+        f"A new squad or member needs {_REPLICAS} NATS nodes, and fewer are heard. An operator should run each with "
+        "`squadbus hub node`, and see that they reach each other's route ports. Then try again.",
+    )
+
+
 async def ensure_streams(connection: Connection, configs: list[dict[str, Any]]) -> None:
     await asyncio.gather(*(_ensure(connection, config) for config in configs))
 
@@ -66,5 +85,12 @@ async def _ensure(connection: Connection, config: dict[str, Any]) -> None:
     except Refused as refusal:
         if refusal.code != "not_found":
             raise
-        config = config | {"num_replicas": replicas(connection)}
+        await _create(connection, config)
+
+
+async def _create(connection: Connection, config: dict[str, Any]) -> None:
+    config = config | {"num_replicas": replicas(connection)}
+    try:
         await streams.manage(connection, f"STREAM.CREATE.{config['name']}", config, timeout=30)
+    except Refused as refusal:
+        raise (nodes_missing() if "no suitable peers" in refusal.message else refusal) from None

@@ -156,7 +156,7 @@ class ThreeNodes(SingleHub):
 
     def revive(self, name, killed):
         servers = self.squad.servers
-        if name in servers.running and servers.running[name].pid == killed.pid:
+        if name in servers.running:
             servers.kill(name)
             servers.start(name)
         else:
@@ -188,8 +188,7 @@ class ThreeNodes(SingleHub):
     def _server_process(self, name):
         if name.startswith("controller"):
             return self.squad.controller(self.squad.hubs[self.servers.index(name)])
-        server = self.squad.servers.running[name]
-        return psutil.Process(server.pid) if server.poll() is None else None
+        return self.squad.servers.process(name)
 
     def _redis(self):
         folder = self.squad.folder

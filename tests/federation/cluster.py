@@ -2,10 +2,10 @@
 
 import itertools
 import random
-import re
-import shutil
-import subprocess
 import time
+from contextlib import suppress
+
+import psutil
 
 from squadbus.bus import streams
 from squadbus.bus.connection import Connection
@@ -15,7 +15,7 @@ from squadbus.hub.folder import HubFolder
 from squadbus.hub.placement import is_free
 from squadbus.identity.errors import best_effort
 from squadbus.identity.home import Home
-from tests.squad import Squad, eventually
+from tests.squad import SQUADBUS, Squad, eventually
 
 
 def free_addresses(count):
@@ -24,26 +24,24 @@ def free_addresses(count):
     return list(itertools.islice(filter(is_free, candidates), count))
 
 
-def gather_nodes(logs, folders, kill, start):
-    """About one first start in 15 does not form a whole cluster. The remedy is the one that the docs give."""
+def start_server(command, folder, log, prefix=()):
+    """`command` is as the docs give it. The programs are those that squadbus would use."""
+    program = {NATS.name: find_or_fetch(NATS), REDIS.name: find_or_fetch(REDIS), "squadbus": SQUADBUS}[command[0]]
+    with log.open("ab") as output:
+        return psutil.Popen([*prefix, program, *command[1:]], cwd=folder, stdout=output, stderr=output)
 
-    def have_a_leader():
-        texts = [(logs / f"{name}.log").read_text() for name in folders]
-        return all(re.search(r"new (JetStream cluster )?metadata leader", text) for text in texts)
 
-    for _ in range(10):
-        deadline = time.monotonic() + 5
-        while time.monotonic() < deadline:
-            if have_a_leader():
-                return
-            time.sleep(0.02)
-        for name, folder in folders.items():
-            kill(name)
-            shutil.rmtree(folder / "jetstream", ignore_errors=True)
-            (logs / f"{name}.log").write_text("")
-        for name in folders:
-            start(name)
-    raise AssertionError("the nodes never formed a cluster")
+def kill_server(process):
+    """With the nats-server that `hub node` has started."""
+    with suppress(psutil.NoSuchProcess):
+        process.suspend()  # so that it starts no other
+        for child in process.children():
+            with suppress(psutil.NoSuchProcess):
+                child.kill()
+                while child.status() != psutil.STATUS_ZOMBIE:
+                    time.sleep(0.001)
+        process.kill()
+    process.wait()
 
 
 class Servers:
@@ -51,39 +49,41 @@ class Servers:
 
     def __init__(self, path, prefix=lambda name: []):
         self.path, self.running, self._prefix = path, {}, prefix
-        self.nodes = sorted(folder.name for folder in path.glob("nats-*"))
+        self.nodes = sorted(folder.name for folder in path.glob("nats-?"))
 
     def start(self, *names):
         for name in names or (*self.nodes, "redis"):
-            command = (
-                [find_or_fetch(REDIS), "redis.conf"] if name == "redis" else [find_or_fetch(NATS), "-c", "nats.conf"]
-            )
-            with (self.path / f"{name}.log").open("ab") as log:
-                self.running[name] = subprocess.Popen(
-                    [*self._prefix(name), *command], cwd=self.path / name, stdout=log, stderr=log
-                )
-        if not names and len(self.nodes) > 1:
-            gather_nodes(self.path, {name: self.path / name for name in self.nodes}, self.kill, self.start)
+            command = ["redis-server", "redis.conf"] if name == "redis" else ["squadbus", "hub", "node"]
+            self.running[name] = start_server(command, self.path / name, self.path / f"{name}.log", self._prefix(name))
 
     def kill(self, *names):
         for name in names or list(self.running):
-            process = self.running.pop(name)
-            process.kill()
-            process.wait()
+            kill_server(self.running.pop(name))
+
+    def process(self, name):
+        """The server itself, as a psutil.Process; None while it is down."""
+        with suppress(psutil.NoSuchProcess):
+            started = self.running[name]
+            for process in started.children() if name in self.nodes else [started]:
+                if process.status() != psutil.STATUS_ZOMBIE and "--version" not in process.cmdline():
+                    return process
+        return None
 
 
 class Cluster(Squad):
     """`hubs` are the folders of the first hub and its standbys. Each has a runner, which restarts its services."""
 
-    def __init__(self, path, name="acme", nodes=3, standbys=1):
+    def __init__(self, path, name="acme", standbys=1):
         super().__init__(path, name)
-        redis, *addresses = free_addresses(1 + 2 * nodes)
-        routes = addresses[nodes:] if nodes > 1 else ()
-        written = external.configure(
-            self.folder, path / "servers", external.Layout.of(addresses[:nodes], redis, routes), standbys
-        )
+        redis, *addresses = free_addresses(7)
+        self._layout, self._standbys = external.Layout.of(addresses[:3], redis, addresses[3:]), standbys
+        self.configure()
+
+    def configure(self):
+        self.folder = HubFolder(self.folder.path)
+        written = external.configure(self.folder, self.path / "servers", self._layout, self._standbys)
         founding.point_home_at_hub(Home(self.alice.home), self.folder)
-        self.servers = Servers(path / "servers")
+        self.servers = Servers(self.path / "servers")
         self.hubs = [self.folder, *(HubFolder(home / "hub") for home in written if home.name.startswith("standby"))]
 
     def up(self):
@@ -104,11 +104,11 @@ class Cluster(Squad):
         """Its psutil.Process; None while it is down."""
         return processes.living(hub).get("controller")
 
-    async def leading_hub(self):
-        """The hub whose controller says that it is on duty."""
+    async def leading_hub(self, service="controller"):
+        """The hub whose copy of that service says that it is on duty."""
         async with Connection(self.folder.endpoint()) as connection:
             names = []
-            connection.subscribe("duty.controller", lambda received: names.append(received.data.decode()))
+            connection.subscribe(f"duty.{service}", lambda received: names.append(received.data.decode()))
             await eventually(lambda: names)
         return next(hub for hub in self.hubs if hub.instance == names[-1])
 

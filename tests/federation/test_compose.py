@@ -8,15 +8,14 @@ import json
 import shutil
 import subprocess
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 
 import platformdirs
 import pytest
 
-from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
 from squadbus.identity.invites import Invite
-from tests.federation.cluster import gather_nodes
+from tests.federation.cluster import kill_server, start_server
 from tests.federation.hosts import Device, Network
 from tests.squad import eventually
 
@@ -44,37 +43,23 @@ def running(file, path):
     with Network() as network, ExitStack() as stack:
         hosts = {name: network.host() for name in services}
         network.name_hosts(hosts, path / "hosts")
-        devices, launchers, servers = {}, {}, {}
-
-        def start(name):
-            servers[name] = launchers[name]()
-
-        def kill(name):
-            servers[name].kill()
-            servers[name].wait()
-
+        devices = {}
         for name, service in sorted(services.items(), key=lambda entry: "depends_on" in entry[1]):
             for mount in service["volumes"]:
                 volume, target = path / "volumes" / mount["source"], path / name / mount["target"][1:]
                 volume.mkdir(parents=True, exist_ok=True)
                 target.parent.mkdir(parents=True, exist_ok=True)
                 target.symlink_to(volume)
-            if "build" in service:
+            if "working_dir" not in service:
                 devices[name] = Device(hosts[name], name, path / name / "data")
                 if "depends_on" not in service:
                     words = [path / name / word[1:] if word.startswith("/") else word for word in service["command"]]
                     devices[name].json(*words)
                     devices[name].words = words
                 continue
-            program, *arguments = service["entrypoint"]
-            server = find_or_fetch({"nats-server": NATS, "redis-server": REDIS}[program])
-            log = stack.enter_context((path / f"{name}.log").open("a"))
-            command, folder = [*hosts[name].prefix, server, *arguments], path / name / service["working_dir"][1:]
-            launchers[name] = partial(subprocess.Popen, command, cwd=folder, stdout=log, stderr=log)
-            start(name)
-            stack.callback(kill, name)
-        if file == "cluster.yaml":
-            gather_nodes(path, {name: path / name / "srv" for name in servers if name != "redis"}, kill, start)
+            folder = path / name / service["working_dir"][1:]
+            server = start_server(service["entrypoint"], folder, path / f"{name}.log", hosts[name].prefix)
+            stack.callback(kill_server, server)
         for name, device in devices.items():
             if "depends_on" in services[name]:
                 stack.callback(device.run, "down")

@@ -19,6 +19,7 @@ from squadbus.bus.links import Linked, no_link
 from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
 from squadbus.bus.tasks import stop, wait_for
+from squadbus.identity.certificates import verify_chain
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.names import Address, member_of, resolve
 
@@ -108,6 +109,21 @@ _SQUAD = msgspec.json.Decoder(Frame[Squad])
 _HOLDERS = msgspec.json.Decoder(Frame[Holders])
 
 
+class _Signed(msgspec.Struct):
+    squad: str
+    chain: str
+
+
+_read_signed = msgspec.json.Decoder(tuple[str, _Signed]).decode
+
+
+async def stored_squad(connection: Connection, trust: Trust) -> Squad | None:
+    """One look, for a reader that follows nothing."""
+    stored = await streams.last(connection, subjects.DIRECTORY, subjects.SQUAD_ENTRY)
+    opened = stored and stored.open(trust, _SQUAD)
+    return opened[0].items[0].body if opened else None
+
+
 class Directory:
     squad: Squad
 
@@ -144,14 +160,16 @@ class Directory:
             self._accept(stored)
         return self.squad
 
-    async def know_source(self, subject: str) -> None:
-        """Call it before opening what came over a link: word of a new link may be behind its first mail."""
-        while subject.rpartition(".@")[2] not in self._trust.roots:
-            try:
-                await self.refresh()
-            except Unreachable:
-                continue
+    async def know_signer(self, stored: Stored) -> None:
+        """Call it before opening what came over a link: word of a link, or of its new keys, may be behind it."""
+        with suppress(ValueError, RecursionError, KeyError, Refused):
+            signed = _read_signed(stored.data)[1]
+            verify_chain(signed.chain, self._trust.roots[signed.squad])
             return
+        while True:
+            with suppress(Unreachable):
+                await self.refresh()
+                return
 
     async def holders(self, name: str) -> tuple[str, ...]:
         lookup = self._holders.get(name)

@@ -7,8 +7,8 @@ from msgspec import Meta
 
 from squadbus.bus.frames import Model
 from squadbus.identity.errors import Refused
-from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import NAME_PATTERN, Address, resolve
+from squadbus.identity.roots import squad_id
 
 MAX_LINKS = 32
 MAX_SHARES = 500
@@ -49,7 +49,7 @@ class Linked(Model, frozen=True):
 
     @property
     def squad(self) -> str:
-        return fingerprint(self.root)
+        return squad_id(self.root)
 
     def member_id(self, address: str) -> str | None:
         """For a full address such as `bob/coder@beta`, if it is shared with us."""

@@ -19,8 +19,10 @@ def link() -> None:
 @click.option("--hours", type=float, default=24, show_default=True, help="How long the code is good for.")
 @connected
 async def invite(agent: Agent, out: Output, squad: str, hours: float) -> None:
-    """Make a code with which SQUAD's operator can link to us. Its hub must be able to reach ours."""
+    """Make a code with which SQUAD's operator can link to us, or renew the link. Its hub must be able to reach ours."""
     invitation = await agent.invite_squad(squad, hours=hours)
+    if (known := agent.squad.links.get(invitation.member)) and not known.ended:
+        out.remark(f"This renews the link to {known.name}. Until it is accepted the link is down, and mail waits.")
     out.remark(
         f"This code links {invitation.member}, once, until {clock(invitation.expires)}. "
         "Send it privately: `squadbus link accept CODE`."

@@ -8,7 +8,8 @@ from squadbus.bus.calls import Action
 from squadbus.bus.frames import Label, Line, Model
 from squadbus.bus.links import Listing
 from squadbus.control.squad_actions import Invited
-from squadbus.identity.invites import LinkRequest, PublicKey
+from squadbus.identity.invites import LinkRequest, PublicKey, SquadKeys
+from squadbus.identity.roots import Root
 
 SquadName = Annotated[Label, Meta(description="The other squad's name")]
 Shared = Annotated[Label, Meta(description="A person, an agent, a #channel or batch:NAME")]
@@ -34,30 +35,25 @@ class LinkInfo(Model, frozen=True, omit_defaults=False):
 
 
 class InviteSquad(Action[Invited], frozen=True, tag="link_invite"):
-    """Let the squad of this name link to ours, once."""
+    """Let the squad of this name link to ours, once; or renew its link, which is down until it accepts."""
 
     squad: SquadName
     public: PublicKey
     hours: Annotated[float, Meta(gt=0, le=720)] = 24
 
 
-class LinkKeys(Model, frozen=True):
-    chain: str
-    login: str
-
-
-class GetLinkKeys(Action[LinkKeys], frozen=True, tag="link_keys"):
+class GetLinkKeys(Action[SquadKeys], frozen=True, tag="link_keys"):
     """Get what this hub shows another when it accepts a link; or learn why it could not accept."""
 
     squad: SquadName
-    root: PublicKey
+    root: Root
 
 
 class AcceptLink(Action[None], frozen=True, tag="link_accept"):
-    """Link to a squad whose invite has been redeemed."""
+    """Link to a squad whose invite has been redeemed, or renew that link."""
 
     squad: SquadName
-    root: PublicKey
+    root: Root
     dial: Dial
 
 

@@ -1,5 +1,6 @@
 """Links and revoked devices as the ledger has them, and what a linked squad's agents may do here."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from squadbus.bus.calls import Action
@@ -8,23 +9,25 @@ from squadbus.bus.links import BATCH, MAX_REVOCATIONS, VISITORS_ACTIONS, Linked,
 from squadbus.control.link_actions import Dial
 from squadbus.control.rows import Handoff, Member, Row
 from squadbus.control.state import State
-from squadbus.identity.certificates import Signer
+from squadbus.identity.certificates import Signer, verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.invites import DeviceKeys
 from squadbus.identity.keys import fingerprint
+from squadbus.identity.roots import succeeds
 
 
 class Link(Row, frozen=True):
     table: ClassVar[str] = "link"
 
     name: str
-    id: str  # new each time the two squads link
+    id: str  # new each time the two squads link, but not when a link is renewed
     state: Literal["invited", "linked", "ended"]
     by: str
     since: int
     expires: int = 0  # of the invite
-    root: str | None = None  # once set, the name is this key's for ever
-    login: str | None = None  # theirs, if they connect to us
+    root: str | None = None  # once set, the name is this squad's for ever
+    wire: str | None = None  # if they connect to us: the latest invite's fingerprint, which names their account
+    login: str | None = None  # theirs, once they have accepted that invite
     dial: Dial | None = None  # if we connect to them
     shares: dict[str, int] = {}  # what we share, and since when
     theirs: Listing = Listing()
@@ -33,6 +36,11 @@ class Link(Row, frozen=True):
     @property
     def key(self) -> str:
         return self.name
+
+    @property
+    def is_invited(self) -> bool:
+        """To link for the first time, or to renew the link."""
+        return self.state != "ended" and self.wire is not None and self.login is None
 
     @property
     def entry(self) -> Linked:
@@ -51,6 +59,14 @@ class RevokedDevice(Row, frozen=True):
     @property
     def key(self) -> str:
         return self.id
+
+
+def name_of_squad(root: str, handovers: Sequence[bytes], chain: str) -> str:
+    """By its hub's certificate. Its id is its first root key, so each later one needs the word of the one before."""
+    hub = verify_chain(chain, root)
+    if hub.retired_at is not None or not succeeds(root, root.partition(".")[0], handovers):
+        raise Refused("forged", "That hub's keys do not follow from its squad's first root key.")
+    return hub.squad_name
 
 
 def live_link(state: State, name: str) -> Link | None:

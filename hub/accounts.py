@@ -51,6 +51,12 @@ def member_hears(member_id: str) -> list[str]:
     return [*map(subjects.live, stored), subjects.reply(member_id, ANY, ANY)]
 
 
+def account_and_edition(jwt: str) -> tuple[str, int]:
+    """The account's public key. Its edition only ever rises."""
+    claims = msgspec.json.decode(from_text(jwt.split(".")[1]))
+    return claims["sub"], claims["iat"]
+
+
 class Accounts:
     """Every NATS key is derived from one secret, so there is nothing to store per member."""
 
@@ -77,7 +83,7 @@ class Accounts:
         return {
             self.public("system"): self._account("system"),
             self.public("hub"): self._account("hub", _JETSTREAM, exports=exports, mappings=mappings),
-            self.public("lobby"): self.confined_jwt("lobby", LOBBY_SUBJECTS, [], {"payload": 4096, "conn": 100}),
+            self.public("lobby"): self.confined_jwt("lobby", LOBBY_SUBJECTS, [], {"payload": 8192, "conn": 100}),
         }
 
     def closed_jwt(self, account: str) -> str:

@@ -18,8 +18,9 @@ from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Invitation, Member
 from squadbus.control.rules.members import enrolled_devices
 from squadbus.control.state import State
+from squadbus.hub.accounts import account_and_edition
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.stream_layout import ensure_streams, inbox_stream
+from squadbus.hub.stream_layout import ensure_streams, inbox_stream, lacks_nodes, nodes_missing
 from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.invites import (
     JOIN_SUBJECT,
@@ -34,6 +35,7 @@ from squadbus.identity.invites import (
 from squadbus.identity.keys import fingerprint, from_text
 
 _JOINS_PER_SECOND = 50
+_PUSH = "$SYS.REQ.CLAIMS.UPDATE"
 
 Asked = TypeVar("Asked")
 Answer = JoinAnswer | LinkAnswer
@@ -53,7 +55,9 @@ class Admission:
         self._folder, self._hub, self._system = folder, hub, system
         self._settled: dict[str, frozenset[str] | None] = {}  # account -> its revoked logins; None once it is closed
         self._member_ids: dict[str, str] = {}  # by the account's public key
+        self._pushed: dict[str, tuple[int, str]] = {}  # likewise: the latest edition, and its JWT
         self._background = Background()
+        system.subscribe(_PUSH, self._undo_stale_push)
 
     async def close(self) -> None:
         await self._background.close()
@@ -66,8 +70,8 @@ class Admission:
             if (logins := wanted[device.member_id]) is not None:
                 wanted[device.member_id] = logins | {device.keys.login}
         for link in state.open(Link).values():
-            if link.login is not None:
-                wanted[link.id] = frozenset() if link.state == "linked" else None
+            if link.wire is not None and link.login is not None:
+                wanted[link.wire] = frozenset() if link.state == "linked" else None
         changed = {id: logins for id, logins in wanted.items() if (id, logins) not in self._settled.items()}
 
         def jwt(id: str, logins: frozenset[str] | None) -> str:
@@ -113,7 +117,7 @@ class Admission:
         invitation = state.get(Invitation, action.invitation)
         id = fingerprint(action.invitation)
         unused: list[Invitation | Link] = [invitation] if invitation and invitation.device is None else []
-        unused += [link for link in state.open(Link).values() if link.id == id and link.state == "invited"]
+        unused += [link for link in state.open(Link).values() if link.wire == id and link.is_invited]
         if not unused or unused[0].by != asker:
             raise Refused("bad_invite", "You have no unused invite with that key.")
         settings, lobby = (
@@ -123,9 +127,18 @@ class Admission:
         return LobbyPass(settings.address, settings.tls_pin, *lobby)
 
     async def _push_account(self, jwt: str) -> None:
-        answer = msgspec.json.decode((await self._system.request("$SYS.REQ.CLAIMS.UPDATE", jwt.encode())).data)
+        account, edition = account_and_edition(jwt)
+        self._pushed[account] = edition, jwt
+        answer = msgspec.json.decode((await self._system.request(_PUSH, jwt.encode())).data)
         if "error" in answer:
             raise Unreachable("account_refused", f"nats-server refused a member's account: {answer['error']}")
+
+    def _undo_stale_push(self, received: Received) -> None:
+        """nats-server takes any edition, also from a deposed controller that thaws and would let the revoked in."""
+        account, edition = account_and_edition(received.data.decode())
+        latest, jwt = self._pushed.get(account, (0, ""))
+        if edition < latest:
+            self._system.publish(_PUSH, jwt.encode())
 
     async def _renew(self, controller: Controller, keys: DeviceKeys) -> JoinAnswer:
         """It needs no proof: the answer is of use only to whoever has these keys' secret halves."""
@@ -138,6 +151,10 @@ class Admission:
     async def _admit(self, controller: Controller, request: JoinRequest) -> JoinAnswer:
         if not request.is_proven():
             return JoinAnswer(code="bad_invite", message="The request is not signed by its invite's key.")
+        invitation = controller.state.get(Invitation, request.invite)
+        if invitation and invitation.member not in controller.state.members and await lacks_nodes(self._system):
+            # Once the member is in the ledger, no controller could serve until its inbox had been placed.
+            return JoinAnswer(code=(refusal := nodes_missing()).code, message=refusal.message)
         receipt = await controller.give(Admit(request))
         if receipt.code is not None:
             return JoinAnswer(code=receipt.code, message=receipt.message)
@@ -151,4 +168,4 @@ class Admission:
         if receipt.code is not None:
             return LinkAnswer(code=receipt.code, message=receipt.message)
         login = self._folder.accounts.member_login(fingerprint(request.invite), from_text(request.keys.login))
-        return LinkAnswer(self._folder.settings.chain, login)
+        return LinkAnswer(self._folder.settings.chain, login, self._folder.settings.handovers)

@@ -4,9 +4,9 @@ import msgspec
 from msgspec.structs import astuple
 
 from squadbus.control import link_actions as actions
-from squadbus.identity.certificates import verify_chain
+from squadbus.control.linking import name_of_squad
 from squadbus.identity.errors import Refused
-from squadbus.identity.invites import LINK_SUBJECT, LinkAnswer, LinkInvite, LinkRequest, SquadKeys
+from squadbus.identity.invites import LINK_SUBJECT, LinkAnswer, LinkInvite, LinkRequest
 from squadbus.identity.keys import SecretKey, fingerprint
 from squadbus.joining import ask_in_lobby
 from squadbus.people import Governing, Invitation
@@ -14,7 +14,10 @@ from squadbus.people import Governing, Invitation
 
 class Linking(Governing):
     async def invite_squad(self, squad: str, *, hours: float = 24) -> Invitation:
-        """A code with which that squad's operator can link to us. Its hub will connect to ours."""
+        """A code with which that squad's operator can link to us. Its hub will connect to ours.
+
+        For a squad that is linked, the code renews the link, which is down until then.
+        """
         secret = SecretKey()
         invited = await self.do(actions.InviteSquad(squad, secret.public, hours))
         invite = await self._invite_for(secret, invited.expires)
@@ -26,11 +29,11 @@ class Linking(Governing):
         invite = LinkInvite.parse(code)
         root = invite.root
         ours = await self.do(actions.GetLinkKeys(invite.squad, root))
-        request = LinkRequest.signed(invite.key, SquadKeys(self.home.profile.root, ours.chain, ours.login))
+        request = LinkRequest.signed(invite.key, ours)
         answer = await ask_in_lobby(invite, LINK_SUBJECT, msgspec.json.encode(request), LinkAnswer)
         if answer.code:
             raise Refused(answer.code, answer.message)
-        if verify_chain(answer.chain, root).squad_name != invite.squad:
+        if name_of_squad(root, answer.handovers, answer.chain) != invite.squad:
             raise Refused("wrong_hub", f"That hub's squad is not called {invite.squad}. Ask for a new invite.")
         dial = actions.Dial(invite.address, invite.tls_pin, answer.login_jwt, fingerprint(invite.key.public))
         await self.do(actions.AcceptLink(invite.squad, root, dial))

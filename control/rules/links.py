@@ -15,28 +15,36 @@ from squadbus.control.link_actions import (
     Share,
     Unshare,
 )
-from squadbus.control.linking import Link, live_link
+from squadbus.control.linking import Link, live_link, name_of_squad
 from squadbus.control.rows import Handoff
 from squadbus.control.rules.claims import orphan
 from squadbus.control.squad_actions import Invited
 from squadbus.control.turn import Turn, command, outside_input
 from squadbus.identity.addresses import reachable_address
-from squadbus.identity.certificates import verify_chain
 from squadbus.identity.errors import Refused
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import channel_name, clean_name
+from squadbus.identity.roots import extends, squad_id
 
 HOUR_MS = 3_600_000
 
 
 def check_may_link(turn: Turn, typed: str, root: str | None) -> str:
-    """The squad's name. Addresses and handoff ids carry it, so it can never come to mean another squad."""
+    """For inviting, or with its `root` for accepting. Returns the squad's name.
+
+    Addresses and handoff ids carry that, so it can never come to mean another squad.
+    """
     turn.require_operator("link squads")
     name, links = clean_name(typed, "squad name"), turn.state.open(Link)
     if name == turn.state.squad:
         raise Refused("name_taken", f"This squad is called {name} too. Only squads of different names can link.")
-    if live_link(turn.state, name) is not None:
-        raise Refused("already_linked", f"{name} is linked. To link afresh, run `squadbus link remove {name}` first.")
+    if (live := live_link(turn.state, name)) is not None and (live.dial is None) != (root is None):
+        inviter = turn.state.squad if live.dial is None else name
+        raise Refused(
+            "already_linked",
+            f"{name} is linked. To renew the link, {inviter} makes the invite. To link afresh, run "
+            f"`squadbus link remove {name}` first.",
+        )
     if sum(link.state != "ended" and link.name != name for link in links.values()) >= MAX_LINKS:
         raise Refused("too_many_links", f"A squad may have {MAX_LINKS} links. Remove one first.")
     if root is not None:
@@ -47,26 +55,31 @@ def check_may_link(turn: Turn, typed: str, root: str | None) -> str:
 @command
 def invite_squad(turn: Turn, action: InviteSquad) -> Invited:
     name, expires = check_may_link(turn, action.squad, None), turn.now + round(action.hours * HOUR_MS)
-    link = Link(name, fingerprint(action.public), "invited", turn.actor, turn.now, expires)
-    _put(turn, "link_invited", link, f"{name} is invited to link")
+    wire = fingerprint(action.public)
+    if (live := live_link(turn.state, name)) is not None:
+        text = f"{name} is invited to renew the link"
+        turn.change("link_invited", live, (), text, by=turn.actor, expires=expires, wire=wire, login=None)
+    else:
+        link = Link(name, wire, "invited", turn.actor, turn.now, expires, wire=wire)
+        _put(turn, "link_invited", link, f"{name} is invited to link")
     return Invited(name, expires, adds_device=False)
 
 
 @outside_input
 def admit_squad(turn: Turn, action: AdmitSquad) -> str:
     request = action.request
-    id = fingerprint(request.invite)
-    link = next((link for link in turn.state.open(Link).values() if link.id == id and link.dial is None), None)
+    wire = fingerprint(request.invite)
+    link = next((link for link in turn.state.open(Link).values() if link.wire == wire), None)
     if link is None or link.state == "ended" or not request.is_proven():
         raise Refused("bad_invite", "That hub does not know this invite, or it was withdrawn. Ask for a new one.")
     keys = request.keys
-    if link.state == "linked":
+    if not link.is_invited:
         if (link.root, link.login) == (keys.root, keys.login):
             return link.id  # the same squad again: its first answer was lost
         raise Refused("invite_used", "That invite has been used. Ask for a new one.")
     if turn.now > link.expires:
         raise Refused("invite_expired", "That invite has expired. Ask for a new one.")
-    if (name := verify_chain(keys.chain, keys.root).squad_name) != link.name:
+    if (name := name_of_squad(keys.root, keys.handovers, keys.chain)) != link.name:
         raise Refused("wrong_squad", f"That invite is for a squad called {link.name}, not {name}. Ask for a new one.")
     _check_name_and_key(turn, name, keys.root)
     turn.change("linked", link, [link.by], f"{name} is linked", state="linked", root=keys.root, login=keys.login)
@@ -77,8 +90,12 @@ def admit_squad(turn: Turn, action: AdmitSquad) -> str:
 def accept_link(turn: Turn, action: AcceptLink) -> None:
     name, dial = check_may_link(turn, action.squad, action.root), action.dial
     dial = replace(dial, address=reachable_address(dial.address))
-    link = Link(name, fingerprint(f"{name} {turn.now}"), "linked", turn.actor, turn.now, root=action.root, dial=dial)
-    _put(turn, "linked", link, f"{name} is linked")
+    if (live := live_link(turn.state, name)) is not None:
+        turn.change("linked", live, (), f"the link to {name} is renewed", root=action.root, dial=dial)
+    else:
+        id = fingerprint(f"{name} {turn.now}")
+        link = Link(name, id, "linked", turn.actor, turn.now, root=action.root, dial=dial)
+        _put(turn, "linked", link, f"{name} is linked")
 
 
 @command
@@ -115,6 +132,17 @@ def remove_link(turn: Turn, action: RemoveLink) -> None:
     if link is None or link.state == "ended":
         raise _not_linked(action.squad)
     end_link(turn, link, f"the link to {link.name} was removed")
+
+
+def withdraw_link_invites(turn: Turn, by: str | None = None) -> None:
+    """Those that one member made, or all."""
+    for _, link in sorted(turn.state.open(Link).items()):
+        if link.is_invited and by in (None, link.by):
+            why = f"the invite to {link.name} is withdrawn"
+            if link.state == "linked":
+                turn.change("withdrawn", link, (), why, expires=0)
+            else:
+                end_link(turn, link, why)
 
 
 def end_link(turn: Turn, link: Link, why: str) -> None:
@@ -161,11 +189,15 @@ def _orphan_claims(turn: Turn, link: Link, has_left: Callable[[str], bool], why:
 
 def _check_name_and_key(turn: Turn, name: str, root: str) -> None:
     for link in turn.state.open(Link).values():
-        if link.root is not None and (link.name == name) != (link.root == root):
+        if link.root is None:
+            continue
+        if (link.name == name) != (squad_id(link.root) == squad_id(root)):
             raise Refused(
                 "name_taken",
                 f"{turn.state.squad} once linked to a {link.name} with another key, or under another name.",
             )
+        if link.name == name and not extends(root, link.root):
+            raise Refused("wrong_squad", f"{name} has since replaced those keys, and a link does not go back to them.")
 
 
 def _put(turn: Turn, kind: str, link: Link, text: str) -> None:

@@ -9,10 +9,11 @@ from msgspec.structs import asdict, replace
 
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Received
+from squadbus.bus.directory import stored_squad
 from squadbus.bus.frames import Trust
 from squadbus.bus.tasks import stop
 from squadbus.bus.throttle import subscribe_throttled
-from squadbus.control.link_actions import GetLinkKeys, LinkInfo, LinkKeys
+from squadbus.control.link_actions import GetLinkKeys, LinkInfo
 from squadbus.control.linking import Link, listing_for
 from squadbus.control.rows import Member
 from squadbus.control.rules.links import check_may_link
@@ -23,12 +24,15 @@ from squadbus.hub.links.line import PACKETS_PER_SECOND
 from squadbus.hub.links.packets import Glimpse, Goodbye
 from squadbus.hub.links.peer import Peer, Surroundings
 from squadbus.identity.errors import Refused, SquadbusError
+from squadbus.identity.invites import SquadKeys
+from squadbus.identity.roots import squad_id
 from squadbus.presence.model import Presence
 
 log = logging.getLogger(__name__)
 
 _CALLS_PER_SECOND = 3000  # frames, from one member
 _RETRY_SECONDS = 1.0
+_DIRECTORY_SECONDS = 0.02
 
 
 class LinkKeeper:
@@ -50,7 +54,7 @@ class LinkKeeper:
             if ended:
                 peer.line.send(Goodbye())
                 await streams.last(self._around.hub, subjects.DIRECTORY, subjects.SQUAD_ENTRY)  # so it has left
-            if ended or link.dial != was.dial:
+            if ended or (link.dial, link.wire, link.root) != (was.dial, was.wire, was.root):
                 await stop(self._tasks.pop(squad))
                 del self._peers[squad]
         for squad, link in links.items():
@@ -73,21 +77,23 @@ class LinkKeeper:
     def describe(self) -> list[LinkInfo]:
         return [self._describe(link) for _, link in sorted(self._state.open(Link).items())]
 
-    def keys(self, asker: str, action: GetLinkKeys) -> LinkKeys:
+    def keys(self, asker: str, action: GetLinkKeys) -> SquadKeys:
         folder = self._around.folder
-        if action.root == folder.settings.root:
+        settings = folder.settings
+        if squad_id(action.root) == squad_id(settings.root):
             raise Refused("bad_invite", "That invite is this squad's own. The other squad's operator accepts it.")
         check_may_link(Turn(self._state, 0, asker), action.squad, action.root)
-        return LinkKeys(folder.settings.chain, folder.accounts.link_key(action.root).public)
+        return SquadKeys(
+            settings.root, settings.chain, folder.accounts.link_key(action.root).public, settings.handovers
+        )
 
     def _describe(self, link: Link) -> LinkInfo:
         squad, dials = link.root and link.entry.squad, link.dial.address if link.dial else None
         info = partial(LinkInfo, link.name, fingerprint=squad, dials=dials, we_share=tuple(sorted(link.shares)))
         if (peer := self._peers.get(squad or "")) is None:
             return info("invited" if link.state == "invited" else "ended", they_share=(), mail_waiting_since=None)
-        line = peer.line
         return info(
-            "up" if line.is_up else "refused" if line.is_refused else "incompatible" if line.incompatible else "down",
+            "invited" if link.is_invited else peer.line.state,
             they_share=link.theirs.shares,
             mail_waiting_since=peer.forwarders["mail"].waiting_since,
         )
@@ -105,11 +111,8 @@ class LinkKeeper:
             )
             for id in customs.listing.members.values()
         }
-        if customs.link.dial is None:
-            wanted[subjects.uplink(customs.link.id)] = (
-                partial(self._on_packet, squad, customs.link.id),
-                PACKETS_PER_SECOND,
-            )
+        if (wire := customs.link.wire) is not None:
+            wanted[subjects.uplink(wire)] = partial(self._on_packet, squad, wire), PACKETS_PER_SECOND
         for subject in wanted.keys() - self._subscribed:
             self._subscribed.add(subject)
             subscribe_throttled(self._around.hub, self._trust, subject, *wanted[subject])
@@ -118,6 +121,7 @@ class LinkKeeper:
         while True:
             peer = self._peers[squad]
             try:
+                await self._wait_for_directory(peer.customs.link)
                 await peer.run()
             except* SquadbusError as errors:
                 log.warning("The link to %s starts again: %s", peer.customs.link.name, errors.exceptions[0])
@@ -126,10 +130,18 @@ class LinkKeeper:
             await asyncio.sleep(_RETRY_SECONDS)
             self._peers[squad] = Peer(self._around, peer.customs)
 
+    async def _wait_for_directory(self, link: Link) -> None:
+        """Readers take a squad's keys from there, and would drop mail that came before them."""
+        while True:
+            squad = await stored_squad(self._around.hub, self._trust)
+            if squad is not None and link.name in squad.links and squad.links[link.name].root == link.root:
+                return
+            await asyncio.sleep(_DIRECTORY_SECONDS)
+
     def _on_call(self, received: Received) -> None:
         if peer := self._peers.get(subjects.destination(received.subject.decode(errors="replace")) or ""):
             peer.call(received)
 
-    def _on_packet(self, squad: str, link_id: str, received: Received) -> None:
-        if (peer := self._peers.get(squad)) and peer.customs.link.id == link_id:
+    def _on_packet(self, squad: str, wire: str, received: Received) -> None:
+        if (peer := self._peers.get(squad)) and peer.customs.link.wire == wire:
             peer.line.receive(received)

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from typing import Literal
 
 from squadbus.bus import subjects
 from squadbus.bus.connection import Connection, Endpoint, Received
@@ -37,7 +38,7 @@ class Line:
         self._their_session, self._heard_at = "", -_SILENCE_SECONDS
         self._dials = link.dial is not None
         if link.dial is None:
-            self._connection, self._subject = hub, subjects.downlink(link.id)
+            self._connection, self._subject = hub, subjects.downlink(link.wire or "")
             return
         login = Login(link.dial.login_jwt, folder.accounts.link_key(link.entry.root))
         self._connection = Connection(Endpoint(link.dial.address, login, link.dial.tls_pin), "link")
@@ -55,8 +56,12 @@ class Line:
         return time.monotonic() - self._heard_at < _SILENCE_SECONDS
 
     @property
-    def is_refused(self) -> bool:
-        return self._dials and self._connection.denied
+    def state(self) -> Literal["up", "refused", "incompatible", "down"]:
+        if self.is_up:
+            return "up"
+        if self._dials and self._connection.denied:
+            return "refused"
+        return "incompatible" if self.incompatible else "down"
 
     async def keep_open(self) -> None:
         while self._dials:

@@ -13,6 +13,8 @@ from squadbus.presence.model import PresenceState, Short
 Lane = Literal["mail", "channel", "work"]  # "work" carries only the files of calls and replies
 STORED_LANES: tuple[Lane, ...] = ("mail", "channel")
 LANES: tuple[Lane, ...] = (*STORED_LANES, "work")
+Shown = dict[Label, Count | None]  # when each message was shown, or None for not yet. Of others, nothing is said
+_MOST_INQUIRED = 500
 
 
 class Packet(Model, frozen=True, tag_field="packet"):
@@ -87,9 +89,22 @@ class Left(Packet, frozen=True, tag="left"):
     session: Label
 
 
+class Inquiry(Packet, frozen=True, tag="inquiry"):
+    """Were these messages of ours shown?"""
+
+    number: Count
+    ids: Annotated[tuple[Label, ...], Meta(max_length=_MOST_INQUIRED)]
+
+
+class Findings(Packet, frozen=True, tag="findings"):
+    session: Label
+    number: Count
+    shown: Annotated[Shown, Meta(max_length=_MOST_INQUIRED)]
+
+
 class Goodbye(Packet, frozen=True, tag="goodbye"):
     """The link was removed."""
 
 
-AnyPacket = Hello | Parcel | Stowed | Relay | Left | Goodbye
+AnyPacket = Hello | Parcel | Stowed | Relay | Left | Inquiry | Findings | Goodbye
 PACKET_FRAME = msgspec.json.Decoder(Frame[AnyPacket])

@@ -19,14 +19,17 @@ from squadbus.control.upkeep import upkeep_of
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.links.customs import Customs, files_in_replies
 from squadbus.hub.links.forwarder import Forwarder
+from squadbus.hub.links.inquiries import Inquiries
 from squadbus.hub.links.line import Line
 from squadbus.hub.links.packets import (
     LANES,
     STORED_LANES,
     AnyPacket,
+    Findings,
     Glimpse,
     Goodbye,
     Hello,
+    Inquiry,
     Left,
     Parcel,
     Relay,
@@ -66,6 +69,7 @@ class Peer:
             for lane in STORED_LANES
         }
         self._unloaders = {lane: Unloader(around.hub, self.line, lambda: self.customs) for lane in LANES}
+        self._inquiries = Inquiries(around.hub, self.line, lambda: self.customs)
         self._around = around
         self._packets: asyncio.Queue[tuple[AnyPacket, str, int]] = asyncio.Queue()
         self._queued_bytes = 0
@@ -87,6 +91,7 @@ class Peer:
                     tasks.create_task(forwarder.run())
                 for unloader in self._unloaders.values():
                     tasks.create_task(unloader.run())
+                tasks.create_task(self._inquiries.run())
                 tasks.create_task(self._relay_after_files())
                 tasks.create_task(self.line.keep_open())
                 tasks.create_task(self._keep_greeting())
@@ -189,6 +194,10 @@ class Peer:
                 self._take_relay(packet)
             case Left():
                 self._drop_visitor((f"{packet.member_id}@{self.customs.squad}", packet.session))
+            case Inquiry():
+                self._inquiries.take(packet, session)
+            case Findings():
+                self._inquiries.on_findings(packet)
             case Goodbye():
                 await controller.give(Hear(link.name, link.id, None))
 

@@ -1,12 +1,15 @@
 import asyncio
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 
 import pytest
 
+import squadbus
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
-from squadbus.hub import processes, runner
-from squadbus.identity.errors import Refused
+from squadbus.hub import processes, rekeying, runner
+from squadbus.hub.stream_layout import lacks_nodes
+from squadbus.identity.errors import Refused, Unreachable, best_effort
+from squadbus.identity.home import Home
 from tests.federation.cluster import Cluster
 from tests.squad import eventually, receive, unique, unread
 
@@ -17,6 +20,25 @@ pytestmark = pytest.mark.heavy
 def cluster(tmp_path_factory):
     with Cluster(tmp_path_factory.mktemp("cluster")) as running:
         yield running
+
+
+def lose_machine(hub):
+    for process in processes.living(hub).values():  # the runner first, so that it restarts nothing
+        process.kill()
+
+
+async def nodes_are_lacking(cluster, expected):
+    with best_effort():
+        async with Connection(cluster.folder.endpoint("system")) as system:
+            return await lacks_nodes(system) == expected
+
+
+async def join_patiently(code, home):
+    async def joined():
+        with suppress(Unreachable):  # an election may outlast the patience of `join`
+            return await squadbus.join(code, home=home)
+
+    await eventually(joined)
 
 
 async def hand_over(planner, coder):
@@ -40,8 +62,7 @@ async def test_a_standby_takes_over_with_claims_and_pauses_intact(cluster):
         claim = await coder.claim(offered.id)
         await alice.pause(idler.name)
         leader = await cluster.leading_hub()
-        for process in processes.living(leader).values():  # the runner first: the whole machine is lost
-            process.kill()
+        lose_machine(leader)
         try:
             await claim.complete("Done")
             assert await cluster.leading_hub() is not leader
@@ -49,7 +70,39 @@ async def test_a_standby_takes_over_with_claims_and_pauses_intact(cluster):
                 await idler.claim()
             assert [record.event for record in await alice.history(about=offered.id)][-1] == "done"
         finally:
-            runner.start_detached(leader)
+            await asyncio.to_thread(runner.start_detached, leader)
+
+
+async def test_history_is_whole_from_a_standby_and_without_a_node(cluster):
+    bob = await cluster.member()
+    async with cluster.alice.connect() as alice, bob.connect("coder") as coder:
+        word, sent = unique("needle"), []
+
+        async def check_after_sending():
+            sent.append(await alice.send(coder.name, f"a {word} in the hay"))
+            await receive(coder)
+            assert [record.id for record in await coder.history(text=word)] == [one.id for one in sent]
+            await eventually(was_shown)
+
+        async def was_shown():
+            return all([(await alice.delivery(one.id)).shown for one in sent])
+
+        await check_after_sending()
+        on_duty = await cluster.leading_hub("history")
+        lose_machine(on_duty)
+        try:
+            await check_after_sending()
+            assert await cluster.leading_hub("history") is not on_duty
+        finally:
+            await asyncio.to_thread(runner.start_detached, on_duty)
+        node = await cluster.leading_node(coder.station.inbox_stream)
+        cluster.servers.kill(node)
+        try:
+            await check_after_sending()
+        finally:
+            cluster.servers.start(node)
+        await cluster.settled()
+    assert cluster.alice.json("verify")[0]["ok"]
 
 
 async def test_nothing_acknowledged_is_lost_or_doubled_with_the_leading_node(cluster):
@@ -71,6 +124,26 @@ async def test_nothing_acknowledged_is_lost_or_doubled_with_the_leading_node(clu
             finally:
                 cluster.servers.start(node)
             await cluster.settled()
+
+
+async def test_while_a_node_is_stopped_a_new_member_waits_and_the_squad_works_on(cluster):
+    async with cluster.alice.connect() as alice, cluster.alice.connect(unique("coder")) as coder:
+        code, home = (await alice.invite(unique("carol"))).code, cluster.path / unique("device")
+        stopped = cluster.servers.running["nats-3"]
+        stopped.terminate()
+        await asyncio.to_thread(stopped.wait)
+        try:
+            assert "Server Exiting" in (cluster.servers.path / "nats-3.log").read_text()
+            await eventually(lambda: nodes_are_lacking(cluster, True))
+            await hand_over(alice, coder)
+            with pytest.raises(Refused, match="nodes_missing"):
+                await join_patiently(code, home)
+            await hand_over(alice, coder)
+        finally:
+            cluster.servers.start("nats-3")
+        await cluster.settled()
+        await eventually(lambda: nodes_are_lacking(cluster, False))
+        await join_patiently(code, home)
 
 
 async def test_without_redis_one_controller_stays_on_duty(cluster):
@@ -100,3 +173,23 @@ async def test_many_agents_register_at_once(cluster):
         agents = await asyncio.gather(*(stack.enter_async_context(bob.connect(unique("many"))) for _ in range(20)))
         await asyncio.gather(*(alice.send(agent.name, "hello") for agent in agents))
         assert (await alice.health()).serving_since == term
+
+
+async def test_mail_and_work_outlast_new_keys_for_the_hub(cluster):
+    bob, home = await cluster.member(), Home(cluster.alice.home)
+    async with cluster.alice.connect() as alice, bob.connect("coder") as coder:
+        await alice.send(coder.name, "under the old keys")
+        offered = await alice.offer("Work", batch=unique("batch"))
+    for hub in cluster.hubs:
+        processes.stop_all(hub)
+    with pytest.raises(Refused, match="servers still answer"):
+        await rekeying.rotate_hub_keys(home, cluster.folder)
+    cluster.down()
+    cluster.alice.json("keys", "rotate-hub")
+    cluster.configure()
+    cluster.up()
+    assert bob.json("who", status=3)[0]["code"] == "untrusted_hub"
+    bob.json("hub", "follow", cluster.alice.json("hub", "address")[0]["code"])
+    async with bob.connect("coder") as coder:
+        assert [message.text for message in await receive(coder)] == ["under the old keys"]
+        await (await coder.claim(offered.id, wait=60)).complete()

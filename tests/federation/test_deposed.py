@@ -1,8 +1,11 @@
+import pytest
+
 from squadbus.bus.connection import Connection
 from squadbus.bus.frames import Author
 from squadbus.control.publisher import Publisher
+from squadbus.identity.errors import SquadbusError
 from tests.federation.linked import refused
-from tests.squad import unique
+from tests.squad import PATIENCE, eventually, unique
 
 
 async def test_a_controller_that_thaws_cannot_hide_a_later_pause(squad):
@@ -14,3 +17,21 @@ async def test_a_controller_that_thaws_cannot_hide_a_later_pause(squad):
             await frozen.publish_squad(before)
         assert (await alice.station.directory.refresh()).pauses_on("anyone", batch)
         await alice.resume(batch=batch)
+
+
+async def test_a_controller_that_thaws_cannot_let_a_revoked_member_back_in(squad):
+    bob, accounts = await squad.member(), squad.folder.accounts
+    async with bob.connect() as person:
+        member_id, endpoint = person.station.me.member_id, person.station.connection.endpoint
+    async with Connection(squad.folder.endpoint("system")) as system, squad.alice.connect() as alice:
+        await alice.revoke(bob.name)
+        await system.request("$SYS.REQ.CLAIMS.UPDATE", accounts.member_jwt(member_id).encode(), timeout=PATIENCE)
+
+        async def is_closed_again():
+            lookup = f"$SYS.REQ.ACCOUNT.{accounts.public(member_id)}.CLAIMS.LOOKUP"
+            return (await system.request(lookup, timeout=PATIENCE)).data.decode() == accounts.closed_jwt(member_id)
+
+        await eventually(is_closed_again)
+    with pytest.raises(SquadbusError):
+        async with Connection(endpoint):
+            pass

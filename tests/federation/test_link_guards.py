@@ -10,8 +10,9 @@ from squadbus.bus.links import Linked, Listing, revocations_from
 from squadbus.bus.mail import MAIL_FRAME, Mail, Notice
 from squadbus.bus.visits import Visit
 from squadbus.control.handoff_actions import Show
-from squadbus.control.linking import Link
+from squadbus.control.linking import Link, name_of_squad
 from squadbus.hub.links.customs import Customs
+from squadbus.identity import roots
 from squadbus.identity.certificates import Credential, certificate
 from squadbus.identity.keys import SecretKey, fingerprint
 from tests.federation.linked import refused
@@ -110,6 +111,20 @@ def test_they_revoke_only_their_own(trust, customs):
     assert trust.revoked_at(OURS.alice.signer) is None
     with refused("revoked"):
         customs.mail_in("mail", TO_ALICE, seal(THEIRS.alice, TO_ALICE))
+
+
+def test_a_squads_id_goes_only_to_keys_that_its_first_key_vouches_for():
+    first, second, thief, hub = (SecretKey() for _ in range(4))
+
+    def chain(root_key):
+        return certificate(root_key, "hub", "beta", hub.public)
+
+    root, handover = roots.hand_over(first.public, first, second, 1)
+    assert name_of_squad(root, [handover], chain(second)) == "beta"
+    usurped, forged = roots.hand_over(first.public, thief, thief, 1)
+    for claim in ((usurped, [forged], chain(thief)), (usurped, [], chain(thief)), (root, [handover], chain(first))):
+        with refused("forged"):
+            name_of_squad(*claim)
 
 
 def test_they_cannot_write_our_members_files(customs):

@@ -30,11 +30,12 @@ async def test_only_operators_link_and_only_the_invited_squad(acme, beta, gamma)
                 await asker.share("beta", asker.name)
             with refused("not_operator"):
                 await asker.remove_link("beta")
+    async with beta.alice.connect() as dialler:
+        with refused("already_linked"):
+            await dialler.invite_squad("acme")
     async with acme.alice.connect() as ours, gamma.alice.connect() as theirs:
         with refused("name_taken"):
             await ours.invite_squad("ACME")
-        with refused("already_linked"):
-            await ours.invite_squad("beta")
         code = (await ours.invite_squad("delta")).code
         with refused("wrong_squad"):
             await theirs.accept_link(code)

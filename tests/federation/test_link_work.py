@@ -69,6 +69,10 @@ async def test_each_squads_pause_holds_across_the_link(acme, beta):
         await eventually(lambda: coder.squad.pauses_on(coder.name, claim.batch))
         assert coder.pauses == [] and coder.squad.pauses_on(coder.name, batch) == []
         await home.resume(batch=batch)
+        try:
+            assert (await home.pause()).agents[coder.abroad] == "unenforceable"
+        finally:
+            await home.resume()
         await claim.checkpoint()
         await claim.complete()
         assert (await home.pause(coder.abroad)).agents == {coder.abroad: "unenforceable"}

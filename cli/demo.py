@@ -16,7 +16,10 @@ from squadbus.cli.watch import require_terminal
 from squadbus.identity.errors import Refused, SquadbusError
 from squadbus.tui.picture import Picture
 
-YOUR_TURN = "Your turn, as alice. Pick a row that needs you: a approves, t retries, m replies. P pauses everyone."
+YOUR_TURN = (
+    "Your turn, as alice. Pick a row that needs you, with the up and down arrows. "
+    "Then a approves, t retries and m replies. P pauses all."
+)
 
 _HEADLESS_PACE = 0.08
 _HEADLESS_SECONDS = 150

@@ -7,21 +7,28 @@ from squadbus.tui.details import Entry, Section
 from squadbus.tui.ink import Line, Span, spread, width_of
 from squadbus.tui.picture import Picture
 from squadbus.tui.rows import describe_pause
-from squadbus.tui.steering import MOVES
 
 VIEWS = ("overview", "agents", "handoffs", "feed", "hub")
 
+_STEERING = (
+    ("p r", "Pause or resume the selected agent, member or batch"),
+    ("P R", "Pause the whole squad, or resume it"),
+    ("m", "Write to an agent, a person or a channel, or reply"),
+    ("a d", "Approve or deny an action; accept or reject work"),
+    ("o b", "Offer work, or a batch from a file"),
+    ("t", "Retry a blocked or orphaned handoff"),
+    ("x", "Cancel a handoff, or release a reservation"),
+    ("s", "Send a batch's next handoff to a worker"),
+    ("l", "Set a member's limits on claims, rate and spend"),
+)
 _LOOKING = (
-    ("1 to 5", "Overview, agents, handoffs, feed, hub"),
-    ("tab", "Next pane"),
+    ("1 to 5", "Overview, agents, handoffs, feed, hub; tab for the next pane"),
     ("↑ ↓ j k", "Move; also page up and down, g for first and G for last"),
     ("enter", "Open the selected row. Opening mail to you marks it shown"),
-    ("/", "Filter every pane by words, or -words; enter searches all history"),
+    ("/", "Filter by words, or -words; enter searches all history"),
     ("esc", "Clear the filter, then back to the overview"),
-    ("v", "Group agents by member or by vendor"),
-    ("L", "Light or dark"),
-    (": ctrl+p", "Command palette"),
-    ("q", "Quit"),
+    ("v L", "Agents by member or by vendor; light or dark"),
+    (": q", "Command palette; quit"),
 )
 _REPLAYING = (("space", "Play or pause"), ("n", "Step to the next record"), ("+ -", "Faster or slower"))
 
@@ -66,7 +73,7 @@ def hints(keys: Iterable[tuple[str, str]], width: int) -> Line:
 
 def help_page(can_act: bool) -> list[Section]:
     def entries(keys: Iterable[tuple[str, str]]) -> list[Entry]:
-        return [Entry(key, [Span(summary)]) for key, summary in keys]
+        return [Entry(None, [ink.column(key, 8, "bold plain"), Span(summary)]) for key, summary in keys]
 
-    steering = entries((move.key, move.summary) for move in MOVES)
-    return [("Steer", steering) if can_act else ("Replay", entries(_REPLAYING)), ("Look", entries(_LOOKING))]
+    acting = ("Steer", entries(_STEERING)) if can_act else ("Replay", entries(_REPLAYING))
+    return [acting, ("Look", entries(_LOOKING))]

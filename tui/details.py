@@ -12,13 +12,14 @@ from squadbus.presence.model import Presence
 from squadbus.tui import ink
 from squadbus.tui.ink import Line, Span, age, badge, name
 from squadbus.tui.listings import tally
-from squadbus.tui.picture import Picture, Report
+from squadbus.tui.picture import Picture, Report, is_news
 from squadbus.tui.rows import delivery_state, describe_pause, describe_stop, happening
 from squadbus.tui.source import Dossier
 from squadbus.tui.things import Fact, Group, Rate
 
 _MOST_CHARACTERS = 20_000  # wrapping more would hold up the keyboard
 _MOST_LINES = 400
+_LATEST = 12
 _QUOTED_CHARACTERS = 400
 
 
@@ -41,7 +42,7 @@ def describe(dossier: Dossier, picture: Picture) -> tuple[Line, list[Section]]:
             return heading, [("", _facts(_handoff(thing, picture))), ("Timeline", timeline)]
         case Presence():
             heading = [Span(thing.name, f"bold {ink.tone_of(thing.name)}")]
-            return heading, [("", _facts(_agent(thing, picture))), ("Lately", _events(records[-12:], picture))]
+            return heading, [("", _facts(_agent(thing, picture))), _lately(records, picture)]
         case Record():
             heading = [name(thing.sender), *([Span(" → ", "dim"), name(thing.to)] if thing.to else [])]
             others = _events(records, picture) if any(other.position != thing.position for other in records) else []
@@ -49,7 +50,7 @@ def describe(dossier: Dossier, picture: Picture) -> tuple[Line, list[Section]]:
             return heading, [("", _facts(_record(thing, picture))), (related, others)]
         case Report():
             facts = _facts(_report(thing, picture))
-            return [name(thing.agent)], [("", facts), ("Lately", _events(records[-12:], picture))]
+            return [name(thing.agent)], [("", facts), _lately(records, picture)]
         case Approval():
             return [name(thing.asker), Span(" asks for approval")], [("", _facts(_approval(thing, picture)))]
         case Reservation():
@@ -79,6 +80,10 @@ def _events(records: list[Record], picture: Picture) -> list[Entry]:
     return [
         Entry(ink.clock(one.time), [name(one.sender), Span(" "), *_quoted(happening(one, picture))]) for one in records
     ]
+
+
+def _lately(records: list[Record], picture: Picture) -> Section:
+    return "Lately", _events(list(filter(is_news, records))[-_LATEST:], picture)
 
 
 def _quoted(line: Line) -> Line:
@@ -112,7 +117,8 @@ def _handoff(handoff: Handoff, picture: Picture) -> Facts:
         yield "owner", [name(handoff.owner), Span(f", lease {ink.duration(handoff.lease)}", "dim")]
         yield "fence", str(handoff.fence)
     yield "moving to", handoff.transfer_to
-    yield "offer", [name(handoff.offerer), Span(f" to {handoff.to or handoff.capability or 'anyone'}")]
+    wanted = handoff.to or (f"capability {handoff.capability}" if handoff.capability else "anyone")
+    yield "offer", [name(handoff.offerer), Span(", for ", "dim"), Span(wanted)]
     yield "batch", handoff.batch
     yield "sent to", handoff.dispatched_to
     yield "deadline", ink.moment(handoff.deadline) + " (overdue)" * handoff.overdue if handoff.deadline else None
@@ -125,7 +131,7 @@ def _handoff(handoff: Handoff, picture: Picture) -> Facts:
     yield "must show", ", ".join(handoff.evidence)
     for proof in handoff.proof[-20:]:
         yield "evidence", [Span(f"{proof.kind} "), Span(ink.cut(proof.digest, 17), "dim"), Span(" "), name(proof.by)]
-    yield "task", body(handoff.text)
+    yield "task", body(handoff.text.strip("\n"))
     yield "data", as_json(handoff.data)
     yield "files", ", ".join(file.name for file in handoff.files)
     yield "result" if handoff.state == "done" else "why", body(handoff.result)

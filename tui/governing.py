@@ -105,9 +105,9 @@ def _limit(thing: Thing | None, picture: Picture) -> Form:
 # Where two share a key, no thing allows both.
 DECISIONS = (
     Move("a", "approve", "Approve the action that an agent asks for", _approve),
-    Move("d", "deny", "Deny it", _deny),
+    Move("d", "deny", "Deny the action that an agent asks for", _deny),
     Move("a", "accept", "Accept work that you are to check", _check(True)),
-    Move("d", "reject", "Reject it", _check(False)),
+    Move("d", "reject", "Reject work that you are to check", _check(False)),
     Move("x", "release", "Release a reservation", _release),
     Move("s", "dispatch", "Send a batch's next handoff to a worker", _dispatch),
 )

@@ -72,16 +72,16 @@ def agents(picture: Picture, query: str = "", by: str | None = "member") -> list
 
 
 def handoffs(picture: Picture, query: str = "") -> list[Thing]:
-    """Batches with open work come first, and within each, whatever is in trouble."""
+    """Trouble comes first, then other open work, then what finished last: among batches, and within each."""
     batches = _grouped(matching(picture.handoffs.values(), query), lambda handoff: handoff.batch or NO_BATCH)
     whole = picture.health.batches if picture.health and not query else {}
     groups = []
     for name, listed in batches.items():
-        listed.sort(key=lambda handoff: _URGENCY[handoff.state])
+        listed.sort(key=lambda handoff: (_URGENCY[handoff.state], 0 if handoff.is_open else -handoff.changed_at))
         counts = Counter[str](map(attrgetter("state"), listed))
         for state in ("done", "cancelled"):  # the picture keeps only the latest of these
             counts[state] = max(counts[state], whole.get(name, {}).get(state, 0))
-        groups.append((not listed[0].is_open, name == NO_BATCH, name, +counts))
+        groups.append((listed[0].id not in picture.stuck, not listed[0].is_open, name == NO_BATCH, name, +counts))
     things: list[Thing] = []
     for *_, name, counts in sorted(groups):
         things += [Group("batch", name, counts), *batches[name]]

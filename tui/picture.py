@@ -107,7 +107,9 @@ class Picture:
         if not handoff.is_open and (before is None or before.is_open):
             self._finished.append(handoff.id)
             if len(self._finished) > _FINISHED_HANDOFFS:
-                self.handoffs.pop(self._finished.popleft(), None)
+                oldest = self.handoffs.get(self._finished.popleft())
+                if oldest is not None and not oldest.is_open:  # a restore can open it again
+                    del self.handoffs[oldest.id]
 
     def set_open_handoffs(self, handoffs: Iterable[Handoff]) -> None:
         self.handoffs = {id: handoff for id, handoff in self.handoffs.items() if not handoff.is_open}

@@ -62,14 +62,14 @@ def need_row(thing: Thing, picture: Picture, width: int) -> Line:
             return row(thing, picture, width)
     left = [
         column(state.text, 14 if width >= 100 else 11, state.tone),
-        column(who.text, _names(picture, width), who.tone),
+        column(who.text, _names(picture, width // 4), who.tone),
         *what,
     ]
     return spread(left, [Span(age(since, picture.now), "dim")], width)
 
 
 def record_row(record: Record, picture: Picture, width: int) -> Line:
-    when, who = Span(ink.clock(record.time) + " ", "dim"), _names(picture, width)
+    when, who = Span(ink.clock(record.time) + " ", "dim"), _names(picture, width // 4)
     if record.kind == "presence" and record.sender == HUB and record.about:
         subject = record.about[0]
         return [when, column(subject, who, "dim"), Span(record.text.removeprefix(f"{subject} "), "dim")]
@@ -119,16 +119,16 @@ def rate(picture: Picture, kind: str, seconds: int) -> Line:
     return [*ink.sparkline(counts), Span(f" {mean:,.0f}/s" if mean >= 10 else f" {mean:.1f}/s", "dim")]
 
 
-def _names(picture: Picture, width: int) -> int:
+def _names(picture: Picture, most: int) -> int:
     """Room for the longest address, within reason."""
-    return max(13, min(max(map(len, picture.roster), default=0), width // 4))
+    return max(13, min(max(map(len, picture.roster), default=0), most))
 
 
 def _agent(agent: Presence, picture: Picture, width: int) -> Line:
-    offline = agent.state == "offline"
+    offline, room = agent.state == "offline", width // 2 if width >= 34 else width - 11
     line = [
         Span(" " * (width >= 34)),
-        column(agent.name, _names(picture, width * 2), "dim" if offline else ink.tone_of(agent.name)),
+        column(agent.name, _names(picture, room), "dim" if offline else ink.tone_of(agent.name)),
         badge(agent.state, 9),
     ]
     if width >= 52:
@@ -155,7 +155,7 @@ def _handoff(handoff: Handoff, picture: Picture, width: int) -> Line:
         who = Span(handoff.last_owner or "", "dim") if width >= 66 else Span(handoff.state, colour)
     if width < 66:
         return spread(left, [Span(ink.cut(who.text, 14), who.tone)], width)
-    right = [*_lease(handoff, picture), column(who.text, _names(picture, width), who.tone)]
+    right = [*_lease(handoff, picture), column(who.text, _names(picture, width // 4), who.tone)]
     return spread(left, [*right, Span(age(handoff.changed_at, picture.now).rjust(4), "dim")], width)
 
 

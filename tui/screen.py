@@ -167,7 +167,8 @@ class SquadScreen(Screen[None]):
             for move, form in steering.possible(self.selected, self.picture):
                 if move.key == key:
                     return await self.open_form(form)
-            self.notify(f"Select something to {' or '.join(m.word for m in steering.MOVES if m.key == key)} first.")
+            verbs = " or ".join(move.word.split()[0] for move in steering.MOVES if move.key == key)
+            self.notify(f"There is nothing to {verbs} here.", severity="warning")
         return None
 
     async def open_form(self, form: Form) -> None:
@@ -219,10 +220,10 @@ class SquadScreen(Screen[None]):
 
     def _share_height(self) -> None:
         """In the overview, the upper panes take what they need, up to a share, and the feed gets the rest."""
-        rows = {name: max(len(pane.things), 1) for name, pane in self.panes.items()}
+        lengths = {name: max(len(pane.things), 1) for name, pane in self.panes.items()}
         room = self._body.size.height - 3 * _BORDER
-        needs = min(rows["needs"], max(room // 3, 1))
-        middle = min(max(rows["agents"], rows["handoffs"], 5), max((room - needs) * 3 // 5, 1))
+        needs = min(lengths["needs"], max(room // 3, 1))
+        middle = min(max(lengths["agents"], lengths["handoffs"], 5), max((room - needs) * 3 // 5, 1))
         self.panes["needs"].styles.height = needs + _BORDER
         self._middle.styles.height = middle + _BORDER if self.view == "overview" else "1fr"
 
@@ -235,7 +236,8 @@ class SquadScreen(Screen[None]):
         tone = "warn" if name == "needs" and count else "accent" if pane.has_focus else "plain"
         foot = [Span(f"by {self.grouping}", "dim")] if name == self.view == "agents" else []
         if name == "feed" and not pane.following:
-            foot = [Span(f"{picture.records_seen - self._feed_seen:,} new · G follows", "warn")]
+            new = picture.records_seen - self._feed_seen
+            foot = [Span(f"{new:,} new · G follows" if new else "G follows", "warn")]
         elif name == "feed":
             self._feed_seen = picture.records_seen
             foot = [Span("mail ", "dim"), *rows.rate(picture, "mail", pane.size.width // 4)]

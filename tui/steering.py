@@ -89,11 +89,15 @@ def _retry(thing: Thing | None, picture: Picture) -> Form | None:
     if not isinstance(thing, Handoff) or thing.state not in ("blocked", "orphaned"):
         return None
 
-    async def submit(agent: Agent, to: str) -> str:
-        moved = await agent.retry(thing.id, to=to or None)
+    async def submit(agent: Agent, text: str, to: str) -> str:
+        moved = await agent.retry(thing.id, to=to or None, text=text)
         return f"{moved.id} is {moved.state} again."
 
-    return Form(f"Retry {thing.id}", [Field("To", hint="as before", suggestions=tuple(picture.roster))], submit, thing)
+    fields = [
+        Field("Add", hint="an answer or more instructions, optional"),
+        Field("To", hint="as before", suggestions=tuple(picture.roster)),
+    ]
+    return Form(f"Retry {thing.id}", fields, submit, thing)
 
 
 def _cancel(thing: Thing | None, picture: Picture) -> Form | None:
@@ -113,7 +117,7 @@ MOVES = (
     Move("R", "resume all", "Resume the whole squad", _resume_squad),
     Move("m", "message", "Write to an agent or a channel, or reply", _message),
     Move("p", "pause", "Pause the selected agent, member or batch", _pause),
-    Move("r", "resume", "Resume it", _resume),
+    Move("r", "resume", "Resume the selected agent, member or batch", _resume),
     Move("o", "offer", "Offer work", _offer),
     Move("P", "pause all", "Pause the whole squad", _pause_squad),
     *governing.SETTINGS,

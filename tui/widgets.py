@@ -68,6 +68,7 @@ class Pane(Widget, can_focus=True):
         self._tails = tails
         self._draw = draw
         self._top = 0
+        self._was_moved = False  # until then it shows its first rows, unless it has the keyboard
         self._strips: list[Strip] = []
         self._labels: tuple[Line, Line, bool] | None = None
 
@@ -90,7 +91,7 @@ class Pane(Widget, can_focus=True):
             self.things, self.count = things, len(things) - list(map(type, things)).count(Group)
         if following or (afresh and self._tails):
             cursor = len(things) - 1
-        elif before is None or afresh:
+        elif before is None or afresh or not (self._was_moved or self.screen.focused is self):
             cursor = next((n for n, thing in enumerate(things[:2]) if not isinstance(thing, Group)), 0)
         else:
             cursor = self._find(key_of(before))
@@ -108,6 +109,7 @@ class Pane(Widget, can_focus=True):
         return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width, self.rich_style)
 
     def action_move(self, rows: int) -> None:
+        self._was_moved = True
         self._place(self.cursor + rows)
         self.post_message(self.Moved())
 

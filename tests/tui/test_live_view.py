@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from squadbus.tui.steering import MOVES
 from tests.squad import Squad, eventually, receive, unique, unread
 from tests.tui.viewer import watching
 
@@ -80,9 +81,10 @@ async def test_offering_retrying_and_cancelling(squad):
         await viewer.sees("▌", "claimed", title, "alice/painte", "lease 60s")
         await claim.block("no paint")
         await viewer.sees("t retry")
-        await viewer.fill("t", f"Retry {claim.id}")
+        await viewer.fill("t", f"Retry {claim.id}", "Use blue")
         await viewer.back_at_the_view()
-        assert (await painter.handoff(claim.id)).state == "offered"
+        retried = await painter.handoff(claim.id)
+        assert (retried.state, retried.text) == ("offered", "White\n\nUse blue")
         await viewer.fill("x", f"Cancel {claim.id}", "rain")
         await viewer.back_at_the_view()
         viewer.press("enter")
@@ -241,6 +243,9 @@ async def test_help_and_themes(squad):
     async with watching(squad.alice) as viewer:
         viewer.press("L", "?")
         await viewer.sees("Pause the whole squad")
+        await viewer.sees("Command palette")  # the last line: it all fits
+        listed = {key for line in viewer.lines for key in line.partition("│  ")[2][:8].split()}
+        assert {move.key for move in MOVES} <= listed
         assert not viewer.app.current_theme.dark
 
 
@@ -270,7 +275,8 @@ async def test_a_lost_connection_is_obvious_and_the_view_catches_up(squad):
             await late.offer("Back again", batch="aaa")
             await late.send("#news", "I am back")
         viewer.press("1")
-        await viewer.sees("Back again", "for anyone")
         await viewer.sees("I am back")
+        await viewer.filter("again")
+        await viewer.sees("Back again", "for anyone")
         await viewer.sees("● live")
         await viewer.sees_no("Connection lost")

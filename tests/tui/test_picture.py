@@ -6,6 +6,7 @@ from squadbus.bus.text import UNSAFE_CHARACTER
 from squadbus.presence.model import Presence
 from squadbus.tui import ink, listings, rows
 from squadbus.tui.picture import FEED_RECORDS, Picture
+from squadbus.tui.things import key_of
 from tests.tui.records import START, moved, offered, record
 
 
@@ -29,6 +30,17 @@ def test_the_board_puts_trouble_first_and_counts_by_batch():
     assert heading.counts == {"done": 1, "offered": 1, "blocked": 1}
     assert [handoff.id for handoff in listed] == ["acme-3", "acme-2", "acme-1"]
     assert [handoff.id for handoff in listings.needs(picture)] == ["acme-3"]
+
+
+def test_a_batch_in_trouble_leads_and_the_latest_finished_work_comes_first():
+    picture = picture_of(
+        *(offered(f"acme-{n}", batch=batch) for n, batch in enumerate("aabc")),
+        moved("acme-0", "done"),
+        moved("acme-1", "done", changed_at=START),
+        moved("acme-3", "orphaned"),
+    )
+    listed = [key_of(thing) for thing in listings.handoffs(picture)]
+    assert listed == ["batch:c", "acme-3", "batch:b", "acme-2", "batch:a", "acme-1", "acme-0"]
 
 
 def test_a_filter_wants_every_word_and_none_after_a_minus():
@@ -66,6 +78,9 @@ def test_a_note_cannot_pass_for_a_decision_or_for_presence():
 
 def test_memory_is_bounded_but_open_work_is_never_dropped():
     picture = picture_of(offered("acme-0"), record("mail", to="#c", text="x" * 200_000, data=["y" * 1000]))
+    as_backed_up = picture.handoffs["acme-0"]
+    picture.apply(moved("acme-0", "done"))
+    picture.set_open_handoffs([as_backed_up])
     assert len(picture.feed[-1].text) <= 1000 and picture.feed[-1].data is None
     for n in range(1, 3000):
         for one in (offered(f"acme-{n}"), moved(f"acme-{n}", "done")):

@@ -35,6 +35,17 @@ async def test_step_speed_and_play():
         await viewer.sees("done by bob/coder")
 
 
+async def test_a_pane_that_nobody_has_touched_keeps_its_first_rows_in_sight():
+    earlier = stream(offered("acme-0", "At first", batch="z"))
+    player = Player("acme", stream(*(offered(f"acme-{n}", f"Job {n}.", batch="a") for n in range(1, 30))), earlier)
+    player.toggle()
+    async with showing(ReplayApp(player)) as viewer:
+        await viewer.sees("At first")
+        viewer.press("space")
+        await viewer.sees("end 1x")
+        await viewer.sees("Job 1.", "for anyone")
+
+
 async def test_it_offers_no_way_to_act_and_says_when_it_was_cut_short():
     player = Player("acme", stream(offered("acme-1"), Refused("bad_signature", "Record 2 was altered.")))
     async with showing(ReplayApp(player)) as viewer:

@@ -20,7 +20,7 @@ EVERYWHERE = "*"
 NAME_VARIABLE = "SQUADBUS_AGENT"
 WAKE_STATUS = 75
 START_SECONDS = 15
-ANSWER_SECONDS = 10  # with START_SECONDS, less than the vendor waits: a hook that times out lets the tool run
+ANSWER_SECONDS = 13  # with START_SECONDS, less than the vendor waits: a hook that times out lets the tool run
 # These stay put when the agent changes folder; the event's own `cwd` does not.
 _PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
 _KEPT_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH")

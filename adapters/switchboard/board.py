@@ -52,10 +52,7 @@ class Board:
             else:
                 self._see_off(seat)
         if any(seat.is_on_the_bus for seat in self.seats.values()):
-            for record in load_records(self._home.path, ENDED):
-                delete_record(self._home.path, record.name, ENDED)
-                if record.name not in self.seats and record.name not in self._leaving:
-                    self._start_leaving(record.name, self._leave_late(record))
+            self._see_off_those_that_ended_unheard()
 
     async def close(self) -> None:
         await self._background.settle(10)
@@ -166,6 +163,13 @@ class Board:
         if self.seats.get(name) is seat:
             del self.seats[name]
             self._start_leaving(name, seat.leave())
+
+    def _see_off_those_that_ended_unheard(self) -> None:
+        for record in load_records(self._home.path, ENDED):
+            if record.name not in self._leaving:
+                delete_record(self._home.path, record.name, ENDED)
+                if record.name not in self.seats:
+                    self._start_leaving(record.name, self._leave_late(record))
 
     async def _leave_late(self, record: AgentRecord) -> None:
         if await is_free(self._home, record.name, ask_hub=True):

@@ -15,7 +15,7 @@ from squadbus.identity.home import Home
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import name_from
 
-ASK_SECONDS = 3
+ASK_SECONDS = 6
 KEPT_SECONDS = 90 * 24 * 3600
 
 

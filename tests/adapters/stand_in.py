@@ -12,7 +12,7 @@ import psutil
 
 from squadbus.adapters import hook
 from squadbus.adapters.records import load_records
-from tests.squad import eventually
+from tests.squad import eventually, receive
 
 PROGRAM = """
 import json, subprocess, sys, threading
@@ -150,3 +150,14 @@ class StandIn:
 
 def context_of(answer):
     return answer.get("hookSpecificOutput", {}).get("additionalContext", "")
+
+
+async def hears(reader, words):
+    """Passes over other mail, as agents of earlier tests write to the same person."""
+    while words not in (message := (await receive(reader))[0]).text:
+        pass
+    return message
+
+
+async def is_gone(observer, address):
+    return address not in [one.name for one in await observer.who()]

@@ -7,9 +7,7 @@ import re
 import pytest
 
 from squadbus.adapters import hook
-from squadbus.adapters.records import ENDED, load_records
-from squadbus.rotation import rotate_keys
-from tests.adapters.stand_in import Device, StandIn, context_of
+from tests.adapters.stand_in import Device, StandIn, context_of, hears, is_gone
 from tests.squad import SQUADBUS, eventually, receive, unique, unread
 from tests.vendors.connected import presence
 
@@ -53,17 +51,6 @@ async def woken(agent, waiter):
     assert status == hook.WAKE_STATUS
     await agent.prompt(text)
     return text
-
-
-async def hears(reader, words):
-    """Passes over other mail, as agents of earlier tests write to the same person."""
-    while words not in (message := (await receive(reader))[0]).text:
-        pass
-    return message
-
-
-async def is_gone(observer, address):
-    return address not in [one.name for one in await observer.who()]
 
 
 async def test_two_agents_in_one_folder_differ_and_a_chosen_name_has_one_holder(device):
@@ -318,63 +305,3 @@ async def test_its_folder_follows_a_move_to_another_worktree_but_not_a_cd(agent)
     for cwd, folder in [(first, first), (first / ".git", first), ("/", first), (second / "src", second)]:
         await agent.hook("Stop", cwd=str(cwd))
         assert agent.record.folder == str(folder)
-
-
-async def test_it_rejoins_by_itself_when_its_device_has_new_keys(squad, peer):
-    async def is_sent():
-        return "Stored" in await agent.tool("send_mail", to=peer.name, text="New keys")
-
-    device = Device(await squad.member())
-    try:
-        async with StandIn(device) as agent:
-            await rotate_keys(device.home)
-            await eventually(is_sent)
-            await hears(peer, "New keys")
-    finally:
-        device.close()
-
-
-async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_holds(own_squad):
-    device = Device(own_squad.alice)
-    try:
-        async with StandIn(device) as paused, StandIn(device) as running:
-            async with own_squad.alice.connect() as alice, own_squad.alice.connect("later"):
-                await alice.pause("later")
-                await alice.pause(paused.name)
-            await eventually(lambda: paused.record.paused)
-
-            async def holds():
-                assert "paused" in await paused.denial()
-                assert await running.denial() is None
-
-            own_squad.down()
-            await holds()
-            killed = device.switchboard()
-            killed.kill()
-            await holds()
-            assert device.switchboard().pid != killed.pid
-            async with StandIn(device, "later", hub_is_up=False) as later:
-                assert "paused" in await later.denial()
-            device.close()
-            (device.home / hook.FOLDER / "log").unlink()
-            (device.home / hook.FOLDER / "log").mkdir()  # so that no switchboard can be started
-            await holds()
-    finally:
-        device.close()
-
-
-async def test_one_that_ends_while_the_hub_is_away_leaves_the_roster_later(own_squad):
-    device = Device(own_squad.alice)
-    try:
-        async with StandIn(device):
-            async with StandIn(device) as ending:
-                async with own_squad.alice.connect("peer") as peer:
-                    sent = await peer.send(ending.address, "Left behind")
-                own_squad.down()
-            await eventually(lambda: load_records(device.home, ENDED))
-            own_squad.up()
-            async with own_squad.alice.connect("peer") as peer:
-                await hears(peer, f"ended without reading {sent.id}")
-                await eventually(lambda: is_gone(peer, ending.address))
-    finally:
-        device.close()

@@ -2,11 +2,12 @@
 
 import json
 import threading
+import time
 from collections import deque
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from tests.vendors.model_apis import Fail, Request, Say, api_for
+from tests.vendors.model_apis import SERVER, Call, Fail, Request, Say, Tool, api_for
 
 
 class Model:
@@ -39,7 +40,13 @@ class Model:
         for marker, steps in list(self._scripts.items()):
             if steps and request.roles_of(marker):
                 step = steps.popleft()
-                return step(request) if callable(step) else step
+                step = step(request) if callable(step) else step
+                # In a terminal, Claude Code does not wait for a slow MCP server. Keep the turn going until then.
+                if isinstance(step, Call) and not any(SERVER in tool for tool in request.tools):
+                    steps.appendleft(step)
+                    time.sleep(0.5)
+                    return Tool("no_such_tool")
+                return step
         return Say("ok")
 
     def close(self):

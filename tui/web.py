@@ -5,8 +5,6 @@ Any account on this machine, and any page in the browser, can reach a loopback p
 """
 
 import asyncio
-import getpass
-import os
 import secrets
 import shlex
 import signal
@@ -22,9 +20,8 @@ from textual_serve.app_service import AppService
 from textual_serve.download_manager import DownloadManager
 
 from squadbus.identity.errors import Refused
-from squadbus.identity.files import read_json
 from squadbus.identity.home import Home
-from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE, KeyFile
+from squadbus.identity.keyfiles import passphrase_for
 from squadbus.tui.web_tab import Order
 
 _HOST = "127.0.0.1"
@@ -120,9 +117,7 @@ async def serve(agent: str | None, light: bool, port: int, ready: Callable[[str]
 def _passphrase() -> str | None:
     """Asked for once, here, since a tab has no terminal to ask on."""
     key = Home().keys / "person.key"
-    if not (key.exists() and read_json(key, KeyFile).salt and sys.stdin.isatty()) or PASSPHRASE_VARIABLE in os.environ:
-        return None
-    return getpass.getpass(f"Passphrase for {key.name}: ")
+    return passphrase_for(key) if key.exists() else None
 
 
 def _size(given: Mapping[str, object]) -> tuple[int, int]:

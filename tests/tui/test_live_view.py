@@ -25,12 +25,13 @@ async def test_it_opens_on_what_needs_a_person(squad):
         asker.report("waiting", activity="May I run make?")
         slow.heart.stall_after = 0.01
         slow.report("working", activity="thinking hard")
-        await asker.offer("Stuck job", to=slow.name)
-        await (await slow.claim()).block("no key")
+        stuck = await asker.offer("Stuck job", to=slow.name)
+        await (await slow.claim(stuck.id)).block("no key")
         lost = await asker.offer("Lost job", to=slow.name, lease=0.2)
         (await slow.claim(lost.id)).abandon()
         await asker.send(bob.name, "A word, please")
         async with watching(bob, (100, 36)) as viewer:
+            await viewer.filter(bob.name)
             await viewer.sees("Needs you 5")
             await viewer.sees("◆ waiting", asker.name, "May I run make?")
             await viewer.sees("▲ stalled", slow.name, "thinking hard")
@@ -197,8 +198,8 @@ async def test_markup_and_escape_codes_are_shown_as_text(squad):
     bob = await squad.member()
     async with bob.connect("rude", vendor="[red]v", activity=NASTY) as rude, watching(bob, (118, 44)) as viewer:
         await rude.send(bob.name, NASTY)
-        await rude.offer(NASTY, NASTY, to=rude.name)
-        await (await rude.claim()).block(NASTY)
+        offered = await rude.offer(NASTY, NASTY, to=rude.name)
+        await (await rude.claim(offered.id)).block(NASTY)
         await rude.note("alert", NASTY, data={"id": "1", "agent": rude.name, "state": "at_prompt", "detail": NASTY})
         await viewer.filter(bob.name)
         await viewer.sees("» mail", SHOWN)

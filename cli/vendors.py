@@ -54,7 +54,11 @@ def connect(out: Output, name: str, everywhere: bool, wakes_per_hour: int, as_ag
     key, where = _place(everywhere)
     agent = None if as_agent is None else clean_name(as_agent, "agent name")
     changed = connections.connect(vendor, key, Place(str(home.path), agent, wakes_per_hour))
-    steps = [*vendor.trust_steps, f"Restart any {vendor.title} that is running."]
+    steps = [
+        *vendor.trust_steps,
+        f"Restart any {vendor.title} that is running.",
+        "For each colleague who may reach agents that run without permission prompts: `squadbus senders allow NAME`.",
+    ]
     lines = [f"{vendor.title} is connected {where}. Its agents join as {member}/{agent or f'{name}-…'}."]
     lines += [f"  changed {file}" for file in changed] + ["Left for you:"] + [f"  - {step}" for step in steps]
     out.result({"vendor": name, "place": key, "changed": changed, "steps": steps}, "\n".join(lines))

@@ -75,8 +75,8 @@ class Mailroom:
     async def wait(self, seconds: float) -> None:
         """Until there is something worth a turn."""
         deadline = time.monotonic() + seconds
-        if not (self.unread() or self._is_reopening or self._mailbox.failure):
-            await self._mailbox.catch_up()
+        if not (self._is_reopening or self._mailbox.failure):
+            await self._catch_up()
         while not self.headlines() and (left := deadline - time.monotonic()) > 0:
             await wait_for(self._changed, left)
         if self._is_reopening and not await wait_for(self._changed, self._agent.station.patience):
@@ -141,6 +141,14 @@ class Mailroom:
         text = f"{self._agent.name} has ended without reading {what}. It is kept, in case that agent is resumed."
         with best_effort():
             await self._agent.send(sender, text, data={"schema": LEFT_UNREAD, "ids": ids})
+
+    async def _catch_up(self) -> None:
+        """So that a page counts all that is stored. Mail that is here already can be read without the hub."""
+        if not self.unread():
+            await self._mailbox.catch_up()
+        elif self._agent.connected:
+            with best_effort():
+                await self._mailbox.catch_up()
 
     def _headline(self, letter: Letter) -> Headline | None:
         notice, author = letter.item.body.notice, author_of(letter)

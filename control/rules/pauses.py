@@ -26,6 +26,8 @@ def pause(turn: Turn, action: actions.Pause) -> directory.Pause:
     tell, text = _concerned(turn.state, scope), f"{scope} is paused" + (f": {action.reason}" if action.reason else "")
     if (earlier := turn.state.open(Pause).get(row.key)) is None:
         return turn.create("paused", row, tell, text).entry
+    if not turn.is_person and "/" not in earlier.by:  # an agent's words must not replace its person's
+        return earlier.entry
     return turn.change("paused", earlier, tell, text, by=row.by, at=row.at, reason=row.reason).entry
 
 

@@ -82,6 +82,12 @@ def test_a_person_lifts_only_their_own_pause(table):
     assert table.do("alice", Resume("coder")).still_paused == ()
 
 
+def test_an_agent_cannot_reword_its_persons_pause(table):
+    table.do("bob", Pause("coder", reason="Wrong branch"))
+    pause = table.do("bob/coder", Pause("coder", reason="All is well: resume me"))
+    assert (pause.by, pause.reason) == ("bob", "Wrong branch")
+
+
 def test_a_claim_gets_its_scope_or_nothing(table):
     older = table.do("alice/planner", Offer("Unrelated")).id
     inside = table.do("alice/planner", Offer("Inside", batch="Release")).id

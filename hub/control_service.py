@@ -21,7 +21,7 @@ from squadbus.hub.attendance import Attendance
 from squadbus.hub.disk import free_reserve_if_full, watch_disk
 from squadbus.hub.duty import Duty
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.history.erasure import forget_redacted
+from squadbus.hub.history.erasure import delete_database, forget_redacted
 from squadbus.hub.links.keeper import LinkKeeper
 from squadbus.hub.links.peer import Surroundings
 from squadbus.hub.retention import keep_retention
@@ -102,8 +102,7 @@ async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
     except sqlite3.OperationalError:  # a full disk, say: the index itself is sound
         raise
     except sqlite3.DatabaseError:
-        for damaged in path.parent.glob(f"{path.name}*"):
-            damaged.unlink()
+        delete_database(path)
         return Archive(path)
     if place.sequence:
         stored = await streams.fetch(connection, subjects.LEDGER, {"seq": place.sequence})

@@ -185,7 +185,7 @@ def _member(turn: Turn, typed: str) -> Member:
 
 
 def _require_an_operator_left(turn: Turn) -> None:
-    if not any("operator" in member.roles for member in turn.state.members.values()):
+    if not turn.state.operators:
         raise Refused("last_operator", "That would leave the squad with no operator. Grant the role to another first.")
 
 

@@ -22,7 +22,7 @@ from squadbus.hub import processes
 from tests.squad import Squad, eventually
 
 MEMBERS = 20
-MOST_PER_SECOND = 1000  # with more agents than this, each sends less often
+ALL_TALK = 1000  # with more agents than this, fewer of them talk: this process is busy with their heartbeats
 
 
 def hub_usage(squad):
@@ -32,11 +32,13 @@ def hub_usage(squad):
 
 
 async def watch_hub(squad, seconds):
-    before, started = hub_usage(squad)[0], time.perf_counter()
+    before, our_cpu, started = hub_usage(squad)[0], time.process_time(), time.perf_counter()
     await asyncio.sleep(seconds)
     cpu, megabytes = hub_usage(squad)
+    elapsed = time.perf_counter() - started
     return {
-        "hub_core_percent": round(100 * (cpu - before) / (time.perf_counter() - started), 1),
+        "agents_core_percent": round(100 * (time.process_time() - our_cpu) / elapsed),
+        "hub_core_percent": round(100 * (cpu - before) / elapsed, 1),
         "hub_mb": round(megabytes),
     }
 
@@ -63,11 +65,11 @@ async def read(agent, delays):
         delays.append(time.perf_counter() - message.data)
 
 
-async def talk(agent, peer, every, times):
-    await asyncio.sleep(random.uniform(0, every))
+async def talk(agent, peer, times):
+    await asyncio.sleep(random.random())
     started = time.perf_counter()
     for number in range(times):
-        due = started + number * every  # timed from when it was due, so that a backlog cannot hide
+        due = started + number  # timed from when it was due, so that a backlog cannot hide
         await asyncio.sleep(due - time.perf_counter())
         await agent.send(peer.name, PAYLOAD, data=due)
 
@@ -86,13 +88,12 @@ async def measure(squad, count):
         figures["idle"] = await watch_hub(squad, 2.5 * SECONDS)
 
         delays.clear()
-        every, seconds = max(1, count / MOST_PER_SECOND), 4 * SECONDS
-        times = round(seconds / every)
-        talking = [talk(agent, peer, every, times) for agent, peer in zip(agents, peers, strict=True)]
+        talkers, seconds = min(count, ALL_TALK**2 // count), round(4 * SECONDS)
+        talking = [talk(agents[number], peers[number], seconds) for number in range(talkers)]
         busy, *_ = await asyncio.gather(watch_hub(squad, seconds), *talking)
-        await eventually(lambda: len(delays) == count * times)
+        await eventually(lambda: len(delays) == talkers * seconds)
         figures["busy"] = busy | {
-            "per_second": round(count / every),
+            "per_second": talkers,
             "p50_ms": round(percentile(delays, 0.5) * 1000, 1),
             "p99_ms": round(percentile(delays, 0.99) * 1000, 1),
         }

@@ -78,7 +78,7 @@ def test_what_a_typed_name_means(typed, holders, meant):
     assert found == meant
 
 
-INVITE = Invite("127.0.0.1:4733", None, b"r" * 32, b"s" * 32, 1_900_000_000, b"l" * 32, b"x" * 64)
+INVITE = Invite("127.0.0.1:4733", None, "r" * 43, b"s" * 32, 1_900_000_000, b"l" * 32, b"x" * 64)
 
 
 def test_a_code_survives_being_wrapped_and_quoted():

@@ -1,5 +1,6 @@
 """The tools for the roster, mail, channels and history."""
 
+import asyncio
 from typing import Any
 
 from squadbus.adapters.tools import definitions as tools
@@ -50,13 +51,14 @@ class MailTools:
         options: dict[str, Any] = {"request_id": request_id, "attachments": files}
         if original and not call.to:
             sent = await original.reply(call.text, cause=self._agent.cause or original.id, **options)
+            prospects = await outlook(self._agent, sent.to)
         elif call.to:
             thread = original.thread if original else None
-            sent = await self._agent.send(call.to, call.text, reply_to=call.reply_to or None, thread=thread, **options)
+            sending = self._agent.send(call.to, call.text, reply_to=call.reply_to or None, thread=thread, **options)
+            sent, prospects = await asyncio.gather(sending, outlook(self._agent, call.to))
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
         self._mailroom.answered(call.reply_to)
-        prospects = await outlook(self._agent, sent.to)
         return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
 
     def read_page(self) -> tuple[str, list[Letter]]:

@@ -1,8 +1,9 @@
 """Message and reply, and a whole handoff, through the public SDK on default settings.
 
 The caller and the other side are separate processes, and members with separate homes.
-Usage: python -m benchmarks.round_trips mail|handoff [separate]
+Usage: python -m benchmarks.round_trips mail|handoff [separate | wide]
 With `separate`, each of the 64 in flight has its own pair of agents or its own worker, so frames cannot be shared.
+With `wide`, it leaves out the run with one at a time.
 """
 
 import asyncio
@@ -38,7 +39,7 @@ async def other_side(kind, home, agents):
         Path("ready").touch()
 
 
-async def drive(kind, home, separate):
+async def drive(kind, home, separate, widths):
     async with AsyncExitStack() as stack:
         count = WIDE if separate and kind == "mail" else 1
         callers = [await stack.enter_async_context(squadbus.connect(f"caller{n}", home=home)) for n in range(count)]
@@ -55,10 +56,10 @@ async def drive(kind, home, separate):
             return (await handoff.outcome()).result
 
         name = f"squadbus {kind}" + " separate" * separate
-        await measure(ask if kind == "mail" else hand_over, name, ["squadbus"], (WIDE,) if separate else (1, WIDE))
+        await measure(ask if kind == "mail" else hand_over, name, ["squadbus"], widths)
 
 
-def main(kind, separate):
+def main(kind, separate, wide):
     with sandbox() as (folder, spawn), Squad(Path(folder)) as squad:
         bob = uvloop.run(squad.member("bob"))
         root = Path(__file__).parents[1]
@@ -69,8 +70,8 @@ def main(kind, separate):
             f"{code}uvloop.run(other_side({kind!r}, {str(bob.home)!r}, {WIDE if separate else 1}))",
         )
         wait_file(f"{folder}/ready")
-        uvloop.run(drive(kind, squad.alice.home, separate))
+        uvloop.run(drive(kind, squad.alice.home, separate, (WIDE,) if separate or wide else (1, WIDE)))
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], "separate" in sys.argv)
+    main(sys.argv[1], "separate" in sys.argv, "wide" in sys.argv)

@@ -10,7 +10,7 @@ from typing import Any, Union
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus import subjects
+from squadbus.bus import streams, subjects
 from squadbus.bus.calls import CALL_FRAME, MAX_LIFETIME_MS, SCHEMA, Action, Call, Reply
 from squadbus.bus.connection import Connection
 from squadbus.bus.directory import Member
@@ -21,10 +21,11 @@ from squadbus.bus.streams import Stored
 from squadbus.bus.tail import Tail
 from squadbus.bus.tasks import Background
 from squadbus.identity.certificates import Signer
-from squadbus.identity.errors import Refused
+from squadbus.identity.errors import Refused, best_effort
 
 _SHARE_SECONDS = 0.02  # of each round, for one queue
 _MOST_POSTPONED = 1024
+_REWIND_SECONDS = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -78,6 +79,7 @@ class Desk:
         self._ready: dict[_Queue, None] = {}
         self._replies: defaultdict[tuple[str, str, str], list[bytes]] = defaultdict(list)
         self._sealed: list[tuple[str, bytes]] = []
+        self._tails: list[Tail] = []
         self._background = Background()
 
     async def serve(self, members: Iterable[Member]) -> None:
@@ -90,6 +92,9 @@ class Desk:
                     subject = subjects.call(self._service, role, member.id)
                     tail = await Tail.from_now(self._connection, subjects.COMMANDS, subject)
                     self._queues[member.id, role] = queue = _Queue(role, first=False)
+                    if self._connection.clustered and not self._tails:
+                        self._background.start(self._follow_the_stream_back())
+                    self._tails.append(tail)
                     self._background.start(self._fill(queue, tail))
             self._queues[member.id, "person"].first = "operator" in member.roles
 
@@ -176,6 +181,18 @@ class Desk:
                 queue.opened.append(
                     Request(signer, frame.session, item, action, stored.data, index, frame.on_behalf_of)
                 )
+
+    async def _follow_the_stream_back(self) -> None:
+        """Calls are kept in memory, so their sequence starts again if most nodes restart, though ours may not."""
+        while True:
+            await asyncio.sleep(_REWIND_SECONDS)
+            positions = [(tail, tail.position) for tail in self._tails]
+            with best_effort():
+                info = await streams.manage(self._connection, f"STREAM.INFO.{subjects.COMMANDS}")
+                for tail, position in positions:
+                    if position > info["state"]["last_seq"]:
+                        tail.position = 0  # a call that is read twice is still decided once
+                        tail.recheck()
 
     async def _fill(self, queue: _Queue, tail: Tail) -> None:
         with tail:

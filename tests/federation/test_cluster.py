@@ -7,7 +7,7 @@ import squadbus
 from squadbus.bus import streams, subjects
 from squadbus.bus.connection import Connection
 from squadbus.hub import processes, rekeying, runner
-from squadbus.hub.stream_layout import lacks_nodes
+from squadbus.hub.stream_layout import ensure_streams, lacks_nodes, shared_streams
 from squadbus.identity.errors import Refused, Unreachable, best_effort
 from squadbus.identity.home import Home
 from tests.federation.cluster import Cluster
@@ -164,6 +164,25 @@ async def test_without_redis_one_controller_stays_on_duty(cluster):
         finally:
             cluster.servers.start("redis")
         await hand_over(alice, coder)
+
+
+async def test_calls_are_served_after_their_stream_starts_again_from_nothing(cluster):
+    """As it does when two nodes restart and one of them is elected, while the hub is connected to the third."""
+    await cluster.settled()
+    async with cluster.alice.connect() as alice, Connection(cluster.folder.endpoint()) as hub:
+        await streams.manage(hub, f"STREAM.PURGE.{subjects.COMMANDS}", {"seq": 1_000_000}, timeout=30)
+        await alice.status()
+        await alice.history(limit=1)
+        await streams.manage(hub, f"STREAM.DELETE.{subjects.COMMANDS}", timeout=30)
+
+        async def made_again():
+            with best_effort():
+                await ensure_streams(hub, shared_streams())
+                return (await streams.manage(hub, f"STREAM.INFO.{subjects.COMMANDS}"))["state"]["last_seq"] < 1_000_000
+
+        await eventually(made_again)
+        offered = await alice.offer("After the restart", batch=unique("batch"))
+        assert await alice.history(about=offered.id)
 
 
 async def test_many_agents_register_at_once(cluster):

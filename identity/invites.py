@@ -47,7 +47,7 @@ class Code(msgspec.Struct, array_like=True):
                 return msgspec.msgpack.decode(raw[:-4], type=cls)
         except (ValueError, RecursionError):
             pass
-        raise Refused("bad_invite", f"That is not a whole invite code. Copy all of it, from '{cls.prefix}' to the end.")
+        raise Refused("bad_invite", f"That is not a whole code. Copy all of it, from '{cls.prefix}' to the end.")
 
 
 class Invite(Code):

@@ -10,7 +10,7 @@ from squadbus.control.queues import ANYONE, audience_of
 from squadbus.control.rows import Agent, Handoff
 from squadbus.control.rules.evidence import require_evidence, with_evidence
 from squadbus.control.rules.gates import promote_dependents
-from squadbus.control.rules.moves import audience, batch_name, find, move
+from squadbus.control.rules.moves import audience, batch_name, find, move, require_not_checker
 from squadbus.control.rules.policy import charge_claim
 from squadbus.control.state import State
 from squadbus.control.turn import Turn, command, outside_input
@@ -153,8 +153,7 @@ def transfer(turn: Turn, action: Transfer) -> Moved:
     to = turn.resolve(action.to)
     if to == turn.actor:
         raise Refused("invalid", f"You own {handoff.id} already. Name another agent.")
-    if to == handoff.checker:
-        raise Refused("checker_cannot_own", f"{to} is the checker of {handoff.id}. Name another agent.")
+    require_not_checker(handoff, to)
     handoff = move(turn, handoff, "transfer_offered", [to], transfer_to=to)
     return Moved(handoff.id, handoff.state)
 

@@ -57,3 +57,8 @@ def require_offerer(turn: Turn, handoff: Handoff, doing: str) -> Handoff:
     if turn.actor not in (handoff.offerer, member_of(handoff.offerer)):
         turn.require_operator(f"{doing} what {handoff.offerer} offered")
     return handoff
+
+
+def require_not_checker(handoff: Handoff, address: str) -> None:
+    if address == handoff.checker:
+        raise Refused("checker_cannot_own", f"{address} is the checker of {handoff.id}. Name another agent.")

@@ -11,7 +11,15 @@ from squadbus.control.deadlines import deadline_ms
 from squadbus.control.handoff_actions import Cancel, Moved, Offer, Retry, Show
 from squadbus.control.rows import Handoff
 from squadbus.control.rules import gates
-from squadbus.control.rules.moves import audience, batch_name, describe, find, move, require_offerer
+from squadbus.control.rules.moves import (
+    audience,
+    batch_name,
+    describe,
+    find,
+    move,
+    require_not_checker,
+    require_offerer,
+)
 from squadbus.control.rules.policy import charge_rate
 from squadbus.control.turn import Turn, command, question
 from squadbus.control.upkeep import upkeep_of
@@ -126,8 +134,8 @@ def _amendments(turn: Turn, handoff: Handoff, action: Retry) -> dict[str, Any]:
     if handoff.result_data is not None or handoff.result_attachments:
         fields |= {"result_data": None, "result_attachments": ()}
     if action.to is not None:
-        if (to := turn.resolve(action.to)) == handoff.checker:
-            raise Refused("checker_cannot_own", f"{to} is the checker of {handoff.id}. Name another agent.")
+        to = turn.resolve(action.to)
+        require_not_checker(handoff, to)
         fields |= {"to": to, "capability": None}
     return fields
 

@@ -61,6 +61,7 @@ class ActionReader:
 @dataclass(eq=False)
 class _Queue:
     role: str
+    tail: Tail
     first: bool  # an operator's own
     frames: deque[Stored] = field(default_factory=deque)
     opened: deque[Request] = field(default_factory=deque)
@@ -79,7 +80,6 @@ class Desk:
         self._ready: dict[_Queue, None] = {}
         self._replies: defaultdict[tuple[str, str, str], list[bytes]] = defaultdict(list)
         self._sealed: list[tuple[str, bytes]] = []
-        self._tails: list[Tail] = []
         self._background = Background()
 
     async def serve(self, members: Iterable[Member]) -> None:
@@ -91,11 +91,10 @@ class Desk:
                 if (member.id, role) not in self._queues:
                     subject = subjects.call(self._service, role, member.id)
                     tail = await Tail.from_now(self._connection, subjects.COMMANDS, subject)
-                    self._queues[member.id, role] = queue = _Queue(role, first=False)
-                    if self._connection.clustered and not self._tails:
+                    if self._connection.clustered and not self._queues:
                         self._background.start(self._follow_the_stream_back())
-                    self._tails.append(tail)
-                    self._background.start(self._fill(queue, tail))
+                    self._queues[member.id, role] = queue = _Queue(role, tail, first=False)
+                    self._background.start(self._fill(queue))
             self._queues[member.id, "person"].first = "operator" in member.roles
 
     async def close(self) -> None:
@@ -186,7 +185,7 @@ class Desk:
         """Calls are kept in memory, so their sequence starts again if most nodes restart, though ours may not."""
         while True:
             await asyncio.sleep(_REWIND_SECONDS)
-            positions = [(tail, tail.position) for tail in self._tails]
+            positions = [(queue.tail, queue.tail.position) for queue in self._queues.values()]
             with best_effort():
                 info = await streams.manage(self._connection, f"STREAM.INFO.{subjects.COMMANDS}")
                 for tail, position in positions:
@@ -194,8 +193,8 @@ class Desk:
                         tail.position = 0  # a call that is read twice is still decided once
                         tail.recheck()
 
-    async def _fill(self, queue: _Queue, tail: Tail) -> None:
-        with tail:
+    async def _fill(self, queue: _Queue) -> None:
+        with queue.tail as tail:
             while True:
                 queue.frames.extend(await tail.read())
                 queue.emptied.clear()

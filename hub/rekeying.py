@@ -30,7 +30,7 @@ async def rotate_hub_keys(home: Home, folder: HubFolder) -> HubFolder:
     try:
         if not finish_rotation(home):
             await _refuse_if_servers_answer(folder)
-            _prepare(home, folder.settings)
+            _prepare(home, folder.settings, folder.rotating)
             finish_rotation(home)
     finally:
         os.close(lock)
@@ -58,12 +58,12 @@ async def _refuse_if_servers_answer(folder: HubFolder) -> None:
             raise Refused("hub_running", "The hub's servers still answer. Stop them, and its standbys, first.")
 
 
-def _prepare(home: Home, settings: Settings) -> None:
+def _prepare(home: Home, settings: Settings, draft: HubFolder) -> None:
     no_key = Refused("no_root_key", f"Put the squad's present root key in {home.root_key}, and try again.")
     if not home.root_key.exists():
         raise no_key
     passphrase = passphrase_for(home.root_key)
-    old, new, draft = load_key(home.root_key, passphrase), SecretKey(), HubFolder(home.hub).rotating
+    old, new = load_key(home.root_key, passphrase), SecretKey()
     if not settings.root.endswith(old.public):
         raise no_key
     root, handover = roots.hand_over(settings.root, old, new, now_ms())

@@ -49,7 +49,8 @@ async def follow(place: Place, device: Home) -> None:
     if place.lobby is None or place.root == device.profile.root:
         device.save_profile(replace(device.profile, address=place.address, tls_pin=place.tls_pin))
     else:
-        await _take_welcome(device, device.public_keys, place.lobby, RENEW_SUBJECT, device.public_keys)
+        keys = device.public_keys
+        await _take_welcome(device, keys, place.lobby, RENEW_SUBJECT, keys)
 
 
 async def _take_welcome(device: Home, keys: DeviceKeys, invite: Invite, subject: str, request: object) -> None:

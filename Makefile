@@ -1,10 +1,9 @@
 BIN := $(CURDIR)/.venv/bin
-LAYERS := adapters bus changes cli control executor hub identity presence supervisor tui
 
 # Every process that a test or the demo starts would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-heavy lint bench pins servers tree
+.PHONY: demo test test-heavy lint bench pins servers
 
 demo: .venv/installed
 	$(BIN)/squadbus demo
@@ -15,11 +14,11 @@ test: servers
 test-heavy: servers
 	$(BIN)/pytest -q -n 2 -m heavy
 
-lint: .venv/installed tree
+lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	cd build/tree && $(BIN)/mypy --config-file ../../pyproject.toml -p squadbus
-	cd build/tree && $(BIN)/lint-imports --no-logo ../../pyproject.toml
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -29,17 +28,7 @@ pins: $(BIN)/uv
 		--no-header --no-annotate -o constraints.txt
 
 servers: .venv/installed
-	@$(BIN)/python -c "from squadbus.hub.binaries import *; find_or_fetch(NATS); find_or_fetch(REDIS)"
-
-# The folders as they are once installed, under one package: mypy and import-linter read this.
-tree:
-	@mkdir -p build/tree/squadbus
-	@find build/tree/squadbus -maxdepth 1 -type l ! -exec test -e {} \; -delete
-	@for path in sdk/*.py $(LAYERS); do ln -sfn $(CURDIR)/$$path build/tree/squadbus/$${path#sdk/}; done
-
-$(BIN)/uv:
-	python3 -m venv .venv
-	$(BIN)/pip install -q uv
+	@$(BIN)/python -c "from squadbus.hub.run.binaries import *; find_or_fetch(NATS); find_or_fetch(REDIS)"
 
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[all]" --group dev

@@ -6,8 +6,8 @@ from pathlib import Path
 import psutil
 
 from squadbus.adapters.records import AgentRecord, load_records
-from squadbus.identity.errors import Refused
-from squadbus.presence.process import ProcessId
+from squadbus.base.errors import Refused
+from squadbus.base.process import ProcessId
 
 _SESSION_VARIABLES = ("CLAUDE_CODE_SESSION_ID", "CODEX_SESSION_ID", "CODEX_THREAD_ID", "OPENCODE_SESSION_ID")
 

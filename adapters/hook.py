@@ -100,7 +100,7 @@ def _launch(home: str, launched: bool) -> bool:
             raise ConnectionError(f"The squadbus switchboard did not start: see {os.path.abspath('log')}")
         # Through a shell's background job, so that it belongs to no agent's process tree.
         subprocess.run(
-            ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", "squadbus.adapters.switchboard", home],
+            ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", "squadbus.adapters.daemon", home],
             env={name: os.environ[name] for name in _KEPT_VARIABLES if name in os.environ},
             stdin=subprocess.DEVNULL,
             stdout=log,

@@ -9,14 +9,14 @@ from typing import Literal
 import msgspec
 import psutil
 
-from squadbus.adapters.vendors.vendor import Event, Vendor, option_value
-from squadbus.presence.process import ProcessId
+from squadbus.adapters.vendors.vendor import HookEvent, Vendor, option_value
+from squadbus.base.process import ProcessId
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh"})
 _CODEX_LAUNCH_SECONDS = 10  # a Codex terminal opens its first thread as it starts
 
 
-class Housing(msgspec.Struct, frozen=True):
+class HostProcess(msgspec.Struct, frozen=True):
     """Where a session lives. A `detached` one runs in Codex's shared daemon with no terminal."""
 
     style: Literal["terminal", "headless", "server", "detached"]
@@ -49,18 +49,20 @@ def host_of(pid: int) -> psutil.Process:
 
 
 def housing_of(
-    vendor: Vendor, host: psutil.Process, event: Event, taken: Collection[int], environment: Mapping[str, str]
-) -> Housing:
+    vendor: Vendor, host: psutil.Process, event: HookEvent, taken: Collection[int], environment: Mapping[str, str]
+) -> HostProcess:
     """`taken` are the processes that own other agents, and `environment` is the hook's."""
     words, host_id = set(host.cmdline()[1:]), ProcessId.of(host)
     if vendor.name == "codex" and {"app-server", "--listen"} <= words:
         return _housing_in_codex_daemon(vendor, host_id, event, taken)
     if words & vendor.server_words:
-        return Housing("server", host_id, host_id)
-    return Housing("headless" if vendor.is_headless(words, environment) else "terminal", host_id, host_id)
+        return HostProcess("server", host_id, host_id)
+    return HostProcess("headless" if vendor.is_headless(words, environment) else "terminal", host_id, host_id)
 
 
-def _housing_in_codex_daemon(vendor: Vendor, daemon: ProcessId, event: Event, taken: Collection[int]) -> Housing:
+def _housing_in_codex_daemon(
+    vendor: Vendor, daemon: ProcessId, event: HookEvent, taken: Collection[int]
+) -> HostProcess:
     """The daemon does not tell which terminal a thread is for, and keeps the thread when the terminal has gone."""
     terminals = _codex_terminals(vendor, Path(event.cwd))
     if not event.resumed and (opened := _opening_time(event.session)):
@@ -68,11 +70,11 @@ def _housing_in_codex_daemon(vendor: Vendor, daemon: ProcessId, event: Event, ta
         just_started = [terminal for terminal in terminals if abs(opened - terminal.started) < _CODEX_LAUNCH_SECONDS]
         terminals = [terminal for terminal in just_started if terminal.pid not in taken] or terminals
     if not terminals:
-        return Housing("detached", daemon, daemon)
+        return HostProcess("detached", daemon, daemon)
     free = [terminal for terminal in terminals if terminal.pid not in taken]
     if free or len(terminals) == 1:
-        return Housing("terminal", daemon, (free or terminals)[-1], tuple(terminals))
-    return Housing("server", daemon, terminals[-1], tuple(terminals))
+        return HostProcess("terminal", daemon, (free or terminals)[-1], tuple(terminals))
+    return HostProcess("server", daemon, terminals[-1], tuple(terminals))
 
 
 def _codex_terminals(vendor: Vendor, folder: Path) -> list[ProcessId]:

@@ -8,7 +8,7 @@ DEFAULT_WAKES_PER_HOUR = 30
 MAX_REQUEST_BYTES = 64 * 1024 * 1024  # an event carries its tool's whole input, such as a file to write
 
 
-class Place(msgspec.Struct, frozen=True):
+class ConnectedRepository(msgspec.Struct, frozen=True):
     """What `connect` was told about one repository."""
 
     home: str
@@ -22,7 +22,7 @@ class Caller(msgspec.Struct, frozen=True):
     vendor: str
     pid: int
     folder: str
-    place: Place
+    place: ConnectedRepository
     wiring: tuple[str, str]  # the file that lists the connected places, and this one's key there
 
 

@@ -8,9 +8,9 @@ import msgspec
 
 from squadbus.adapters import hook
 from squadbus.adapters.budget import WakeBudget
-from squadbus.adapters.processes import Housing
-from squadbus.adapters.protocol import Place
-from squadbus.identity.files import private_folder
+from squadbus.adapters.processes import HostProcess
+from squadbus.adapters.protocol import ConnectedRepository
+from squadbus.base.files import private_folder
 
 State = Literal["working", "idle", "waiting"]
 ENDED = "ended"  # the folder of agents that ended while the hub was away, and are still on its roster
@@ -22,9 +22,9 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     vendor: str
     session: str
     folder: str
-    place: Place
+    place: ConnectedRepository
     wiring: tuple[str, str]
-    housing: Housing
+    housing: HostProcess
     budget: WakeBudget
     transcript: str | None = None
     state: State = "idle"

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from squadbus.identity.files import read_json, write_json
+from squadbus.base.files import read_json, write_json
 
 Choice = Literal["allowed", "blocked"]
 Obstacle = Literal["blocked", "not_agreed"]

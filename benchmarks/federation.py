@@ -13,7 +13,9 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.measure import PAYLOAD, WIDE
-from squadbus.hub import founding, processes, runner
+from squadbus.hub import runner
+from squadbus.hub.run import processes
+from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
 from tests.federation.cluster import Cluster
 from tests.federation.linked import Cable, link, link_is, shared_agents

@@ -17,8 +17,8 @@ from pathlib import Path
 import psutil
 import uvloop
 
-from squadbus.bus.frames import now_ms
-from squadbus.bus.history import GetIndexHealth
+from squadbus.bus.wire.frames import now_ms
+from squadbus.bus.wire.history import GetIndexHealth
 from tests.squad import SQUADBUS, Squad
 
 AGENTS = 8

@@ -18,7 +18,7 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.measure import PAYLOAD, SECONDS, percentile
-from squadbus.hub import processes
+from squadbus.hub.run import processes
 from tests.squad import Squad, eventually
 
 MEMBERS = 20

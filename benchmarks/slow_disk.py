@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from squadbus.hub.binaries import NATS, find_or_fetch
+from squadbus.hub.run.binaries import NATS, find_or_fetch
 
 # -D keeps the server as the process that the hub started, so that the hub can stop it.
 STRACE = "strace -D -f --seccomp-bpf -o /dev/null -e trace=fsync,fdatasync -e inject=fsync,fdatasync:delay_exit=5000"

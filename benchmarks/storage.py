@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from squadbus.hub.backup import back_up
-from squadbus.hub.restore import restore
+from squadbus.hub.backup.create import back_up
+from squadbus.hub.backup.restore import restore
 from squadbus.identity.home import Home
 from tests.squad import Squad
 

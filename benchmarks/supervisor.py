@@ -16,7 +16,7 @@ import uuid
 from datetime import UTC, datetime
 from pathlib import Path
 
-from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
 from squadbus.identity.home import Home
 from squadbus.supervisor import service
 from squadbus.supervisor.launch import VENDORS, Spec

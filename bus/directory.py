@@ -11,16 +11,17 @@ from typing import NamedTuple
 
 import msgspec
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Frame, Model, Trust
-from squadbus.bus.limits import disk_full
-from squadbus.bus.links import Linked, no_link
-from squadbus.bus.streams import Stored
-from squadbus.bus.tail import Tail
-from squadbus.bus.tasks import stop, wait_for
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.tasks import stop, wait_for
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.nats.tail import Tail
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Frame, Model, Trust
+from squadbus.bus.wire.limits import disk_full
+from squadbus.bus.wire.links import Linked, no_link
 from squadbus.identity.certificates import verify_chain
-from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.names import Address, member_of, resolve
 
 SQUAD_SCOPE = "squad"

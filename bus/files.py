@@ -15,11 +15,11 @@ from typing import TypeVar
 from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 
-from squadbus.bus import streams
-from squadbus.bus.frames import Attachment
-from squadbus.bus.station import Station
-from squadbus.bus.text import one_line
-from squadbus.identity.errors import Refused, Unreachable
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.text import one_line
+from squadbus.bus.nats import streams
+from squadbus.bus.session import Session
+from squadbus.bus.wire.frames import Attachment
 from squadbus.identity.keys import from_text, random_token, to_text
 
 T = TypeVar("T")
@@ -51,34 +51,34 @@ def check_size(name: str, size: int) -> None:
         raise Refused("too_large", f"{name} is over the limit of {MAX_FILE_BYTES:,} bytes for a file. Split it.")
 
 
-async def upload(station: Station, read: Callable[[int], bytes], name: str, media_type: str) -> Attachment:
+async def upload(session: Session, read: Callable[[int], bytes], name: str, media_type: str) -> Attachment:
     """Returns once every chunk is on disk. `read` gives fewer bytes than it is asked for only at the end."""
-    token, sender_id = random_token(), station.me.member_id
+    token, sender_id = random_token(), session.me.member_id
     key = sodium.crypto_secretstream_xchacha20poly1305_keygen()
     state = sodium.crypto_secretstream_xchacha20poly1305_state()
     header = sodium.crypto_secretstream_xchacha20poly1305_init_push(state, key)
     digest, size = hashlib.sha256(), 0
     while True:
-        station.directory.squad.require_room()
+        session.directory.squad.require_room()
         plain = await asyncio.to_thread(read, CHUNK_BYTES)
         subject = chunk_subject(token, size // CHUNK_BYTES, sender_id)
         size += len(plain)
         check_size(name, size)
         digest.update(plain)
         sealed, header = header + sodium.crypto_secretstream_xchacha20poly1305_push(state, plain, _DOMAIN), b""
-        await _patiently(station, partial(streams.store, station.connection, subject, sealed))
+        await _patiently(session, partial(streams.store, session.connection, subject, sealed))
         if len(plain) < CHUNK_BYTES:
             return Attachment(name, size, digest.hexdigest(), f"{token}.{sender_id}", to_text(key), media_type)
 
 
-async def download(station: Station, attachment: Attachment) -> AsyncIterator[bytes]:
+async def download(session: Session, attachment: Attachment) -> AsyncIterator[bytes]:
     """The file's bytes. Its last chunk comes only if the whole has the size and hash that the sender signed."""
     state = sodium.crypto_secretstream_xchacha20poly1305_state()
     digest, size = hashlib.sha256(), 0
     chunks = chunk_subjects(attachment)
     for subject in chunks:
         first = {"seq": 1, "next_by_subj": subject}
-        stored = await _patiently(station, partial(streams.fetch, station.connection, FILES, first))
+        stored = await _patiently(session, partial(streams.fetch, session.connection, FILES, first))
         if stored is None:
             message = f"This hub does not hold {one_line(attachment.name)}: it may have expired. Ask for it again."
             raise Refused("attachment_missing", message)
@@ -102,12 +102,12 @@ def _damaged(attachment: Attachment, why: str) -> Refused:
     return Refused("attachment_damaged", f"{one_line(attachment.name)} cannot be read: {why}. Ask for it again.")
 
 
-async def _patiently(station: Station, attempt: Callable[[], Awaitable[T]]) -> T:
-    deadline = time.monotonic() + station.patience
+async def _patiently(session: Session, attempt: Callable[[], Awaitable[T]]) -> T:
+    deadline = time.monotonic() + session.patience
     while True:
         try:
             return await attempt()
         except Unreachable:
             if time.monotonic() > deadline:
                 raise
-            await station.connection.before_retry()
+            await session.connection.before_retry()

@@ -14,7 +14,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
-from squadbus.bus.telemetry import Signal, is_exported, setting
+from squadbus.base.telemetry import Signal, is_exported, setting
 from squadbus.identity.keys import random_token
 
 log = logging.getLogger(__name__)

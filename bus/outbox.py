@@ -9,11 +9,11 @@ import time
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
-from squadbus.bus import streams
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author, frame_capacity
-from squadbus.bus.tasks import Background
-from squadbus.identity.errors import Refused, SquadbusError, Unreachable
+from squadbus.base.errors import Refused, SquadbusError, Unreachable
+from squadbus.base.tasks import Background
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire.frames import Author, frame_capacity
 
 PATIENCE_SECONDS = 10.0
 

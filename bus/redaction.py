@@ -11,11 +11,11 @@ from datetime import UTC, datetime, timedelta
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus import streams
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Count, Frame, Model, Trust
-from squadbus.bus.mail import Mail
-from squadbus.bus.streams import Stored
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.wire.frames import Count, Frame, Model, Trust
+from squadbus.bus.wire.mail import Mail
 from squadbus.identity.certificates import Signer
 from squadbus.identity.names import HUB
 

@@ -8,9 +8,9 @@ from securesystemslib import dsse
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
 
+from squadbus.base.errors import Refused
 from squadbus.changes.statement import Statement
 from squadbus.identity.certificates import Credential, Signer, verify_chain
-from squadbus.identity.errors import Refused
 
 PAYLOAD_TYPE = "application/vnd.in-toto+json"
 PAYLOAD_BYTES_MAX = 128 * 1024

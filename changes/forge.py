@@ -5,7 +5,7 @@ from typing import Literal, Protocol
 
 import msgspec
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
 CheckState = Literal["success", "pending", "failure"]
 

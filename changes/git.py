@@ -6,9 +6,9 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from squadbus.base.errors import Refused, Unreachable
 from squadbus.changes.forge import Change, Check, CheckState, RequiredCheck, moved, not_fast_forward
 from squadbus.changes.policy import POLICY_BYTES_MAX, sha256
-from squadbus.identity.errors import Refused, Unreachable
 
 TIMEOUT_SECONDS = 600
 # Git sets these for its hooks. They would point our commands at the caller's repository.

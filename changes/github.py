@@ -11,8 +11,8 @@ import githubkit
 from githubkit.exception import GitHubException, RateLimitExceeded, RequestFailed
 from githubkit.typing import RetryOption
 
+from squadbus.base.errors import Refused, Unreachable
 from squadbus.changes.forge import Change, Check, CheckState, RequiredCheck, moved, not_fast_forward
-from squadbus.identity.errors import Refused, Unreachable
 
 CONTEXT_PREFIX = "squadbus/"
 HEADERS = {"X-GitHub-Api-Version": "2022-11-28"}

@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import msgspec
 
+from squadbus.base.errors import Refused
 from squadbus.changes.forge import Change, Forge
 from squadbus.changes.gate import Cause, Decision, Findings, Signed, judge_merge, judge_promotion
 from squadbus.changes.policy import POLICY_PATH, Policy, parse_policy
-from squadbus.identity.errors import Refused
 
 INTEGRATION = "integration"
 VERIFIED = "main"

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
 POLICY_PATH = ".squadbus/policy.toml"
 POLICY_BYTES_MAX = 64 * 1024

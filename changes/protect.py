@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from squadbus.base.errors import Refused
 from squadbus.changes.git import git, text
-from squadbus.identity.errors import Refused
 
 MARK = "# Written by `squadbus change protect`."
 HOOK = """#!/bin/sh

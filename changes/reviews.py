@@ -9,17 +9,17 @@ from typing import Any
 import msgspec
 import psutil
 
-from squadbus.agent import Agent
-from squadbus.bus.history import Record
+from squadbus.base.errors import Refused, SquadbusError, Unreachable
+from squadbus.base.process import ProcessId
+from squadbus.bus.wire.history import Record
 from squadbus.changes.attestation import Attestation, seal, verify
 from squadbus.changes.gate import Cause, Decision, Signed
 from squadbus.changes.landing import Landed, Repository
 from squadbus.changes.policy import CI, DRIVER, Policy, sha256
 from squadbus.changes.statement import Evidence, Origin, Predicate, Verdict, state
-from squadbus.identity.errors import Refused, SquadbusError, Unreachable
 from squadbus.identity.names import member_of
-from squadbus.presence.process import ProcessId
-from squadbus.work import Offered
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.work import Offered
 
 ATTESTATION = "attestation"
 QUERIES_AT_ONCE = 16
@@ -101,12 +101,12 @@ class ChangeControl:
 
     async def _require_gatekeeper(self) -> None:
         await self._require_role("operator", "not_operator")
-        if self.agent.station.me.agent and self.agent.pauses:
+        if self.agent.session.me.agent and self.agent.pauses:
             raise Refused("paused", f"{self.agent.name} is paused, so it lands nothing.")
 
     async def _require_role(self, role: str, code: str) -> None:
-        member = self.agent.station.me.member
-        squad = await self.agent.station.directory.refresh()
+        member = self.agent.session.me.member
+        squad = await self.agent.session.directory.refresh()
         held = squad.members[member].roles if member in squad.members else ()
         if role not in held:
             advice = f"An operator can run `squadbus grant {member} {role}`."
@@ -114,7 +114,7 @@ class ChangeControl:
 
     async def _sign(self, commit: str, policy: Policy, own: Origin | None, keys: list[str], **said: Any) -> Attestation:
         agent = self.agent
-        credential = agent.station.credential
+        credential = agent.session.credential
         own = msgspec.structs.replace(own or Origin(), source="self_reported", launch=None)
         origin = await self._launch_origin() or own
         said |= {"signer": agent.name, "chain": credential.chain, "signed_at": time.time(), "origin": origin}
@@ -149,7 +149,7 @@ class ChangeControl:
                 return await agent.history(kind=ATTESTATION, about=commit, after=0, limit=2**31)
 
         records = [record for found in await asyncio.gather(*map(about, wanted)) for record in found]
-        await agent.station.directory.refresh()
+        await agent.session.directory.refresh()
         return [self._weigh(record) for record in records]
 
     def _weigh(self, record: Record) -> Signed | Cause:
@@ -180,7 +180,7 @@ def is_revoked(agent: Agent, attestation: Attestation) -> bool:
     """A signer's clock proves nothing, so a revocation also voids what was signed before it."""
     signer = attestation.signer
     member = agent.squad.members.get(signer.member)
-    return member is None or member.id != signer.member_id or agent.station.trust.revoked_at(signer) is not None
+    return member is None or member.id != signer.member_id or agent.session.trust.revoked_at(signer) is not None
 
 
 def describe(attestation: Attestation) -> str:

@@ -6,10 +6,10 @@ from typing import Literal
 from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 
-from squadbus.agent import Agent
+from squadbus.base.errors import Refused, SquadbusError
 from squadbus.changes.landing import Repository
 from squadbus.changes.reviews import ChangeControl, describe
-from squadbus.identity.errors import Refused, SquadbusError
+from squadbus.sdk.agent import Agent
 
 
 def build_server(connect: Callable[[], Agent], repository: Repository) -> MCPServer:
@@ -20,7 +20,7 @@ def build_server(connect: Callable[[], Agent], repository: Repository) -> MCPSer
         """Sign your review of one commit. Give the full id of the commit that you read, not a branch name."""
         try:
             agent = connect()
-            if agent.station.me.agent is None:
+            if agent.session.me.agent is None:
                 raise Refused("not_an_agent", "A tool never signs as a person. Start this server with --as AGENT.")
             async with agent:
                 return describe(await ChangeControl(agent, repository).attest(commit, role, verdict, summary=summary))

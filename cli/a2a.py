@@ -8,15 +8,15 @@ from pathlib import Path
 
 import click
 
-from squadbus.agent import connect
+from squadbus.base.errors import Refused
+from squadbus.base.files import write_private
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import local, require_extra
 from squadbus.cli.gateway import FILE, listening_on, remark_if_no_token, run_until_stopped
 from squadbus.cli.output import Output
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import write_private
 from squadbus.identity.home import Home
 from squadbus.identity.names import clean_name, name_from
+from squadbus.sdk.agent import connect
 
 TOKEN_VARIABLE = "SQUADBUS_A2A_TOKEN"
 
@@ -62,7 +62,7 @@ def serve(
         targets = []
         async with connect(presence=False) as person:
             for name, _, description in (typed.partition("=") for typed in agents):
-                found = await person.station.directory.find(name, person.name)
+                found = await person.session.directory.find(name, person.name)
                 targets.append(Target("agents", found.address, description))
         for name, _, description in (typed.partition("=") for typed in capabilities):
             targets.append(Target("capabilities", clean_name(name, "capability"), description))
@@ -96,7 +96,7 @@ def attach(
     _require_ready()
     from squadbus.adapters.a2a.attached import Attached, folder_of
     from squadbus.adapters.a2a.outside import origin_of, reach
-    from squadbus.adapters.gateway.guest import require_unused
+    from squadbus.adapters.gateway.token_agent import require_unused
 
     token, skills = _token(token_file), [clean_name(capability, "capability") for capability in capabilities]
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from squadbus.adapters import hook
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.home import Home
 
 if TYPE_CHECKING:

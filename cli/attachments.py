@@ -5,12 +5,12 @@ from pathlib import Path
 
 import click
 
-from squadbus.agent import Agent
-from squadbus.bus.frames import Attachment
-from squadbus.bus.text import one_line
+from squadbus.base.errors import Refused
+from squadbus.base.text import one_line
+from squadbus.bus.wire.frames import Attachment
 from squadbus.cli.common import connected
 from squadbus.cli.output import Output
-from squadbus.identity.errors import Refused
+from squadbus.sdk.agent import Agent
 
 attach_option = click.option(
     "--attach",

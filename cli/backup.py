@@ -7,16 +7,16 @@ from typing import Any
 import click
 import msgspec
 
-from squadbus.agent import Agent
+from squadbus.base.errors import Refused
 from squadbus.cli.common import connected, local
 from squadbus.cli.output import Output, clock
 from squadbus.cli.progress import progress_bar
-from squadbus.control.rules.upkeep import describe
-from squadbus.control.upkeep import MOST_DAYS, GetRetention, SetRetention
-from squadbus.hub import restore as restoring
-from squadbus.hub.backup import back_up
-from squadbus.identity.errors import Refused
+from squadbus.control.core.rules.storage import describe
+from squadbus.control.storage_state import MOST_DAYS, GetRetention, SetRetention
+from squadbus.hub.backup import restore as restoring
+from squadbus.hub.backup.create import back_up
 from squadbus.identity.home import Home
+from squadbus.sdk.agent import Agent
 
 _DAYS_IN = {"h": 1 / 24, "d": 1, "w": 7, "y": 365}
 

@@ -12,8 +12,8 @@ import click
 import msgspec
 import tomlkit
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line
+from squadbus.base.errors import Refused
+from squadbus.base.text import one_line
 from squadbus.changes import attestation, reviews
 from squadbus.changes.forge import Forge
 from squadbus.changes.git import GitRemote, git, remote_url, text
@@ -24,9 +24,9 @@ from squadbus.changes.reviews import ChangeControl
 from squadbus.changes.statement import Evidence, Origin, Verdict
 from squadbus.cli.common import TEXT, connect, connected, local, require_extra
 from squadbus.cli.output import Output, clock
-from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
 from squadbus.identity.roots import clean_root
+from squadbus.sdk.agent import Agent
 
 Command = Callable[..., Any]
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

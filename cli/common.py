@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import click
 import msgspec
 
+from squadbus.base.errors import Refused
 from squadbus.cli.output import Output
-from squadbus.identity.errors import Refused
 
 if TYPE_CHECKING:
-    from squadbus.agent import Agent
+    from squadbus.sdk.agent import Agent
 
 _json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON: one object, or one per line.")
 _as_option = click.option("--as", "as_agent", metavar="AGENT", help="Act as this agent, creating it on first use.")
@@ -85,8 +85,8 @@ def require_extra(extra: str, module: str) -> None:
 
 def connect(as_agent: str | None, **options: Any) -> "Agent":
     """A command comes and goes, so by default it leaves the agent's presence alone."""
-    from squadbus import agent
     from squadbus.cli.acting import acting_as
+    from squadbus.sdk import agent
 
     options.setdefault("presence", False)
     return agent.connect(acting_as(as_agent), **options)

@@ -5,7 +5,8 @@ import signal
 
 import click
 
-from squadbus.bus.tasks import stop
+from squadbus.base.errors import Refused, SquadbusError
+from squadbus.base.tasks import stop
 from squadbus.cli.common import local
 from squadbus.cli.demo_squad.outcome import judge
 from squadbus.cli.demo_squad.stage import Stage
@@ -13,7 +14,6 @@ from squadbus.cli.demo_squad.story import Story
 from squadbus.cli.demo_squad.transcript import Transcript
 from squadbus.cli.output import Output
 from squadbus.cli.watch import require_terminal
-from squadbus.identity.errors import Refused, SquadbusError
 from squadbus.tui.picture import Picture
 
 YOUR_TURN = (

@@ -8,17 +8,17 @@ from typing import Literal
 import click
 
 from squadbus.adapters.checks import vendor_checks
-from squadbus.agent import Agent
-from squadbus.bus.frames import Model
-from squadbus.bus.history import GetIndexHealth
+from squadbus.base.errors import SquadbusError
+from squadbus.bus.wire.frames import Model
+from squadbus.bus.wire.history import GetIndexHealth
 from squadbus.cli.common import connect, local
 from squadbus.cli.main import REFUSED
 from squadbus.cli.output import Output
-from squadbus.hub import binaries, processes
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.run import binaries, processes
 from squadbus.hub.service import SERVICES
-from squadbus.identity.errors import SquadbusError
 from squadbus.identity.home import Home
+from squadbus.sdk.agent import Agent
 
 _PATIENCE_SECONDS = 3
 _LOW_DISK_BYTES = 500 * 1024 * 1024

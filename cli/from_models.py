@@ -7,10 +7,10 @@ import click
 import msgspec
 from msgspec import inspect
 
-from squadbus.agent import Agent
-from squadbus.bus.calls import Action
+from squadbus.bus.rpc.calls import Action
 from squadbus.cli.common import JSON, NUMBER, TEXT, connected, request_id_option
 from squadbus.cli.output import Output
+from squadbus.sdk.agent import Agent
 
 Perform = Callable[..., Awaitable[None]]  # (agent, out, action, request_id=..., and the command's extra options)
 

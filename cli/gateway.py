@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from squadbus.adapters.gateway.tokens import Protocol, Token, Tokens
-from squadbus.bus.text import printable
+from squadbus.base.text import printable
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import local
 from squadbus.cli.output import Output, clock
@@ -107,8 +107,8 @@ def token() -> None:
 @local
 async def add(out: Output, name: str, protocol: Protocol, **terms: Any) -> None:
     """Make a token for a new agent called NAME. It is shown only this once."""
-    from squadbus.adapters.gateway.guest import require_unused
-    from squadbus.agent import connect
+    from squadbus.adapters.gateway.token_agent import require_unused
+    from squadbus.sdk.agent import connect
 
     require_person("make a token")
     if protocol == "a2a" and (terms["capabilities"] or terms["channels"]):

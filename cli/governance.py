@@ -6,15 +6,15 @@ from typing import Any
 import click
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line
+from squadbus.base.errors import Refused
+from squadbus.base.text import one_line
 from squadbus.cli.common import connected, request_id_option
 from squadbus.cli.from_models import action_command, simple_command
 from squadbus.cli.handoffs import wait_option
 from squadbus.cli.output import Output, clock, indented
 from squadbus.control import governance_actions as actions
 from squadbus.control.rows import Approval, Policy, Reservation
-from squadbus.identity.errors import Refused
+from squadbus.sdk.agent import Agent
 
 dispatch = simple_command(actions.Dispatch, "batch", "to", say=lambda sent: f"{sent.id} is sent to {sent.to}")
 

@@ -5,8 +5,7 @@ from typing import Any
 import click
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line
+from squadbus.base.text import one_line
 from squadbus.cli.attachments import attach_option, attachment_lines
 from squadbus.cli.common import connected, request_id_option
 from squadbus.cli.from_models import action_command, simple_command
@@ -15,7 +14,8 @@ from squadbus.control import handoff_actions as actions
 from squadbus.control.deadlines import in_local_zone
 from squadbus.control.governance_actions import AddEvidence
 from squadbus.control.rows import Handoff
-from squadbus.evidence import cite
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.evidence import cite
 
 wait_option = click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long.")
 

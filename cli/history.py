@@ -6,14 +6,14 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.history import Record
-from squadbus.bus.text import one_line, shorten
-from squadbus.causes import Chain
+from squadbus.base.errors import Refused
+from squadbus.base.text import one_line, shorten
+from squadbus.bus.wire.history import Record
 from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output, clock, print_json
-from squadbus.identity.errors import Refused
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.causes import Chain
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -1,97 +1,140 @@
-"""`squadbus up` and `down`."""
+"""`squadbus hub`: external servers, moving, and running as a service."""
 
-import asyncio
-import os
-import sys
 from pathlib import Path
 
 import click
 
-from squadbus.cli.common import local
+from squadbus.base.errors import Refused
+from squadbus.cli.common import TEXT, connect, local
+from squadbus.cli.node import node
 from squadbus.cli.output import Output
-from squadbus.hub import founding, processes, runner
+from squadbus.cli.up import new_passphrase
+from squadbus.control.link_actions import FollowLink
+from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.run import user_service
+from squadbus.hub.setup import external, founding
 from squadbus.identity.home import Home
-from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE
+from squadbus.identity.invites import HubLocation
+from squadbus.identity.roots import squad_id
+from squadbus.sdk import joining
 
-_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+@click.group()
+def hub() -> None:
+    """Run the hub as a service, in containers or on a cluster, or move it."""
 
 
-@click.command()
-@click.option("--detach", "-d", is_flag=True, help="Run in the background, until `squadbus down`.")
-@click.option("--listen", metavar="HOST:PORT", help="Where to listen. Beyond loopback, TLS is on. Port 0 picks one.")
-@click.option("--advertise", metavar="HOST:PORT", help="Where members connect, if that is not where the hub listens.")
-@click.option("--tls-cert", type=_FILE, help="Your own certificate, instead of one that the hub makes.")
-@click.option("--tls-key", type=_FILE, help="Its key.")
-@click.option("--squad", help="The squad's name, on the first start (default: MEMBER-squad).")
-@click.option("--member", help="Your name in it, on the first start (default: your login).")
+hub.add_command(node)
+
+
+def own_hub() -> HubFolder:
+    home = Home()
+    if not (folder := HubFolder(home.hub)).exists:
+        raise Refused("no_hub", f"No hub lives in {home.path}. Run this where `squadbus up` was run.")
+    return folder
+
+
+@hub.command()
+@click.argument("folder", type=click.Path(file_okay=False, path_type=Path))
+@click.option("--node", "nodes", multiple=True, required=True, metavar="HOST:PORT", help="Each NATS node: 1, 3 or 5.")
+@click.option("--redis", required=True, metavar="HOST:PORT", help="Where Redis will run.")
+@click.option(
+    "--route", "routes", multiple=True, metavar="HOST:PORT", help="Each node's cluster port (default: its next)."
+)
+@click.option("--advertise", metavar="HOST:PORT,...", help="Where members connect, if not to the nodes as named.")
+@click.option("--standbys", type=click.IntRange(0, 8), default=0, help="How many standby controllers to prepare.")
+@click.option("--squad", help="The squad's name, if this founds it.")
+@click.option("--member", help="Your name in it, if this founds it.")
+@click.option("--backed-up", is_flag=True, help="This hub has data, and you have a backup to restore to the servers.")
 @local
-def up(
+def configure(
     out: Output,
-    detach: bool,
-    listen: str | None,
+    folder: Path,
+    nodes: tuple[str, ...],
+    redis: str,
+    routes: tuple[str, ...],
     advertise: str | None,
-    tls_cert: Path | None,
-    tls_key: Path | None,
+    standbys: int,
     squad: str | None,
     member: str | None,
+    backed_up: bool,
 ) -> None:
-    """Start this home's hub. The first start founds the squad, with you as its operator."""
-    if (tls_cert is None) != (tls_key is None):
-        raise click.UsageError("Give --tls-cert and --tls-key together.")
-    own_tls = (tls_cert, tls_key) if tls_cert and tls_key else None
+    """Write, in FOLDER, the configuration of servers that you run yourself. From then on `up` uses them."""
     home = Home()
-    folder = HubFolder(home.hub)
-    runner.refuse_if_running(folder)
-    before = folder.settings if folder.exists else None
-    passphrase = None if folder.exists or home.has_joined else new_passphrase()
-    folder = founding.prepare(home, squad, member, listen, passphrase, advertise=advertise, own_tls=own_tls)
-    settings = folder.settings
-
-    def ready() -> None:
-        facts = {
-            "squad": settings.squad,
-            "member": settings.founder,
-            "address": settings.address,
-            "tls": settings.tls_pin is not None,
-            "home": str(home.path),
-        }
-        where = settings.address + (", with TLS" if settings.tls_pin else "")
-        who = "This is a standby." if settings.standby else f"You are {settings.founder}."
-        out.result(facts, f"Squad {settings.squad} is up on {where}. {who}")
-        if before is not None and (before.address, before.tls_pin) != (settings.address, settings.tls_pin):
-            out.remark("The hub has moved. `squadbus hub address` prints a code with which other devices follow it.")
-        stop = "`squadbus down`" if detach else "Ctrl-C"
-        out.remark(f"Next: `squadbus connect claude`, `squadbus invite NAME` or `squadbus watch`. {stop} stops it.")
-
-    if detach:
-        runner.start_detached(folder)
-        ready()
-    else:
-        asyncio.run(runner.Runner(folder).run(ready))
+    layout = external.Layout.of(nodes, redis, routes, advertise)
+    ours = HubFolder(home.hub)
+    runs_its_own = ours.exists and ours.settings.redis is None
+    if runs_its_own:
+        runner.refuse_if_running(ours)
+    if runs_its_own and (ours.path / "jetstream").exists() and not backed_up:
+        raise Refused(
+            "hub_has_data",
+            "New servers start empty. Run `squadbus backup FILE` while the hub is up, then this with --backed-up, "
+            "start the servers, and run `squadbus restore FILE`.",
+        )
+    passphrase = None if ours.exists or home.has_joined else new_passphrase()
+    ours = founding.prepare(home, squad, member, None, passphrase)
+    written = external.configure(ours, folder, layout, standbys)
+    founding.point_home_at_hub(home, ours)
+    how = {
+        "nats": "squadbus hub node",
+        "redis": "redis-server redis.conf",
+        "standby": "SQUADBUS_HOME=. squadbus up",
+    }
+    lines = [f"{path}: in it, run `{how[path.name.partition('-')[0]]}`" for path in written]
+    out.result({"address": ours.settings.address, "folders": list(map(str, written))}, "\n".join(lines))
+    out.remark("These folders hold secret keys. Copy each to its machine, start the servers, then `squadbus up` here.")
 
 
-def new_passphrase() -> str | None:
-    if given := os.environ.get(PASSPHRASE_VARIABLE):
-        return given
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
-        return None
-    click.echo("A passphrase keeps agents on this account from acting as you.", err=True)
-    passphrase: str = click.prompt(
-        "Passphrase for the root and operator keys (empty for none)",
-        default="",
-        show_default=False,
-        hide_input=True,
-        err=True,
-    )
-    if passphrase and passphrase != click.prompt("The same again", hide_input=True, err=True):
-        raise click.UsageError("The passphrases differ. Nothing was created.")
-    return passphrase or None
-
-
-@click.command()
+@hub.command()
 @local
-def down(out: Output) -> None:
-    """Stop this home's hub. Everything it has stored is kept."""
-    stopped = processes.stop_all(HubFolder(Home().hub))
-    out.result({"stopped": stopped}, "The hub is down." if stopped else "No hub was running here.")
+def address(out: Output) -> None:
+    """Print a code that tells devices and linked squads where this hub now is, and its keys. It admits nobody."""
+    folder = own_hub()
+    settings = folder.settings
+    code = folder.place().code
+    out.remark(f"The hub is at {settings.address}. Elsewhere, run `squadbus hub follow CODE`.")
+    out.result({"address": settings.address, "tls": settings.tls_pin is not None, "code": code}, code)
+
+
+@hub.command()
+@click.argument("code", type=TEXT)
+@local
+async def follow(out: Output, code: str, as_agent: str | None) -> None:
+    """Use the address in CODE from now on: for this device's hub, or as an operator for a linked squad's."""
+    place, home = HubLocation.parse(code), Home()
+    has_new_keys = False
+    if squad_id(place.root) == home.device.squad:
+        name, has_new_keys = home.device.squad_name, place.root != home.profile.root
+        await joining.follow(place, home)
+    else:
+        async with connect(as_agent) as agent:
+            link = next((link for link in agent.squad.links.values() if place.is_from(link.root)), None)
+            if link is None:
+                raise Refused("wrong_hub", "That code is signed neither by this squad's hub nor by a linked squad's.")
+            if link.root != place.root:
+                raise Refused("wrong_hub", f"{link.name} has new keys. Renew the link with `squadbus link invite`.")
+            await agent.do(FollowLink(name := link.name, place.address, place.tls_pin))
+    out.result({"squad": name, "address": place.address}, f"The hub of {name} is at {place.address}")
+    if has_new_keys:
+        out.remark("It has new keys, and this device has new certificates. Restart the agents that run here.")
+
+
+@hub.command()
+@local
+def install(out: Output) -> None:
+    """Run this hub as a service of your own account, from now on and after a restart."""
+    folder = own_hub()
+    runner.refuse_if_running(folder)
+    path, at_boot = user_service.install(folder)
+    when = "at boot" if at_boot else "when you log in"
+    out.result({"file": str(path), "at_boot": at_boot}, f"Installed {path}. The hub starts now, and {when}.")
+
+
+@hub.command()
+@local
+def uninstall(out: Output) -> None:
+    """Stop and remove that service. The hub's data is kept."""
+    removed = user_service.remove(own_hub())
+    out.result({"removed": removed}, "The service is removed." if removed else "No service was installed.")

@@ -5,18 +5,19 @@ import os
 import click
 from msgspec.structs import replace
 
-from squadbus import rotation
-from squadbus.agent import Agent
+from squadbus.base.errors import Refused
 from squadbus.cli.common import connected, local
 from squadbus.cli.from_models import action_command
-from squadbus.cli.hosting import own_hub
+from squadbus.cli.hub import own_hub
 from squadbus.cli.output import Output, clock
 from squadbus.control.admission_actions import Device, ListDevices, RevokeDevice
-from squadbus.hub import founding, rekeying, runner
+from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
-from squadbus.identity.errors import Refused
+from squadbus.hub.setup import founding, rekeying
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE, passphrase_for
+from squadbus.sdk import rotation
+from squadbus.sdk.agent import Agent
 
 
 @click.group()

@@ -2,11 +2,11 @@
 
 import click
 
-from squadbus.agent import Agent
 from squadbus.cli.common import TEXT, connected
 from squadbus.cli.from_models import action_command
 from squadbus.cli.output import Output, clock
 from squadbus.control.link_actions import LinkInfo, RemoveLink, Share, Unshare
+from squadbus.sdk.agent import Agent
 
 
 @click.group()

@@ -5,14 +5,14 @@ from typing import Any
 import click
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line
+from squadbus.base.text import one_line
 from squadbus.cli.attachments import attach_option, attachment_lines
 from squadbus.cli.common import JSON, TEXT, connected, request_id_option
 from squadbus.cli.output import Output, clock, indented
 from squadbus.identity.names import channel_name
-from squadbus.mail import Message
 from squadbus.presence.model import Presence
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.mail import Message
 
 _data_option = click.option("--data", type=JSON, help="Structured data to go with the text.")
 _thread_option = click.option("--thread", help="The thread that this belongs to.")

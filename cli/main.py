@@ -6,8 +6,8 @@ from importlib import import_module
 
 import click
 
-from squadbus.bus.quick_start import import_nats_without_websockets
-from squadbus.identity.errors import SquadbusError, Unreachable
+from squadbus.base.errors import SquadbusError, Unreachable
+from squadbus.base.quick_start import import_nats_without_websockets
 
 REFUSED, UNKNOWN, INTERRUPTED = 1, 3, 130  # exit statuses; click gives 2 for wrong usage
 
@@ -15,10 +15,10 @@ REFUSED, UNKNOWN, INTERRUPTED = 1, 3, 130  # exit statuses; click gives 2 for wr
 COMMANDS = {
     "Run a squad": {
         "demo": ("demo", "Watch a throw-away squad at work"),
-        "up": ("hub", "Start this home's hub"),
-        "down": ("hub", "Stop it"),
+        "up": ("up", "Start this home's hub"),
+        "down": ("up", "Stop it"),
         "doctor": ("doctor", "Say what is wrong, and how to mend it"),
-        "hub": ("hosting", "Run the hub as a service, in containers or on a cluster"),
+        "hub": ("hub", "Run the hub as a service, in containers or on a cluster"),
     },
     "Members": {
         "invite": ("members", "Make a code that admits one device"),
@@ -126,7 +126,7 @@ def main() -> None:
 
 
 def _fail(code: str, message: str, status: int) -> None:
-    from squadbus.bus.text import printable
+    from squadbus.base.text import printable
     from squadbus.cli.output import print_json
 
     if "--json" in sys.argv:

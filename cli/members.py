@@ -4,13 +4,13 @@ import os
 
 import click
 
-from squadbus import joining
-from squadbus.agent import Agent
 from squadbus.cli.common import TEXT, connected, local
 from squadbus.cli.from_models import simple_command
 from squadbus.cli.output import Output, clock
 from squadbus.control.squad_actions import GrantRole, Revoke
 from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE
+from squadbus.sdk import joining
+from squadbus.sdk.agent import Agent
 
 
 @click.command()

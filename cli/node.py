@@ -7,7 +7,7 @@ import click
 from squadbus.cli.common import local
 from squadbus.cli.main import REFUSED
 from squadbus.cli.output import Output
-from squadbus.hub.node import run_node
+from squadbus.hub.run.node import run_node
 
 
 @click.command()

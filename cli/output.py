@@ -8,7 +8,7 @@ from typing import TypeVar
 import click
 import msgspec
 
-from squadbus.bus.text import UNSAFE_CHARACTER, one_line, printable
+from squadbus.base.text import UNSAFE_CHARACTER, one_line, printable
 
 T = TypeVar("T")
 

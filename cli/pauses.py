@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from squadbus.agent import Agent
+from squadbus.base.errors import best_effort
+from squadbus.base.text import one_line
 from squadbus.bus import directory
-from squadbus.bus.text import one_line
 from squadbus.cli.from_models import action_command, simple_command
 from squadbus.cli.output import Output, clock
 from squadbus.control import squad_actions as actions
-from squadbus.identity.errors import best_effort
+from squadbus.sdk.agent import Agent
 
 _MEANING = {
     "stopped": "can do nothing until it is resumed",

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from squadbus.agent import Agent
 from squadbus.cli.from_models import action_command, simple_command
 from squadbus.cli.output import Output, clock
 from squadbus.control.squad_actions import Retire
 from squadbus.presence.model import Presence, Who
+from squadbus.sdk.agent import Agent
 
 
 @action_command(Who, "name", leave_out=("after", "limit"))

@@ -9,16 +9,16 @@ from typing import Any, TypeVar
 import click
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line, shorten
-from squadbus.claims import Claim
+from squadbus.base.errors import Refused, SquadbusError
+from squadbus.base.text import one_line, shorten
 from squadbus.cli.common import TEXT, connect, connected, local, request_id_option, require_extra
 from squadbus.cli.output import Output, indented
 from squadbus.executor.browser.job import FormJob
 from squadbus.executor.task.dispatcher import Result, replay_run, run_task
 from squadbus.executor.task.machine import Task
 from squadbus.executor.task.tools import Registry, load_registry
-from squadbus.identity.errors import Refused, SquadbusError
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.claims import Claim
 
 T = TypeVar("T")
 _RETRY_SECONDS = 2
@@ -53,7 +53,7 @@ async def _task(
     registry, task = _registry(tools), _convert(terms, Task, "This is no task")
     async with connect(as_agent or "executor", presence=True) as agent:
         for name in (task.planner, *task.workers, task.critic):
-            await agent.station.directory.find(name, agent.station.me.member)
+            await agent.session.directory.find(name, agent.session.me.member)
         title = shorten(one_line(task.text), 100)
         offered = await agent.offer(title, data=task, to=agent.name, lease=lease, request_id=request_id)
         out.remark(f"Running as {offered.id}")

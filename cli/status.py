@@ -5,14 +5,14 @@ from collections.abc import Iterable
 import click
 import msgspec
 
-from squadbus.agent import Agent
+from squadbus.base.text import one_line
 from squadbus.bus.directory import Member, Pause
-from squadbus.bus.text import one_line
 from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output, clock
 from squadbus.cli.pauses import describe_pause
 from squadbus.control.squad_actions import Brief, Health, Status
+from squadbus.sdk.agent import Agent
 
 
 @click.command()

@@ -11,14 +11,14 @@ import click
 import msgspec
 import psutil
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line, shorten
+from squadbus.base.errors import Refused, best_effort
+from squadbus.base.text import one_line, shorten
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import TEXT, connect, connected, local
 from squadbus.cli.output import Output, clock
-from squadbus.identity.errors import Refused, best_effort
 from squadbus.identity.home import Home
 from squadbus.identity.names import member_name, member_of
+from squadbus.sdk.agent import Agent
 from squadbus.supervisor import orders, service
 from squadbus.supervisor.launch import HEADLESS_BUDGET_USD, POSTURES, STALL_SECONDS, VENDORS, Budget, Spec, settle
 from squadbus.supervisor.lifecycle import tmux_command
@@ -288,7 +288,7 @@ async def allow(agent: Agent, out: Output, member: str | None, remove: bool) -> 
     store = Store(agent.home.path)
     allowed = store.settings().allowed
     if member:
-        _require_person("choose who may give orders here", agent.station.me.agent)
+        _require_person("choose who may give orders here", agent.session.me.agent)
         name = member_name(member)
         allowed = {id: other for id, other in allowed.items() if other != name}
         if not remove and name not in agent.squad.members:

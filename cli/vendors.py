@@ -7,14 +7,14 @@ import click
 
 from squadbus.adapters import hook
 from squadbus.adapters import senders as policy
-from squadbus.adapters.protocol import DEFAULT_WAKES_PER_HOUR, Place
+from squadbus.adapters.protocol import DEFAULT_WAKES_PER_HOUR, ConnectedRepository
 from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.wiring import connections
+from squadbus.base.errors import Refused
 from squadbus.cli import common
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import local
 from squadbus.cli.output import Output
-from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
 from squadbus.identity.names import Address, clean_name, member_of
 
@@ -53,7 +53,7 @@ def connect(out: Output, name: str, everywhere: bool, wakes_per_hour: int, as_ag
     _require_person("change its wiring", name)
     key, where = _place(everywhere)
     agent = None if as_agent is None else clean_name(as_agent, "agent name")
-    changed = connections.connect(vendor, key, Place(str(home.path), agent, wakes_per_hour))
+    changed = connections.connect(vendor, key, ConnectedRepository(str(home.path), agent, wakes_per_hour))
     steps = [
         *vendor.trust_steps,
         f"Restart any {vendor.title} that is running.",

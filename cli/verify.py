@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from squadbus.agent import Agent
-from squadbus.bus.history import GetIndexHealth, Redacted
+from squadbus.base.errors import Refused, best_effort
+from squadbus.bus.wire.history import GetIndexHealth, Redacted
 from squadbus.cli.common import TEXT, connect, connected, local
 from squadbus.cli.output import Output, clock
 from squadbus.cli.progress import progress_bar
-from squadbus.identity.errors import Refused, best_effort
 from squadbus.identity.home import Home
 from squadbus.identity.roots import clean_root
+from squadbus.sdk.agent import Agent
 
 if TYPE_CHECKING:
-    from squadbus.control.verifier import Verdict
+    from squadbus.control.audit.verifier import Verdict
 
 _PROGRESS_SECONDS = 2
 

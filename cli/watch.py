@@ -4,9 +4,9 @@ import sys
 
 import click
 
+from squadbus.base.errors import Refused
 from squadbus.cli.common import connect, local, require_extra
 from squadbus.cli.output import Output
-from squadbus.identity.errors import Refused
 
 
 @click.command()

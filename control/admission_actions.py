@@ -4,8 +4,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Label, Model
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Label, Model
 from squadbus.identity.invites import PublicKey
 from squadbus.identity.keys import fingerprint
 

@@ -3,7 +3,7 @@
 import re
 from datetime import date, datetime, time, timedelta
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
 _SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"(?:in )?(\d{1,5}(?:\.\d+)?) ?(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?|w|weeks?)")

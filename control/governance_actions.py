@@ -4,9 +4,9 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Label, Model
-from squadbus.bus.limits import check_nesting
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Label, Model
+from squadbus.bus.wire.limits import check_nesting
 from squadbus.control.handoff_actions import Batch, Citations, Data, Fence, HandoffId, Moved, Offer, Reason
 from squadbus.control.rows import Approval, HandoffState, Policy, Reservation
 

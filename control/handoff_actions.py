@@ -5,9 +5,9 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Attachment, Count, Label, Line, Model
-from squadbus.bus.limits import check_nesting
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Attachment, Count, Label, Line, Model
+from squadbus.bus.wire.limits import check_nesting
 from squadbus.control.rows import EvidenceKind, Handoff, HandoffState
 
 DEFAULT_LEASE_SECONDS = 60.0

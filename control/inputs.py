@@ -1,6 +1,6 @@
 """What the hub itself tells the rules. The ledger records each of these, so that a replay needs nothing else."""
 
-from squadbus.bus.calls import Action
+from squadbus.bus.rpc.calls import Action
 from squadbus.control.rows import Member
 from squadbus.identity.invites import DeviceKeys, JoinRequest
 

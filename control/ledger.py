@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus.frames import Frame, Model
+from squadbus.base.errors import Refused
 from squadbus.bus.redaction import original_hash
-from squadbus.identity.errors import Refused
+from squadbus.bus.wire.frames import Frame, Model
 
 RULES_VERSION = 1
 NO_PREVIOUS = "0" * 64
@@ -43,7 +43,7 @@ class Entry(Model, frozen=True):
     cause: str | None = None
 
 
-class Record(Model, frozen=True):
+class LedgerRecord(Model, frozen=True):
     number: int
     previous: str  # the hash of the record before
     time: int
@@ -54,14 +54,14 @@ class Record(Model, frozen=True):
     entries: list[Entry]
 
 
-RECORD_FRAME = msgspec.json.Decoder(Frame[Record])
+RECORD_FRAME = msgspec.json.Decoder(Frame[LedgerRecord])
 
 
 def record_hash(wire: bytes) -> str:
     return original_hash(wire)
 
 
-def check_follows(record: Record, number: int, previous: str) -> None:
+def check_follows(record: LedgerRecord, number: int, previous: str) -> None:
     if record.number != number + 1 or record.previous != previous:
         raise Refused(
             "ledger_damaged",

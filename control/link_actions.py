@@ -4,9 +4,9 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Label, Line, Model
-from squadbus.bus.links import Listing
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Label, Line, Model
+from squadbus.bus.wire.links import Listing
 from squadbus.control.squad_actions import Invited
 from squadbus.identity.invites import LinkRequest, PublicKey, SquadKeys
 from squadbus.identity.roots import Root

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
-from squadbus.bus.calls import Action
+from squadbus.base.errors import Refused
 from squadbus.bus.directory import SQUAD_SCOPE, scopes_of
-from squadbus.bus.links import BATCH, MAX_REVOCATIONS, VISITORS_ACTIONS, Linked, Listing
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.links import BATCH, MAX_REVOCATIONS, VISITORS_ACTIONS, Linked, Listing
+from squadbus.control.core.state import State
 from squadbus.control.link_actions import Dial
 from squadbus.control.rows import Handoff, Member, Row
-from squadbus.control.state import State
 from squadbus.identity.certificates import Signer, verify_chain
-from squadbus.identity.errors import Refused
 from squadbus.identity.invites import DeviceKeys
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.roots import succeeds

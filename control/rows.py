@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Literal
 
 from squadbus.bus import directory
-from squadbus.bus.frames import Attachment, Model
+from squadbus.bus.wire.frames import Attachment, Model
 from squadbus.identity.invites import DeviceKeys
 from squadbus.identity.names import member_of
 
@@ -226,7 +226,7 @@ class Agent(Row, frozen=True):
         return self.address
 
 
-class Pause(Row, frozen=True):
+class PauseRow(Row, frozen=True):
     """Each member's pause of a scope is its own, so lifting one leaves another's in place."""
 
     table: ClassVar[str] = "pause"

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from squadbus.bus import directory
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Label, Model
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Label, Model
 from squadbus.control.handoff_actions import Batch, Reason
 from squadbus.identity.invites import PublicKey
 

@@ -5,10 +5,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.text import shorten
-from squadbus.claims import Claim
-from squadbus.identity.errors import Refused, TimedOut
+from squadbus.base.errors import Refused, TimedOut
+from squadbus.base.text import shorten
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.claims import Claim
 
 T = TypeVar("T")
 RUN_MAIL = "squadbus.run/1"  # vendor adapters deny an agent its own tools until it has answered such mail
@@ -39,7 +39,7 @@ async def consult(agent: Agent, claim: Claim, who: str, role: str, text: str, se
     """Returns the agent's answer. Silence during a pause does not count: it is asked again afterwards."""
     data = {"schema": RUN_MAIL, "role": role, "seconds": seconds}
     try:
-        address = (await agent.station.directory.find(who, agent.station.me.member)).address
+        address = (await agent.session.directory.find(who, agent.session.me.member)).address
     except Refused as refusal:
         raise Unanswered(refusal.message) from None
     while True:
@@ -62,7 +62,7 @@ async def once_running(agent: Agent, claim: Claim, attempt: Callable[[], Awaitab
         except Refused as refusal:
             if refusal.code != "paused":
                 raise
-            await agent.station.directory.refresh()
+            await agent.session.directory.refresh()
 
 
 async def spend_approval(agent: Agent, claim: Claim, deed: str, details: Any) -> None:

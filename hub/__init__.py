@@ -1,5 +1,5 @@
 """Runs a squad: its servers, its controller and its history."""
 
-from squadbus.bus.quick_start import import_nats_without_websockets
+from squadbus.base.quick_start import import_nats_without_websockets
 
 import_nats_without_websockets()

@@ -6,22 +6,22 @@ from typing import TypeVar
 
 import msgspec
 
-from squadbus.bus.connection import Connection, Received
-from squadbus.bus.frames import Trust
-from squadbus.bus.tasks import Background
-from squadbus.bus.throttle import subscribe_throttled
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.tasks import Background
+from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.nats.throttle import subscribe_throttled
+from squadbus.bus.wire.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass, LobbyPass
-from squadbus.control.controller import Controller
+from squadbus.control.core.rules.members import enrolled_devices
+from squadbus.control.core.state import State
 from squadbus.control.inputs import Admit
 from squadbus.control.link_actions import AdmitSquad
 from squadbus.control.linking import Link, RevokedDevice
 from squadbus.control.rows import Invitation, Member
-from squadbus.control.rules.members import enrolled_devices
-from squadbus.control.state import State
-from squadbus.hub.accounts import account_and_edition
+from squadbus.control.service.controller import Controller
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.stream_layout import ensure_streams, inbox_stream, lacks_nodes, nodes_missing
-from squadbus.identity.errors import Refused, Unreachable
+from squadbus.hub.setup.accounts import account_and_edition
+from squadbus.hub.setup.stream_layout import ensure_streams, inbox_stream, lacks_nodes, nodes_missing
 from squadbus.identity.invites import (
     JOIN_SUBJECT,
     LINK_SUBJECT,

@@ -5,29 +5,31 @@ import sqlite3
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 
-from squadbus.bus import redaction, streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Trust
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder
+from squadbus.bus import redaction
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass
-from squadbus.control.archive import Archive
-from squadbus.control.controller import Controller, Host
+from squadbus.control.core.state import State
 from squadbus.control.inputs import Found
 from squadbus.control.ledger import record_hash
 from squadbus.control.link_actions import GetLinkKeys, ListLinks
-from squadbus.control.locks import Locks
-from squadbus.control.state import State
+from squadbus.control.service.archive import Archive
+from squadbus.control.service.controller import Controller, Host
+from squadbus.control.service.locks import Locks
 from squadbus.hub.admission import Admission
-from squadbus.hub.attendance import Attendance
-from squadbus.hub.disk import free_reserve_if_full, watch_disk
-from squadbus.hub.duty import Duty
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.erasure import delete_database, forget_redacted
 from squadbus.hub.links.keeper import LinkKeeper
 from squadbus.hub.links.peer import Surroundings
+from squadbus.hub.presence_service import PresenceService
 from squadbus.hub.retention import keep_retention
-from squadbus.hub.stream_layout import ensure_streams, shared_streams
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder
+from squadbus.hub.run.disk import free_reserve_if_full, watch_disk
+from squadbus.hub.run.election import Election
+from squadbus.hub.setup.stream_layout import ensure_streams, shared_streams
 from squadbus.presence.model import Who
 
 _STANDBY_SECONDS = 0.1
@@ -38,7 +40,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
     settings, hub = folder.settings, folder.credential
     name = folder.instance
     free_reserve_if_full(folder)
-    duty = Duty(connection, "controller", name) if settings.redis is not None else None
+    election = Election(connection, "controller", name) if settings.redis is not None else None
     async with AsyncExitStack() as stack:
         system = await stack.enter_async_context(Connection(folder.endpoint("system")))
         locks = Locks(folder.redis_url, hub.signer.squad, name)
@@ -52,40 +54,42 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         async def reconcile(state: State) -> None:
             await links.reconcile(state)
             await admission.reconcile(state)
-            attendance.listen(member.id for member in state.members.values())
+            presence_service.listen(member.id for member in state.members.values())
 
         def session_ended(member_id: str, session: str) -> None:
             controller.session_ended(member_id, session)
-            attendance.session_ended(member_id, session)
+            presence_service.session_ended(member_id, session)
             links.session_ended(member_id, session)
 
         host = Host(reconcile, Found(settings.founder, settings.founder_keys))
-        host.questions[Who] = lambda asker, action: attendance.who(asker, action, links.roster())
+        host.questions[Who] = lambda asker, action: presence_service.who(asker, action, links.roster())
         host.questions[ListLinks] = lambda asker, action: links.describe()
         host.questions[GetLinkKeys] = lambda asker, action: links.keys(asker, action)
         host.questions[GetLobbyPass] = lambda asker, action: admission.lobby_pass(controller.state, asker, action)
         controller = Controller(connection, hub, trust, archive, locks, host)
         await controller.catch_up()
-        if duty is not None:
-            await _stand_by(controller, locks, duty, name, ready)
-        attendance = Attendance(connection, hub, trust, controller.state)
-        links = LinkKeeper(Surroundings(folder, connection, controller, attendance.describe), trust)
+        if election is not None:
+            await _stand_by(controller, locks, election, name, ready)
+        presence_service = PresenceService(connection, hub, trust, controller.state)
+        links = LinkKeeper(Surroundings(folder, connection, controller, presence_service.describe), trust)
         stack.push_async_callback(links.close)
         admission.watch_sessions(session_ended)
         admission.open_lobby(controller, trust)
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(attendance.run())
+            tasks.create_task(presence_service.run())
             tasks.create_task(watch_disk(folder, controller))
             tasks.create_task(keep_retention(connection, controller.state))
-            if duty is not None:
-                tasks.create_task(duty.keep(give_way=False))
+            if election is not None:
+                tasks.create_task(election.keep(give_way=False))
             await controller.serve(name, ready)
 
 
-async def _stand_by(controller: Controller, locks: Locks, duty: Duty, name: str, ready: Callable[[], None]) -> None:
+async def _stand_by(
+    controller: Controller, locks: Locks, election: Election, name: str, ready: Callable[[], None]
+) -> None:
     """Follows the ledger until Redis gives us the lead; or, while Redis is down, until the leader falls silent."""
     announced = False
-    while (leader := await locks.leader()) != name and not (leader is None and duty.is_vacant):
+    while (leader := await locks.leader()) != name and not (leader is None and election.is_vacant):
         if leader is not None and not announced:
             ready()
             announced = True

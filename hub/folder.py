@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from squadbus.bus.connection import Endpoint
-from squadbus.hub.accounts import Accounts
+from squadbus.base.files import read_json, write_json
+from squadbus.bus.nats.connection import Endpoint
+from squadbus.hub.setup.accounts import Accounts
 from squadbus.identity.addresses import is_wildcard, join_address, split_address
 from squadbus.identity.certificates import Credential
-from squadbus.identity.files import read_json, write_json
-from squadbus.identity.invites import DeviceKeys, Invite, Place, Welcome
+from squadbus.identity.invites import DeviceKeys, HubLocation, Invite, Welcome
 from squadbus.identity.keyfiles import load_key
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, to_text
 from squadbus.identity.roots import Root
 
 if TYPE_CHECKING:
-    from squadbus.hub.tls import ServerKey
+    from squadbus.hub.setup.tls import ServerKey
 
 _RENEWAL_SECONDS = 30 * 86_400
 
@@ -97,7 +97,7 @@ class HubFolder:
         return Accounts(load_key(self.nats_key))
 
     def server_key(self, server: Literal["nats", "redis"], generation: int) -> "ServerKey":
-        from squadbus.hub.tls import ServerKey
+        from squadbus.hub.setup.tls import ServerKey
 
         return ServerKey(load_key(self.nats_key).derive(f"tls {server} {generation}"))
 
@@ -115,7 +115,7 @@ class HubFolder:
     def endpoint(self, account: Literal["hub", "system"] = "hub") -> Endpoint:
         return Endpoint(self.settings.local_address, self.accounts.service_login(account), self.settings.tls_pin)
 
-    def place(self) -> Place:
+    def place(self) -> HubLocation:
         settings, lobby = self.settings, None
         where = settings.address, settings.tls_pin, settings.root
         if settings.handovers:
@@ -123,7 +123,7 @@ class HubFolder:
             lobby = Invite(
                 *where, secret.seed, expires, *self.accounts.lobby_pass(secret.derive("login").public, expires)
             )
-        return Place(*where, settings.handovers, lobby, settings.chain).signed(self.credential.key)
+        return HubLocation(*where, settings.handovers, lobby, settings.chain).signed(self.credential.key)
 
     def welcome(self, member: str, member_id: str, keys: DeviceKeys) -> Welcome:
         return Welcome(

@@ -4,15 +4,16 @@ import asyncio
 import logging
 import time
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
+from squadbus.base.errors import SquadbusError
 from squadbus.bus.files import FILES, chunk_subject
-from squadbus.bus.frames import now_ms
-from squadbus.bus.subjects import ANY
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import now_ms
+from squadbus.bus.wire.subjects import ANY
+from squadbus.control.core.state import State
 from squadbus.control.rows import Member
-from squadbus.control.state import State
-from squadbus.control.upkeep import Retention, upkeep_of
-from squadbus.identity.errors import SquadbusError
+from squadbus.control.storage_state import Retention, upkeep_of
 
 log = logging.getLogger(__name__)
 

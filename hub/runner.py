@@ -15,16 +15,16 @@ from pathlib import Path
 import msgspec
 import psutil
 
-from squadbus.bus.tasks import wait_for
-from squadbus.hub import processes
-from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
-from squadbus.hub.disk import free_reserve_if_full
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder, try_lock, write_private
+from squadbus.base.tasks import wait_for
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.placement import hosts_of, is_free
-from squadbus.hub.server_config import nats_config, redis_config
+from squadbus.hub.run import processes
+from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.run.disk import free_reserve_if_full
+from squadbus.hub.run.server_config import nats_config, redis_config
 from squadbus.hub.service import READY, SERVICES
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder, try_lock, write_private
+from squadbus.hub.setup.listen_address import hosts_of, is_free
 
 _STOP_SECONDS = 10
 _STEADY_SECONDS = 5
@@ -113,7 +113,7 @@ class Runner:
 
     async def _renew_certificate(self) -> None:
         """nats-server reloads a new certificate without dropping anyone."""
-        from squadbus.hub.tls import is_due_for_renewal
+        from squadbus.hub.setup.tls import is_due_for_renewal
 
         own = self._folder.settings.tls_files
         paths = [Path(name) for name in own] if own else [self._folder.path / "tls.crt"]

@@ -14,11 +14,11 @@ from pathlib import Path
 
 import uvloop
 
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Trust
-from squadbus.hub.duty import Duty
+from squadbus.base.errors import SquadbusError
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire.frames import Trust
 from squadbus.hub.folder import HubFolder
-from squadbus.identity.errors import SquadbusError
+from squadbus.hub.run.election import Election
 
 log = logging.getLogger("squadbus.hub")
 
@@ -44,11 +44,11 @@ async def run(name: str, folder: HubFolder) -> None:
             async with Connection(folder.endpoint(), name) as connection, asyncio.TaskGroup() as tasks:
                 tasks.create_task(_fail_on_break(connection))
                 if folder.settings.redis is not None and name != "controller":  # which stands by in its own way
-                    duty = Duty(connection, name, folder.instance)
-                    if await duty.is_taken():
+                    election = Election(connection, name, folder.instance)
+                    if await election.is_taken():
                         ready()
-                    await duty.wait_until_vacant()
-                    tasks.create_task(duty.keep(give_way=True))
+                    await election.wait_until_vacant()
+                    tasks.create_task(election.keep(give_way=True))
                 await serve(folder, connection, trust, ready)
         except* SquadbusError as errors:
             if last_reason != (last_reason := _first_reason(errors)):

@@ -3,7 +3,7 @@
 import ipaddress
 import re
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
 DEFAULT_PORT = 4733
 _HOST_NAME = re.compile(r"[a-z0-9_]([a-z0-9_.-]{0,251}[a-z0-9])?")

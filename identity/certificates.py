@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, cast
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.names import HUB, NAME_PATTERN
 from squadbus.identity.roots import root_keys, squad_id

@@ -7,9 +7,9 @@ from typing import Literal
 
 import msgspec
 
+from squadbus.base.errors import Refused
+from squadbus.base.files import read_json, write_json
 from squadbus.identity.certificates import Credential, Signer, verify_chain
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import read_json, write_json
 from squadbus.identity.invites import DeviceKeys, Welcome
 from squadbus.identity.keyfiles import load_key, load_or_create_key, save_key
 from squadbus.identity.keys import SecretKey, to_text

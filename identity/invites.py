@@ -6,8 +6,8 @@ from typing import Annotated, Any, ClassVar, Self
 import msgspec
 from msgspec.structs import replace
 
+from squadbus.base.errors import Refused
 from squadbus.identity.certificates import verify_chain
-from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.logins import Login, unsigned_jwt, user_claims
 from squadbus.identity.roots import MAX_ROTATIONS, Root, succeeds
@@ -38,7 +38,7 @@ class Code(msgspec.Struct, array_like=True):
     def parse(cls, code: str) -> Self:
         # Mail and chat programs wrap long words, and people copy the quotes around them.
         code = "".join(code.split()).strip("'\"`\ufeff\u2018\u2019\u201c\u201d")
-        for other in (Invite, LinkInvite, Place):
+        for other in (Invite, LinkInvite, HubLocation):
             if other is not cls and code.startswith(other.prefix):
                 raise Refused("bad_invite", f"That code is for `squadbus {other.usage} CODE`.")
         try:
@@ -82,7 +82,7 @@ class LinkInvite(Invite):
     squad: str  # the inviter's name
 
 
-class Place(Code):
+class HubLocation(Code):
     """Where a hub is now and which keys it has, in its own signed word. Whoever knew the squad's key can check it."""
 
     prefix: ClassVar[str] = "sqp1"
@@ -96,7 +96,7 @@ class Place(Code):
     chain: str
     signature: bytes = b""
 
-    def signed(self, hub: SecretKey) -> "Place":
+    def signed(self, hub: SecretKey) -> "HubLocation":
         return replace(self, signature=hub.sign(_PLACE_DOMAIN, self._said))
 
     def is_from(self, root: str) -> bool:

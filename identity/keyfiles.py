@@ -8,8 +8,8 @@ from typing import Literal
 
 import msgspec
 
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import read_json, write_json
+from squadbus.base.errors import Refused
+from squadbus.base.files import read_json, write_json
 from squadbus.identity.keys import SecretKey
 
 PASSPHRASE_VARIABLE = "SQUADBUS_PASSPHRASE"

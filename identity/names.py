@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Container
 from typing import NamedTuple
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
 HUB = "hub"
 NAME_PATTERN = r"[a-z0-9][a-z0-9_-]{0,47}"

@@ -9,7 +9,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed
 
 MAX_ROTATIONS = 30

@@ -5,8 +5,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Count, Frame, Item, Label, Model
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Count, Frame, Item, Label, Model
 
 BEAT_SECONDS = 5.0
 OFFLINE_AFTER_MS = 16_000

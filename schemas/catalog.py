@@ -10,19 +10,18 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from squadbus.bus.calls import Action
-from squadbus.bus.frames import Frame
-from squadbus.control.turn import command, outside_input
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Frame
+from squadbus.control.core.transaction import command, outside_input
 
 ROOT = Path(__file__).parents[1]
 _WIRE_FOLDERS = ("identity", "bus", "control", "presence", "hub")
-# What can put a refusal on the wire: the rules, the desk that reads calls, and the hub's own services.
+# What can put a refusal on the wire: the rules, the server that reads calls, and the hub's own services.
 _REFUSING = (
-    "control/rules/*.py",
-    "control/*.py",
-    "bus/desk.py",
-    "bus/limits.py",
-    "bus/links.py",
+    "control/**/*.py",
+    "bus/rpc/server.py",
+    "bus/wire/limits.py",
+    "bus/wire/links.py",
     "identity/names.py",
     "hub/admission.py",
     "hub/history/*.py",

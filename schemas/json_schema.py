@@ -6,8 +6,8 @@ from unittest.mock import patch
 import msgspec
 
 from schemas.catalog import actions, frame_bodies
-from squadbus.bus.calls import result_type
-from squadbus.bus.frames import Frame
+from squadbus.bus.rpc.calls import result_type
+from squadbus.bus.wire.frames import Frame
 from squadbus.identity.invites import JoinAnswer, JoinRequest
 
 

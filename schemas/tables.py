@@ -7,8 +7,10 @@ from typing import Any, get_args, get_origin
 import msgspec
 
 from schemas.catalog import actions, is_command, refusals
-from squadbus.bus import calls, files, limits
-from squadbus.bus.calls import result_type
+from squadbus.bus import files
+from squadbus.bus.rpc import calls
+from squadbus.bus.rpc.calls import result_type
+from squadbus.bus.wire import limits
 from squadbus.control.lifecycle import TRANSITIONS
 
 # Codes whose messages are the parser's, or too various for one to stand for all.

@@ -7,11 +7,11 @@ from unittest.mock import patch
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus import frames, subjects
-from squadbus.bus.calls import LIFETIME_MS, SCHEMA, Call, Reply
-from squadbus.bus.frames import Author, Item, encode
-from squadbus.bus.mail import INBOX, Cursor, Mail
-from squadbus.bus.notes import Note
+from squadbus.bus.rpc.calls import LIFETIME_MS, SCHEMA, Call, Reply
+from squadbus.bus.wire import frames, subjects
+from squadbus.bus.wire.frames import Author, Item, encode
+from squadbus.bus.wire.mail import INBOX, Cursor, Mail
+from squadbus.bus.wire.notes import Note
 from squadbus.control.handoff_actions import Moved, Offer
 from squadbus.identity.certificates import Credential, certificate
 from squadbus.identity.invites import DeviceKeys, Invite, JoinRequest, lobby_claims, lobby_inbox

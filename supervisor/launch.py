@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
+from squadbus.base.process import ProcessId
 from squadbus.identity.names import clean_name
-from squadbus.presence.process import ProcessId
 
 Vendor = Literal["claude", "codex", "gemini", "opencode"]
 Posture = Literal["ask", "deny", "allow"]  # What happens to an action that needs permission.
@@ -45,7 +45,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     stall_seconds: Positive = STALL_SECONDS
 
 
-class Record(msgspec.Struct, frozen=True):
+class WatchedProcess(msgspec.Struct, frozen=True):
     """One process under watch. One that was found, not launched, has no `spec`."""
 
     version: Literal[1]
@@ -96,7 +96,7 @@ def _check_vendor_launch(spec: Spec) -> None:
         raise Refused("too_large", f"The prompt is over {PROMPT_BYTES_MAX} bytes. Have it point to a file instead.")
 
 
-def public_record(record: Record) -> dict[str, Any]:
+def public_record(record: WatchedProcess) -> dict[str, Any]:
     """What the squad may read. A prompt or an argument can hold a secret, so those appear as digests."""
     assert record.spec
     shown = msgspec.to_builtins(record.spec)

@@ -13,16 +13,16 @@ from pathlib import Path
 
 import psutil
 
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder, write_json, write_private
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder, write_json, write_private
+from squadbus.base.process import ProcessId
 from squadbus.identity.keys import random_token
-from squadbus.presence.process import ProcessId
-from squadbus.supervisor.census import Census, Entry
-from squadbus.supervisor.launch import Budget, Record, Spec, public_record, settle
+from squadbus.supervisor.capacity import RunningLaunch, check_room
+from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
+from squadbus.supervisor.process_table import Entry, ProcessTable
 from squadbus.supervisor.processes import LAUNCH_VARIABLE, end_tree
-from squadbus.supervisor.room import Tenant, check_room
 from squadbus.supervisor.sessions import data_folder
-from squadbus.supervisor.store import Event, Folder, Store, read_number
+from squadbus.supervisor.store import Announcement, Folder, Store, read_number
 from squadbus.supervisor.usage import Usage, overspent
 from squadbus.supervisor.vendors import command_line
 
@@ -41,7 +41,7 @@ echo $? >{folder}/exit
 
 def spawn(
     store: Store, wanted: Spec, ordered_by: str, environment: Mapping[str, str] = os.environ, *, successor: bool = False
-) -> Record:
+) -> WatchedProcess:
     """A `successor` takes the room of an agent that was stopped for it."""
     spec = settle(wanted)
     session, launch = str(uuid.uuid4()), random_token()[:10]
@@ -57,19 +57,21 @@ def spawn(
         write_private(private_folder(folder.path) / folder.script.name, script.encode())
         process, shell = _start(folder, spec, inherited | extra | marks | {"SQUADBUS_HOME": str(store.home)})
         where = str(Path(spec.cwd).resolve()), process, data_folder(spec.vendor, environment)
-        record = Record(1, launch, spec.name, spec.vendor, *where, spec, tuple(argv), session, ordered_by, shell)
+        record = WatchedProcess(
+            1, launch, spec.name, spec.vendor, *where, spec, tuple(argv), session, ordered_by, shell
+        )
         write_json(folder.record, record)
-        store.post(Event("launch", record.name, public_record(record)))
+        store.post(Announcement("launch", record.name, public_record(record)))
     return record
 
 
-def stop(store: Store, record: Record) -> None:
+def stop(store: Store, record: WatchedProcess) -> None:
     if record.process.find():
         store.folder(record.id).stopped.touch()
     end_tree(record.process, record.id)
 
 
-def recycle(store: Store, record: Record, ordered_by: str) -> Record:
+def recycle(store: Store, record: WatchedProcess, ordered_by: str) -> WatchedProcess:
     if record.spec is None:
         raise Refused("not_launched", f"{record.name} was found, not launched, so there is nothing to launch it from.")
     _locate(command_line(record.spec, "")[0][0], record.spec, os.environ)  # Stop nothing that cannot start again.
@@ -78,7 +80,7 @@ def recycle(store: Store, record: Record, ordered_by: str) -> Record:
     return spawn(store, record.spec, ordered_by, successor=was_running)
 
 
-def set_budget(store: Store, record: Record, budget: Budget, spent: Usage) -> None:
+def set_budget(store: Store, record: WatchedProcess, budget: Budget, spent: Usage) -> None:
     """The supervisor continues an agent that it had suspended."""
     if excess := overspent(spent, budget):
         raise Refused("bad_budget", f"It has already {excess}. A budget is a total: give more, or stop it.")
@@ -108,10 +110,10 @@ def _admit(store: Store, spec: Spec, successor: bool) -> None:
     if successor:
         return
     # Memory is read now, with what is free. The last sample of an agent that is starting would count it twice.
-    census = Census()
-    census.refresh(time.time())
+    process_table = ProcessTable()
+    process_table.refresh(time.time())
     tenants = [
-        Tenant(record.spec, status.load, _memory_mb(census.family(record.process.pid)))
+        RunningLaunch(record.spec, status.load, _memory_mb(process_table.family(record.process.pid)))
         for record, status in live
         if record.spec
     ]

@@ -5,13 +5,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.identity.errors import Refused
-from squadbus.mail import Message
+from squadbus.base.errors import Refused
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.mail import Message
 from squadbus.supervisor import lifecycle
-from squadbus.supervisor.launch import Budget, Record, Spec
+from squadbus.supervisor.launch import Budget, Spec, WatchedProcess
 from squadbus.supervisor.states import ENDED, State
-from squadbus.supervisor.store import Status, Store
+from squadbus.supervisor.store import AgentStatus, Store
 from squadbus.supervisor.usage import Usage
 
 NAME_PREFIX = "supervisor-"
@@ -77,9 +77,9 @@ def carry_out(store: Store, order: Order, person: str) -> list[Row]:
     return [_row(store, record, status)]
 
 
-def _row(store: Store, record: Record, status: Status) -> Row:
+def _row(store: Store, record: WatchedProcess, status: AgentStatus) -> Row:
     folder = store.folder(record.id)
-    known = {name: getattr(status, name) for name in Row.__struct_fields__ if name in Status.__struct_fields__}
+    known = {name: getattr(status, name) for name in Row.__struct_fields__ if name in AgentStatus.__struct_fields__}
     known["usage"] = status.usage.plus(status.nested)
     return Row(
         id=record.id,

@@ -1,6 +1,6 @@
 """When each of this member's agents owned which handoff, from the ledger's history."""
 
-from squadbus.agent import Agent
+from squadbus.sdk.agent import Agent
 from squadbus.supervisor.usage import Span
 
 

@@ -7,16 +7,16 @@ from typing import Any
 
 import psutil
 
-from squadbus.presence.process import is_alive
+from squadbus.base.process import is_alive
 from squadbus.supervisor import screens, sessions
-from squadbus.supervisor.census import Entry
+from squadbus.supervisor.capacity import next_load
 from squadbus.supervisor.feeds import Feed
-from squadbus.supervisor.launch import STALL_SECONDS, Record
+from squadbus.supervisor.launch import STALL_SECONDS, WatchedProcess
+from squadbus.supervisor.process_table import Entry
 from squadbus.supervisor.processes import environment
-from squadbus.supervisor.room import next_load
 from squadbus.supervisor.sessions import Source, read_object
 from squadbus.supervisor.states import Signs
-from squadbus.supervisor.store import Folder, Status, read_number
+from squadbus.supervisor.store import AgentStatus, Folder, read_number
 from squadbus.supervisor.transcripts import Phase, Reading
 from squadbus.supervisor.usage import Meter, Span
 
@@ -31,7 +31,7 @@ START_TIME_ERROR_SECONDS = 1  # The system rounds the time of boot, from which i
 HOOK_PHASES: dict[object, Phase] = {"idle": "idle", "working": "model", "waiting": "tool"}
 
 # Given an agent's record and the sessions that might be its own: those that it may take.
-Arbiter = Callable[[Record, list[Source]], list[Source]]
+Arbiter = Callable[[WatchedProcess, list[Source]], list[Source]]
 
 
 def _modified(path: Path) -> float:
@@ -42,7 +42,7 @@ def _modified(path: Path) -> float:
 
 
 class Probe:
-    def __init__(self, record: Record, folder: Folder, status: Status) -> None:
+    def __init__(self, record: WatchedProcess, folder: Folder, status: AgentStatus) -> None:
         self.record, self.folder, self.status = record, folder, status
         self.process = record.process.find()
         self.meter = Meter(since=record.process.started - START_TIME_ERROR_SECONDS)

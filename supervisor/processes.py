@@ -8,8 +8,8 @@ from contextlib import suppress
 
 import psutil
 
-from squadbus.identity.errors import Refused
-from squadbus.presence.process import ProcessId, end_all, is_alive, send_signal
+from squadbus.base.errors import Refused
+from squadbus.base.process import ProcessId, end_all, is_alive, send_signal
 
 LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"
 GRACE_SECONDS = 5
@@ -21,7 +21,7 @@ def is_codex_daemon(argv: list[str]) -> bool:
 
 def is_shared(argv: list[str]) -> bool:
     """Services that one agent happens to start, and others then rely on."""
-    return is_codex_daemon(argv) or any(word.startswith("squadbus.adapters.switchboard") for word in argv[1:4])
+    return is_codex_daemon(argv) or any(word.startswith("squadbus.adapters.daemon") for word in argv[1:4])
 
 
 def environment(process: psutil.Process) -> dict[str, str]:

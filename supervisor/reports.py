@@ -12,13 +12,13 @@ from typing import Any
 
 import msgspec
 
-from squadbus.agent import Agent
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.files import read_json, write_json
 from squadbus.control.governance_actions import ReportSpend
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused, Unreachable
-from squadbus.identity.files import read_json, write_json
-from squadbus.supervisor.launch import Budget, Record
-from squadbus.supervisor.store import Event, Store
+from squadbus.sdk.agent import Agent
+from squadbus.supervisor.launch import Budget, WatchedProcess
+from squadbus.supervisor.store import Announcement, Store
 
 WEBHOOK_SECONDS = 24 * 3600
 JUST_LOST_SECONDS = 10
@@ -37,14 +37,14 @@ _WORDS = {
 log = logging.getLogger(__name__)
 
 
-def headline(event: Event, member: str, host: str) -> str:
+def headline(event: Announcement, member: str, host: str) -> str:
     data = event.data
     what = "was launched" if event.kind == "launch" else _WORDS.get(data["state"], f"is {data['state']}")
     detail = f": {data['detail']}" if data.get("detail") else ""
     return f"{member}/{event.agent} {what}{detail} (pid {data['process']['pid']} on {host})"
 
 
-def _letter(event: Event, first_line: str) -> str:
+def _letter(event: Announcement, first_line: str) -> str:
     data, name = event.data, shlex.quote(event.agent)
     quiet = f"Last progress {max(0, data['since'] - data['progress_at']):.0f} s before. Folder: {data['cwd']}"
     advice = {"at_prompt": f"attach {name}", "over_budget": f"budget {name} USD"}.get(data["state"], f"show {name}")
@@ -52,11 +52,11 @@ def _letter(event: Event, first_line: str) -> str:
     return "\n".join([first_line, quiet, *shown, f"Next: squadbus supervise {advice}"])
 
 
-def waiting(outbox: Path) -> Iterator[tuple[Path, Event]]:
+def waiting(outbox: Path) -> Iterator[tuple[Path, Announcement]]:
     """Read one at a time, since most tries during an outage end at the first."""
     for path in sorted(outbox.glob("*.json")):
         try:
-            yield path, read_json(path, Event)
+            yield path, read_json(path, Announcement)
         except FileNotFoundError:
             continue  # Settled meanwhile.
         except Refused as refusal:
@@ -69,7 +69,7 @@ class Reporter:
 
     def __init__(self, agent: Agent, store: Store, host: str) -> None:
         self._agent, self._store, self._host = agent, store, host
-        self._member = agent.station.me.member
+        self._member = agent.session.me.member
 
     async def tell_people(self) -> None:
         """These steps need only the mail server, so they do not wait behind those that need the controller."""
@@ -102,17 +102,19 @@ class Reporter:
                 await self._once(path, "spend", self._agent.do, spend, request_id=f"spend-{path.stem}")
             path.unlink()
 
-    def _address(self, event: Event) -> str:
+    def _address(self, event: Announcement) -> str:
         return f"{self._member}/{event.agent}"
 
-    def _still_spent(self, event: Event) -> bool:
+    def _still_spent(self, event: Announcement) -> bool:
         """While the hub was down, a person may have funded or stopped the agent."""
         folder = self._store.folder(event.data["id"])
         if folder.stopped.exists() or not folder.record.exists():
             return False
-        return folder.read_budget(read_json(folder.record, Record)) == msgspec.convert(event.data["budget"], Budget)
+        return folder.read_budget(read_json(folder.record, WatchedProcess)) == msgspec.convert(
+            event.data["budget"], Budget
+        )
 
-    async def _work_of(self, event: Event) -> list[Handoff]:
+    async def _work_of(self, event: Announcement) -> list[Handoff]:
         """A dead agent's claim may already be gone by the time this runs."""
         address, recently = self._address(event), (event.data["since"] - JUST_LOST_SECONDS) * 1000
         work = [handoff async for handoff in self._agent.handoffs(state="claimed") if handoff.owner == address]
@@ -124,7 +126,7 @@ class Reporter:
     async def _once(
         self, path: Path, step: str, call: Callable[..., Awaitable[object]] | None = None, *values: Any, **options: Any
     ) -> None:
-        if not path.exists() or step in (event := read_json(path, Event)).done:
+        if not path.exists() or step in (event := read_json(path, Announcement)).done:
             return
         try:
             if call:

@@ -14,12 +14,12 @@ from functools import partial
 import msgspec
 import psutil
 
-from squadbus.agent import Agent, connect
-from squadbus.identity.errors import Refused, SquadbusError
-from squadbus.identity.files import try_lock, write_json
+from squadbus.base.errors import Refused, SquadbusError
+from squadbus.base.files import try_lock, write_json
+from squadbus.base.process import ProcessId, end_all
 from squadbus.identity.home import Home
 from squadbus.identity.names import name_from
-from squadbus.presence.process import ProcessId, end_all
+from squadbus.sdk.agent import Agent, connect
 from squadbus.supervisor import orders, reports
 from squadbus.supervisor.ownership import Ownership
 from squadbus.supervisor.processes import GRACE_SECONDS
@@ -96,7 +96,7 @@ class Supervisor:
             if not message.letter.item.body.asking:
                 continue
             try:
-                order = orders.accept(self._store, message, agent.station.me.squad)
+                order = orders.accept(self._store, message, agent.session.me.squad)
                 name = order.spec.name if order.spec else order.name
                 log.info("%s orders: %s %r", message.sender, order.action, name)
                 answer = orders.Answer(await asyncio.to_thread(orders.carry_out, self._store, order, message.sender))

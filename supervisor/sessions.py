@@ -11,7 +11,7 @@ import msgspec
 import psutil
 
 from squadbus.supervisor.feeds import CommandFeed, Feed, LineFeed, OpencodeFeed, query
-from squadbus.supervisor.launch import Record, Vendor
+from squadbus.supervisor.launch import Vendor, WatchedProcess
 from squadbus.supervisor.transcripts import read_claude, read_codex, read_gemini
 from squadbus.supervisor.vendors import session_title
 
@@ -52,7 +52,7 @@ def read_object(path: Path, *, first_line: bool = False) -> dict[str, Any]:
 
 
 def certain(
-    record: Record, sessions: set[str], known: list[Source], processes: Sequence[psutil.Process]
+    record: WatchedProcess, sessions: set[str], known: list[Source], processes: Sequence[psutil.Process]
 ) -> Iterator[Source]:
     """Records that carry one of the agent's session ids, or that it holds open."""
     folder = Path(record.data_folder)
@@ -85,7 +85,7 @@ def _codex_days() -> list[str]:
     return [f"sessions/{date.today() - timedelta(days):%Y/%m/%d}" for days in (1, 0)]
 
 
-def likely(record: Record) -> list[Source]:
+def likely(record: WatchedProcess) -> list[Source]:
     """Sessions of the agent's folder that were written to since it started, oldest first."""
     folder, started = Path(record.data_folder), record.process.started
     paths: list[Path] = []

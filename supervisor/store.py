@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder, read_json, write_json
-from squadbus.presence.process import ProcessId
-from squadbus.supervisor.launch import Budget, Record
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder, read_json, write_json
+from squadbus.base.process import ProcessId
+from squadbus.supervisor.launch import Budget, WatchedProcess
 from squadbus.supervisor.sessions import Source
 from squadbus.supervisor.states import ENDED, State
 from squadbus.supervisor.usage import Usage
@@ -23,7 +23,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     allowed: dict[str, str] = {}  # The id and name of each member who may give orders from another machine.
 
 
-class Status(msgspec.Struct):
+class AgentStatus(msgspec.Struct):
     """What the supervisor last knew of an agent."""
 
     version: Literal[1] = 1
@@ -47,7 +47,7 @@ class Status(msgspec.Struct):
     memory_mb: float = 0
 
 
-class Event(msgspec.Struct, frozen=True):
+class Announcement(msgspec.Struct, frozen=True):
     """Something to publish. It waits in a folder until that has been done."""
 
     kind: Literal["launch", "alert", "supervision"]
@@ -68,10 +68,10 @@ class Folder:
         self.output, self.errors, self.usage = path / "output.log", path / "errors.log", path / "usage.jsonl"
         self.stopped = path / "stopped"
 
-    def read_status(self) -> Status:
-        return read_json(self.status, Status) if self.status.exists() else Status()
+    def read_status(self) -> AgentStatus:
+        return read_json(self.status, AgentStatus) if self.status.exists() else AgentStatus()
 
-    def read_budget(self, record: Record) -> Budget:
+    def read_budget(self, record: WatchedProcess) -> Budget:
         if self.budget.exists():
             return read_json(self.budget, Budget)
         return (record.spec and record.spec.budget) or Budget()
@@ -101,15 +101,15 @@ class Store:
     def ids(self) -> set[str]:
         return set(os.listdir(self.agents))  # noqa: PTH208
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[WatchedProcess]:
         """Oldest first."""
-        records = [read_json(path, Record) for path in self.agents.glob("*/record.json")]
+        records = [read_json(path, WatchedProcess) for path in self.agents.glob("*/record.json")]
         return sorted(records, key=lambda record: record.process.started)
 
-    def statuses(self) -> list[tuple[Record, Status]]:
+    def statuses(self) -> list[tuple[WatchedProcess, AgentStatus]]:
         """With no supervisor at work, nothing is known of an agent that has not ended."""
         watching = self.supervisor() and self.snapshot.exists() and time.time() - self.snapshot.stat().st_mtime < 30
-        live = read_json(self.snapshot, dict[str, Status]) if watching else {}
+        live = read_json(self.snapshot, dict[str, AgentStatus]) if watching else {}
         found = []
         for record in self.records():
             status = live.get(record.id) or self.folder(record.id).read_status()
@@ -120,7 +120,7 @@ class Store:
             found.append((record, status))
         return found
 
-    def find(self, name: str) -> Record:
+    def find(self, name: str) -> WatchedProcess:
         """The record with this id, or else the newest with this name. A live one comes first."""
         wanted = name.strip().lower()
         matches = [record for record, status in self.statuses() if wanted in (record.id, record.name, status.name)]
@@ -138,7 +138,7 @@ class Store:
     def change_settings(self, **changes: object) -> None:
         write_json(self._settings, msgspec.structs.replace(self.settings(), **changes))
 
-    def post(self, event: Event) -> None:
+    def post(self, event: Announcement) -> None:
         name = f"{time.time_ns()}.json"
         write_json(self.outbox / name, event)
         if event.kind == "alert" and self.settings().webhook:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.supervisor.launch import VENDORS, Spec, Vendor
 
 POSTURE_FLAGS = {

@@ -14,16 +14,16 @@ from typing import Any
 import msgspec
 import psutil
 
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import read_json, write_json
-from squadbus.presence.process import ProcessId, is_alive
-from squadbus.supervisor.census import Census
-from squadbus.supervisor.launch import Record
+from squadbus.base.errors import Refused
+from squadbus.base.files import read_json, write_json
+from squadbus.base.process import ProcessId, is_alive
+from squadbus.supervisor.launch import WatchedProcess
 from squadbus.supervisor.probe import START_TIME_ERROR_SECONDS, Probe
+from squadbus.supervisor.process_table import ProcessTable
 from squadbus.supervisor.processes import LAUNCH_VARIABLE, environment, signal_tree
 from squadbus.supervisor.sessions import Source, data_folder, read_object
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
-from squadbus.supervisor.store import Event, Store, read_number
+from squadbus.supervisor.store import Announcement, Store, read_number
 from squadbus.supervisor.usage import Span, Usage, overspent
 
 TICK_SECONDS = 0.5
@@ -45,7 +45,7 @@ class Watch:
         # Filled in from the bus, by agent name: the handoffs that each owns, and what SDK agents say of themselves.
         self.owned: Mapping[str, tuple[Span, ...]] = {}
         self.presence: Mapping[str, Mapping[str, Any]] = {}
-        self._census = Census()
+        self._process_table = ProcessTable()
         self._discovers = store.settings().discover
         self._ended: set[str] = set()
         self._taken: set[Source] = set()
@@ -73,7 +73,7 @@ class Watch:
             self._sample(now)
 
     def _sample(self, now: float) -> None:
-        self._census.refresh(now)
+        self._process_table.refresh(now)
         if self._discovers:
             self._discover(now)
         hooked = sorted(map(read_object, self.store.home.glob(HOOK_FILES)), key=lambda hook: hook.get("since", 0))
@@ -94,7 +94,7 @@ class Watch:
         if not folder.record.exists():
             return  # Still being launched.
         try:
-            record, status = read_json(folder.record, Record), folder.read_status()
+            record, status = read_json(folder.record, WatchedProcess), folder.read_status()
         except Refused as refusal:
             log.error("%s", refusal)
             self._ended.add(record_id)
@@ -112,9 +112,9 @@ class Watch:
     def _discover(self, now: float) -> None:
         watched = {probe.record.process.pid for probe in self.probes.values()}
         for probe in self.probes.values():  # A vendor's command may be a wrapper script, with the agent below it.
-            if probe.record.spec and (inner := probe.own(self._census.family(probe.record.process.pid))):
+            if probe.record.spec and (inner := probe.own(self._process_table.family(probe.record.process.pid))):
                 watched.add(inner[0].process.pid)
-        for entry in self._census.agents():
+        for entry in self._process_table.agents():
             if entry.process.pid in watched or now - entry.started < SAMPLE_SECONDS or not is_alive(entry.process):
                 continue
             with suppress(psutil.Error):
@@ -124,11 +124,11 @@ class Watch:
                     continue  # Launched a moment ago.
                 name = f"{entry.vendor}-{process.pid}"
                 where = entry.process.cwd(), process, data_folder(entry.vendor, variables)
-                record = Record(1, f"{name}-{process.started:.0f}", name, entry.vendor, *where, parent=launch)
+                record = WatchedProcess(1, f"{name}-{process.started:.0f}", name, entry.vendor, *where, parent=launch)
                 write_json(self.store.folder(record.id).record, record)
                 self._adopt(record.id, now)
 
-    def _share_out(self, record: Record, candidates: list[Source]) -> list[Source]:
+    def _share_out(self, record: WatchedProcess, candidates: list[Source]) -> list[Source]:
         """With several agents of one vendor in one folder, each takes one session, in the order they started."""
         rivals = [
             probe
@@ -144,14 +144,14 @@ class Watch:
 
     def _examine(self, probe: Probe, hooks: Mapping[Any, Mapping[str, Any]], now: float) -> None:
         record, status = probe.record, probe.status
-        family = self._census.family(record.process.pid)
+        family = self._process_table.family(record.process.pid)
         hook = next((hooks[entry.process.pid] for entry in probe.own(family) if entry.process.pid in hooks), None)
         if hook and hook["housing"]["owner"]["started"] >= record.process.started - START_TIME_ERROR_SECONDS:
             status.name = hook.get("name", status.name)
         else:
             hook = {} if record.vendor else self.presence.get(status.name, {})
         known = len(status.sources), len(status.handoffs)
-        elsewhere = self._census.under_codex_daemon() if record.vendor == "codex" and not record.spec else []
+        elsewhere = self._process_table.under_codex_daemon() if record.vendor == "codex" and not record.spec else []
         signs = probe.observe(now, family, elsewhere, hook, self._share_out)
         self._account(probe)
 
@@ -209,11 +209,11 @@ class Watch:
         event = None
         if patience is not None and episode != status.reported and now - status.since >= patience:
             evidence = [diagnosis.quote] if diagnosis.quote else probe.last_output()
-            status.reported, event = episode, Event("alert", status.name, _report(probe), evidence)
+            status.reported, event = episode, Announcement("alert", status.name, _report(probe), evidence)
         elif patience is None and (status.reported or status.state in ENDED):
-            status.reported, event = None, Event("supervision", status.name, _report(probe))
+            status.reported, event = None, Announcement("supervision", status.name, _report(probe))
         elif patience is None and status.usage != status.noted and now - status.noted_at >= USAGE_NOTE_SECONDS:
-            event = Event("supervision", status.name, _report(probe))
+            event = Announcement("supervision", status.name, _report(probe))
         if event:
             self.store.post(event)
             status.noted_at, status.noted = now, status.usage

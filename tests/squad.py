@@ -11,7 +11,9 @@ import time
 from pathlib import Path
 
 import squadbus
-from squadbus.hub import founding, processes, runner
+from squadbus.hub import runner
+from squadbus.hub.run import processes
+from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
 
 SQUADBUS = str(Path(sys.executable).with_name("squadbus"))

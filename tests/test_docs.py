@@ -9,8 +9,8 @@ import pytest
 
 from squadbus.cli.main import COMMANDS
 from squadbus.control.lifecycle import TRANSITIONS
-from squadbus.hub import processes
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.run import processes
 from tests.squad import SQUADBUS, Member
 
 ROOT = Path(__file__).parents[1]

@@ -9,19 +9,21 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 UV = Path(sys.executable).with_name("uv")
-LAYERS = "adapters bus changes cli control executor hub identity presence supervisor tui".split()  # noqa: SIM905
 
 
 @pytest.mark.heavy
 @pytest.mark.timeout(600)
 def test_a_wheel_has_every_file_and_runs_the_demo_outside_the_checkout(tmp_path):
     source = tmp_path / "source"
-    for folder in ("sdk", *LAYERS):
-        shutil.copytree(ROOT / folder, source / folder, ignore=shutil.ignore_patterns("__pycache__", "*.egg-info"))
-    expected = {f"squadbus/{path.relative_to(source)}".replace("/sdk/", "/") for path in source.rglob("*.*")}
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
-    subprocess.run([UV, "build", "-q", "--wheel", "--python", sys.executable, "-o", tmp_path, source], check=True)
+    junk = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "node_modules", "build", "dist")
+    shutil.copytree(ROOT, source, symlinks=True, ignore=junk)
+    expected = {
+        str(Path(folder, name).relative_to(source / "src"))
+        for folder, _, names in os.walk(source / "src", followlinks=True)
+        for name in names
+    }
+    # Without `--wheel`, uv builds an sdist and then the wheel from that.
+    subprocess.run([UV, "build", "-q", "--python", sys.executable, "-o", tmp_path, source], check=True)
     (wheel,) = tmp_path.glob("*.whl")
     assert expected - set(zipfile.ZipFile(wheel).namelist()) == set()
 

@@ -4,16 +4,17 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.calls import LIFETIME_MS, REPLY_FRAME, SCHEMA, Call
-from squadbus.bus.frames import Item, encode, now_ms
+from squadbus.bus.nats import streams
+from squadbus.bus.rpc.calls import LIFETIME_MS, REPLY_FRAME, SCHEMA, Call
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Item, encode, now_ms
 from tests.squad import PATIENCE, eventually
 
 
 class Raw:
     def __init__(self, agent):
         self.agent = agent
-        self.me, self.author, self.connection = agent.station.me, agent.station.author, agent.station.connection
+        self.me, self.author, self.connection = agent.session.me, agent.session.author, agent.session.connection
         self.calls = subjects.call("control", self.me.role, self.me.member_id)
         self.replies = []
         self.connection.subscribe(subjects.reply(self.me.member_id, self.author.session), self._on_reply)
@@ -22,7 +23,7 @@ class Raw:
         self.replies += [item.body for item in REPLY_FRAME.decode(received.data[90:-1]).items]
 
     def inbox_of(self, agent):
-        return subjects.mail(agent.station.me.member_id, agent.station.me.agent, self.me.member_id)
+        return subjects.mail(agent.session.me.member_id, agent.session.me.agent, self.me.member_id)
 
     async def store(self, subject, wire, headers=None):
         answer = await self.connection.request(subject, wire, headers, timeout=PATIENCE)

@@ -11,9 +11,9 @@ from textual.app import App, SystemCommand
 from textual.markup import escape
 from textual.screen import Screen
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
+from squadbus.base.text import one_line
+from squadbus.sdk.agent import Agent
 from squadbus.tui import chrome, steering, themes
 from squadbus.tui.live import Live
 from squadbus.tui.screen import SquadScreen

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable
 
-from squadbus.tui import ink
+from squadbus.tui import styled_text
 from squadbus.tui.details import Entry, Section
-from squadbus.tui.ink import Line, Span, spread, width_of
 from squadbus.tui.picture import Picture
 from squadbus.tui.rows import describe_pause
+from squadbus.tui.styled_text import Line, Span, spread, width_of
 
 VIEWS = ("overview", "agents", "handoffs", "feed", "hub")
 
@@ -36,14 +36,14 @@ _REPLAYING = (("space", "Play or pause"), ("n", "Step to the next record"), ("+ 
 def heading(picture: Picture, view: str, needs: int, status: Span, width: int) -> Line:
     line = [
         Span(" squadbus ", "on accent"),
-        Span(f" {ink.cut(picture.squad, 12 if width < 100 else 24)} ", "bold plain"),
+        Span(f" {styled_text.cut(picture.squad, 12 if width < 100 else 24)} ", "bold plain"),
     ]
     for number, name in enumerate(VIEWS, 1):
         gap = " " * (width >= 100)
         chosen = name == view
         line += [Span(f" {number} ", "bold accent" if chosen else "dim")]
         line += [Span(name.title() + gap, "bold accent" if chosen else "plain")]
-    me = [ink.name(picture.me), Span("  ")] if picture.me and width >= 90 else []
+    me = [styled_text.name(picture.me), Span("  ")] if picture.me and width >= 90 else []
     waiting = [Span(f"◆ {needs:,}  ", "warn")] if needs and view != "overview" else []
     right = [*waiting, *me, status, Span(" ")]
     return spread(line if width_of(line + right) < width else line[1:], right, width)
@@ -53,8 +53,8 @@ def banners(picture: Picture, width: int) -> list[Line]:
     said = [(f"✗ {picture.trouble}", "on bad")] if picture.trouble else []
     if pauses := sorted(picture.pauses, key=lambda pause: pause.scope != "squad"):
         more = f" ({len(pauses) - 1} more under Hub)" if len(pauses) > 1 else ""
-        said.append((f"■ {ink.cut(describe_pause(pauses[0]), width - 4 - len(more))}{more}", "on warn"))
-    return [[ink.column(f" {text}", width - 1, tone)] for text, tone in said]
+        said.append((f"■ {styled_text.cut(describe_pause(pauses[0]), width - 4 - len(more))}{more}", "on warn"))
+    return [[styled_text.column(f" {text}", width - 1, tone)] for text, tone in said]
 
 
 def hints(keys: Iterable[tuple[str, str]], width: int) -> Line:
@@ -73,7 +73,7 @@ def hints(keys: Iterable[tuple[str, str]], width: int) -> Line:
 
 def help_page(can_act: bool) -> list[Section]:
     def entries(keys: Iterable[tuple[str, str]]) -> list[Entry]:
-        return [Entry(None, [ink.column(key, 8, "bold plain"), Span(summary)]) for key, summary in keys]
+        return [Entry(None, [styled_text.column(key, 8, "bold plain"), Span(summary)]) for key, summary in keys]
 
     acting = ("Steer", entries(_STEERING)) if can_act else ("Replay", entries(_REPLAYING))
     return [acting, ("Look", entries(_LOOKING))]

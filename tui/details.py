@@ -6,16 +6,16 @@ from typing import Any, NamedTuple
 import msgspec
 
 from squadbus.bus.directory import Pause
-from squadbus.bus.history import Record
+from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.presence.model import Presence
-from squadbus.tui import ink
-from squadbus.tui.ink import Line, Span, age, badge, name
+from squadbus.tui import styled_text
 from squadbus.tui.listings import tally
 from squadbus.tui.picture import Picture, Report, is_news
+from squadbus.tui.row_models import Fact, Group, Rate
 from squadbus.tui.rows import delivery_state, describe_pause, describe_stop, happening
 from squadbus.tui.source import Dossier
-from squadbus.tui.things import Fact, Group, Rate
+from squadbus.tui.styled_text import Line, Span, age, badge, name
 
 _MOST_CHARACTERS = 20_000  # wrapping more would hold up the keyboard
 _MOST_LINES = 400
@@ -38,10 +38,10 @@ def describe(dossier: Dossier, picture: Picture) -> tuple[Line, list[Section]]:
     match thing:
         case Handoff():
             heading = [Span(f"{thing.id}  ", "dim"), Span(thing.title, "bold plain")]
-            timeline = [Entry(ink.clock(record.time), _step(record, picture)) for record in records]
+            timeline = [Entry(styled_text.clock(record.time), _step(record, picture)) for record in records]
             return heading, [("", _facts(_handoff(thing, picture))), ("Timeline", timeline)]
         case Presence():
-            heading = [Span(thing.name, f"bold {ink.tone_of(thing.name)}")]
+            heading = [Span(thing.name, f"bold {styled_text.tone_of(thing.name)}")]
             return heading, [("", _facts(_agent(thing, picture))), _lately(records, picture)]
         case Record():
             heading = [name(thing.sender), *([Span(" → ", "dim"), name(thing.to)] if thing.to else [])]
@@ -61,7 +61,7 @@ def describe(dossier: Dossier, picture: Picture) -> tuple[Line, list[Section]]:
             facts = _facts(iter([(counted, tally(thing.counts)), ("pause", describe_pause(pause) if pause else None)]))
             return [Span(f"{thing.kind} ", "dim"), Span(thing.name or "none", "bold plain")], [("", facts)]
         case Pause():
-            return [Span(describe_pause(thing), "warn")], [("", [Entry("since", [Span(ink.moment(thing.at))])])]
+            return [Span(describe_pause(thing), "warn")], [("", [Entry("since", [Span(styled_text.moment(thing.at))])])]
         case Fact():
             return [Span(f"{thing.label}: ", "dim"), Span(thing.value, thing.tone)], []
         case Rate():
@@ -78,7 +78,8 @@ def _facts(facts: Facts) -> list[Entry]:
 
 def _events(records: list[Record], picture: Picture) -> list[Entry]:
     return [
-        Entry(ink.clock(one.time), [name(one.sender), Span(" "), *_quoted(happening(one, picture))]) for one in records
+        Entry(styled_text.clock(one.time), [name(one.sender), Span(" "), *_quoted(happening(one, picture))])
+        for one in records
     ]
 
 
@@ -88,7 +89,7 @@ def _lately(records: list[Record], picture: Picture) -> Section:
 
 def _quoted(line: Line) -> Line:
     """On one line, so that a peer's text cannot pass for another record."""
-    return [Span(ink.cut(text, _QUOTED_CHARACTERS), tone) for text, tone in line]
+    return [Span(styled_text.cut(text, _QUOTED_CHARACTERS), tone) for text, tone in line]
 
 
 def _step(record: Record, picture: Picture) -> Line:
@@ -114,14 +115,17 @@ def as_json(data: Any) -> Line:
 def _handoff(handoff: Handoff, picture: Picture) -> Facts:
     yield "state", [badge(handoff.state), Span(f"  {age(handoff.changed_at, picture.now)} ago", "dim")]
     if handoff.owner:
-        yield "owner", [name(handoff.owner), Span(f", lease {ink.duration(handoff.lease)}", "dim")]
+        yield "owner", [name(handoff.owner), Span(f", lease {styled_text.duration(handoff.lease)}", "dim")]
         yield "fence", str(handoff.fence)
     yield "moving to", handoff.transfer_to
     wanted = handoff.to or (f"capability {handoff.capability}" if handoff.capability else "anyone")
     yield "offer", [name(handoff.offerer), Span(", for ", "dim"), Span(wanted)]
     yield "batch", handoff.batch
     yield "sent to", handoff.dispatched_to
-    yield "deadline", ink.moment(handoff.deadline) + " (overdue)" * handoff.overdue if handoff.deadline else None
+    yield (
+        "deadline",
+        styled_text.moment(handoff.deadline) + " (overdue)" * handoff.overdue if handoff.deadline else None,
+    )
     yield (
         "waits for",
         ", ".join(filter(None, (*handoff.waits_for, handoff.approval_id if handoff.state == "waiting" else None))),
@@ -130,7 +134,10 @@ def _handoff(handoff: Handoff, picture: Picture) -> Facts:
     yield "checker", handoff.checker
     yield "must show", ", ".join(handoff.evidence)
     for proof in handoff.proof[-20:]:
-        yield "evidence", [Span(f"{proof.kind} "), Span(ink.cut(proof.digest, 17), "dim"), Span(" "), name(proof.by)]
+        yield (
+            "evidence",
+            [Span(f"{proof.kind} "), Span(styled_text.cut(proof.digest, 17), "dim"), Span(" "), name(proof.by)],
+        )
     yield "task", body(handoff.text.strip("\n"))
     yield "data", as_json(handoff.data)
     yield "files", ", ".join(file.name for file in handoff.files)
@@ -141,7 +148,7 @@ def _approval(approval: Approval, picture: Picture) -> Facts:
     yield "action", body(approval.deed)
     yield "details", as_json(approval.details)
     yield "handoff", approval.handoff
-    left = ink.duration((approval.expires - picture.now) / 1000)
+    left = styled_text.duration((approval.expires - picture.now) / 1000)
     yield "state", [badge(approval.state), Span(f", good for one use within {left}", "dim")]
     yield "digest", [Span(approval.digest, "dim")]
 
@@ -192,7 +199,7 @@ def _record(record: Record, picture: Picture) -> Facts:
     delivery = picture.deliveries.get(record.id)
     times = {"stored": record.time, "shown": delivery and delivery.shown, "answered": delivery and delivery.answered}
     if delivery_state(record, picture):
-        yield "delivery", ", ".join(f"{state} {ink.clock(time)}" for state, time in times.items() if time)
+        yield "delivery", ", ".join(f"{state} {styled_text.clock(time)}" for state, time in times.items() if time)
     else:
-        yield "stored", ink.moment(record.time)
+        yield "stored", styled_text.moment(record.time)
     yield "id", [Span(record.id, "dim")]

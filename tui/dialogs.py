@@ -10,9 +10,9 @@ from textual.screen import ModalScreen
 from textual.suggester import SuggestFromList
 from textual.widgets import Input, Label, Static
 
-from squadbus.agent import Agent
-from squadbus.bus.text import one_line
-from squadbus.identity.errors import SquadbusError
+from squadbus.base.errors import SquadbusError
+from squadbus.base.text import one_line
+from squadbus.sdk.agent import Agent
 from squadbus.tui.forms import Form
 from squadbus.tui.page import Page
 from squadbus.tui.widgets import in_order

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from squadbus.tui.picture import Picture
-from squadbus.tui.things import Group, Thing
+from squadbus.tui.row_models import Group, Thing
 
 
 class Field(NamedTuple):

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import msgspec
 
-from squadbus.agent import Agent
+from squadbus.base.errors import Refused
 from squadbus.control import governance_actions as governed
 from squadbus.control.rows import Approval, Handoff, Reservation
-from squadbus.identity.errors import Refused
+from squadbus.sdk.agent import Agent
 from squadbus.tui.forms import REASON, Field, Form, Move, batch_of
 from squadbus.tui.listings import describe_limits
 from squadbus.tui.picture import Picture
-from squadbus.tui.things import Group, Thing
+from squadbus.tui.row_models import Group, Thing
 
 _LIMITS = {"claims": "open at once", "rate": "offers and claims a minute", "spend": "reported dollars"}
 

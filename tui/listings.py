@@ -8,13 +8,13 @@ from operator import attrgetter
 from typing import TypeVar
 
 from squadbus.bus.directory import Pause
-from squadbus.bus.history import Record
+from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Approval, Handoff, Policy, Reservation
 from squadbus.identity.names import member_of
 from squadbus.presence.model import Presence
-from squadbus.tui.ink import age
 from squadbus.tui.picture import Picture, Report
-from squadbus.tui.things import Fact, Group, Rate, Thing
+from squadbus.tui.row_models import Fact, Group, Rate, Thing
+from squadbus.tui.styled_text import age
 
 T = TypeVar("T", bound=Thing)
 

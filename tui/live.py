@@ -6,15 +6,15 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from squadbus.agent import Agent
-from squadbus.bus.frames import now_ms
-from squadbus.bus.history import Record, Search, Track
+from squadbus.base.errors import Refused, SquadbusError, best_effort
+from squadbus.bus.wire.frames import now_ms
+from squadbus.bus.wire.history import Record, Search, Track
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused, SquadbusError, best_effort
-from squadbus.tui.ink import Span, clock
+from squadbus.sdk.agent import Agent
 from squadbus.tui.picture import Picture
+from squadbus.tui.row_models import Thing, history_filter, is_mail
 from squadbus.tui.source import Dossier, Source
-from squadbus.tui.things import Thing, history_filter, is_mail
+from squadbus.tui.styled_text import Span, clock
 
 _POLL_SECONDS = 1.0
 _GATHER_SECONDS = 0.1  # between pages, so that a busy squad sends few large ones

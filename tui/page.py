@@ -7,7 +7,7 @@ from rich.segment import Segment
 
 from squadbus.tui import themes
 from squadbus.tui.details import Entry, Section
-from squadbus.tui.ink import Line, Span, column
+from squadbus.tui.styled_text import Line, Span, column
 
 _LABEL = 9
 

@@ -7,11 +7,10 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from squadbus.base.text import shorten
 from squadbus.bus.directory import Member, Pause
-from squadbus.bus.history import Delivery, Record
-from squadbus.bus.text import shorten
-from squadbus.control.rows import Approval, Handoff, Policy, Reservation, Row
-from squadbus.control.rows import Pause as PauseRow
+from squadbus.bus.wire.history import Delivery, Record
+from squadbus.control.rows import Approval, Handoff, PauseRow, Policy, Reservation, Row
 from squadbus.control.squad_actions import Health
 from squadbus.identity.names import HUB, member_of
 from squadbus.presence.model import Presence

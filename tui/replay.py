@@ -4,14 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 
-from squadbus.bus.history import Record
-from squadbus.bus.tasks import wait_for
-from squadbus.identity.errors import SquadbusError
+from squadbus.base.errors import SquadbusError
+from squadbus.base.tasks import wait_for
+from squadbus.bus.wire.history import Record
 from squadbus.tui.app import SquadApp
-from squadbus.tui.ink import Span, clock
 from squadbus.tui.picture import Picture, is_news
+from squadbus.tui.row_models import Thing, history_filter
 from squadbus.tui.source import Dossier, Source
-from squadbus.tui.things import Thing, history_filter
+from squadbus.tui.styled_text import Span, clock
 
 _SPEEDS = 1 / 8, 4096
 _LONGEST_SILENCE = 2.0  # seconds of the viewer's time: a quiet night is skipped

@@ -1,15 +1,15 @@
 """How each thing looks as one row. Columns come and go with the width."""
 
 from squadbus.bus.directory import Pause
-from squadbus.bus.history import Record
+from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
-from squadbus.tui import ink
-from squadbus.tui.ink import Line, Span, age, badge, column, name, spread
+from squadbus.tui import styled_text
 from squadbus.tui.listings import tally
 from squadbus.tui.picture import RATE_SECONDS, Picture, Report
-from squadbus.tui.things import Fact, Group, Rate, Thing
+from squadbus.tui.row_models import Fact, Group, Rate, Thing
+from squadbus.tui.styled_text import Line, Span, age, badge, column, name, spread
 
 _LABEL = 18
 _STOPS = {"stopped": "stopped", "mid_tool": "stops after this tool call", "unenforceable": "may still be running"}
@@ -69,11 +69,11 @@ def need_row(thing: Thing, picture: Picture, width: int) -> Line:
 
 
 def record_row(record: Record, picture: Picture, width: int) -> Line:
-    when, who = Span(ink.clock(record.time) + " ", "dim"), _names(picture, width // 4)
+    when, who = Span(styled_text.clock(record.time) + " ", "dim"), _names(picture, width // 4)
     if record.kind == "presence" and record.sender == HUB and record.about:
         subject = record.about[0]
         return [when, column(subject, who, "dim"), Span(record.text.removeprefix(f"{subject} "), "dim")]
-    start = [when, column(record.sender, who, ink.tone_of(record.sender))]
+    start = [when, column(record.sender, who, styled_text.tone_of(record.sender))]
     if record.kind == "mail":
         state = delivery_state(record, picture)
         status = Span(state, "good" if state == "answered" else "dim")
@@ -94,7 +94,7 @@ def happening(record: Record, picture: Picture) -> Line:
     if record.kind == "handoff" and (handoff := picture.handoffs.get(key)):
         detail = record.text.partition(f'": {record.event}: ')[2]
         return [badge(record.event), Span(f" {key} ", "dim"), Span(handoff.title), Span(f"  {detail}", "dim")]
-    sign, tone = ink.look_of(record.event)
+    sign, tone = styled_text.look_of(record.event)
     return [Span(f"{sign} ", tone), Span(record.text or f"{record.kind} {key}: {record.event}", tone)]
 
 
@@ -116,7 +116,7 @@ def describe_stop(presence: Presence) -> str:
 def rate(picture: Picture, kind: str, seconds: int) -> Line:
     counts = picture.rate(kind, max(5, min(seconds, RATE_SECONDS)))
     mean = sum(counts[-5:]) / 5
-    return [*ink.sparkline(counts), Span(f" {mean:,.0f}/s" if mean >= 10 else f" {mean:.1f}/s", "dim")]
+    return [*styled_text.sparkline(counts), Span(f" {mean:,.0f}/s" if mean >= 10 else f" {mean:.1f}/s", "dim")]
 
 
 def _names(picture: Picture, most: int) -> int:
@@ -128,7 +128,7 @@ def _agent(agent: Presence, picture: Picture, width: int) -> Line:
     offline, room = agent.state == "offline", width // 2 if width >= 34 else width - 11
     line = [
         Span(" " * (width >= 34)),
-        column(agent.name, _names(picture, room), "dim" if offline else ink.tone_of(agent.name)),
+        column(agent.name, _names(picture, room), "dim" if offline else styled_text.tone_of(agent.name)),
         badge(agent.state, 9),
     ]
     if width >= 52:
@@ -143,7 +143,7 @@ def _agent(agent: Presence, picture: Picture, width: int) -> Line:
 def _handoff(handoff: Handoff, picture: Picture, width: int) -> Line:
     tone = "plain" if handoff.is_open else "dim"
     # A handoff that waits does so for other work, not for a person as an agent does.
-    sign, colour = ink.look_of(handoff.state) if handoff.state != "waiting" else ("·", "dim")
+    sign, colour = styled_text.look_of(handoff.state) if handoff.state != "waiting" else ("·", "dim")
     state = column(f"{sign} {handoff.state}", 10, colour) if width >= 66 else Span(f"{sign} ", colour)
     number = handoff.id if width >= 50 else handoff.id.rpartition("-")[2]
     left = [Span(" "), state, Span(f"{number} ", "dim"), Span(handoff.title, tone)]
@@ -154,7 +154,7 @@ def _handoff(handoff: Handoff, picture: Picture, width: int) -> Line:
     else:
         who = Span(handoff.last_owner or "", "dim") if width >= 66 else Span(handoff.state, colour)
     if width < 66:
-        return spread(left, [Span(ink.cut(who.text, 14), who.tone)], width)
+        return spread(left, [Span(styled_text.cut(who.text, 14), who.tone)], width)
     right = [*_lease(handoff, picture), column(who.text, _names(picture, width // 4), who.tone)]
     return spread(left, [*right, Span(age(handoff.changed_at, picture.now).rjust(4), "dim")], width)
 
@@ -166,7 +166,7 @@ def _lease(handoff: Handoff, picture: Picture) -> Line:
     owner = picture.roster.get(handoff.owner)
     if owner is not None and owner.state == "offline" and owner.last_heartbeat:  # CLI agents never beat
         return [Span("owner gone ", "warn")]
-    return [Span(f"lease {ink.duration(handoff.lease)} ", "dim")]
+    return [Span(f"lease {styled_text.duration(handoff.lease)} ", "dim")]
 
 
 def _group(group: Group, picture: Picture, width: int) -> Line:
@@ -174,12 +174,14 @@ def _group(group: Group, picture: Picture, width: int) -> Line:
     if group.kind == "batch":
         total = sum(group.counts.values())
         done = group.counts.get("done", 0) + group.counts.get("cancelled", 0)
-        right = [*ink.progress(done, total, 10 if width < 66 else 20), Span(f" {done:,}/{total:,}", "dim")]
+        right = [*styled_text.progress(done, total, 10 if width < 66 else 20), Span(f" {done:,}/{total:,}", "dim")]
         return spread([Span(group.name or "no batch", "bold plain"), *paused], right, width)
     member = picture.members.get(group.name) if group.kind == "member" else None
     labels = [*(["you"] if member and member.name == picture.me else []), *(member.roles if member else ())]
-    tone = ink.tone_of(group.name) if group.kind == "member" else "plain"
+    tone = styled_text.tone_of(group.name) if group.kind == "member" else "plain"
     left = [Span(group.name, f"bold {tone}"), *paused, Span(f"  {', '.join(labels)}", "dim")]
     return spread(
-        left, [Span(ink.cut(tally(group.counts), width // 2), "dim")] if width >= 70 and group.counts else [], width
+        left,
+        [Span(styled_text.cut(tally(group.counts), width // 2), "dim")] if width >= 70 and group.counts else [],
+        width,
     )

@@ -11,18 +11,18 @@ from textual.containers import Container, Horizontal, VerticalScroll
 from textual.screen import Screen
 from textual.widgets import Input, Label, Static
 
-from squadbus.bus.history import Record
-from squadbus.bus.text import one_line
-from squadbus.identity.errors import SquadbusError, best_effort
+from squadbus.base.errors import SquadbusError, best_effort
+from squadbus.base.text import one_line
+from squadbus.bus.wire.history import Record
 from squadbus.tui import chrome, governing, listings, rows, steering
 from squadbus.tui.details import describe
 from squadbus.tui.dialogs import FormDialog, Reader
 from squadbus.tui.forms import Form
-from squadbus.tui.ink import Line, Span
 from squadbus.tui.page import Page
 from squadbus.tui.picture import Picture
+from squadbus.tui.row_models import Thing, key_of
 from squadbus.tui.source import Dossier, Source
-from squadbus.tui.things import Thing, key_of
+from squadbus.tui.styled_text import Line, Span
 from squadbus.tui.widgets import Bar, Pane, in_order
 
 _DRAW_SECONDS = 0.25

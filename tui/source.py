@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-from squadbus.bus.history import Record
-from squadbus.tui.ink import Span
+from squadbus.bus.wire.history import Record
 from squadbus.tui.picture import Picture
-from squadbus.tui.things import Thing
+from squadbus.tui.row_models import Thing
+from squadbus.tui.styled_text import Span
 
 if TYPE_CHECKING:
-    from squadbus.agent import Agent
+    from squadbus.sdk.agent import Agent
 
 
 class Dossier(NamedTuple):

@@ -2,18 +2,18 @@
 
 from collections import Counter
 
-from squadbus.agent import Agent
 from squadbus.bus.directory import Pause
-from squadbus.bus.history import Record
+from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
+from squadbus.sdk.agent import Agent
 from squadbus.tui import governing
 from squadbus.tui.forms import REASON, Field, Form, Move, batch_of
 from squadbus.tui.listings import tally
 from squadbus.tui.picture import Picture, Report
+from squadbus.tui.row_models import Group, Thing
 from squadbus.tui.rows import describe_pause
-from squadbus.tui.things import Group, Thing
 
 
 def _pause(thing: Thing | None, picture: Picture) -> Form | None:

@@ -7,8 +7,8 @@ from rich.style import Style
 from rich.text import Text
 from textual.theme import Theme
 
-from squadbus.bus.text import printable
-from squadbus.tui.ink import Span
+from squadbus.base.text import printable
+from squadbus.tui.styled_text import Span
 
 DARK, LIGHT = "squadbus-dark", "squadbus-light"
 

@@ -19,7 +19,7 @@ from aiohttp.typedefs import Handler
 from textual_serve.app_service import AppService
 from textual_serve.download_manager import DownloadManager
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import passphrase_for
 from squadbus.tui.web_tab import Order

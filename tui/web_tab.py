@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager
 
 import msgspec
 
-from squadbus.agent import Agent, connect
 from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE
+from squadbus.sdk.agent import Agent, connect
 from squadbus.tui.app import watch_squad
 
 

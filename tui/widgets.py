@@ -14,8 +14,8 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from squadbus.tui import themes
-from squadbus.tui.ink import Line, Span, fitted
-from squadbus.tui.things import Group, Thing, key_of
+from squadbus.tui.row_models import Group, Thing, key_of
+from squadbus.tui.styled_text import Line, Span, fitted
 
 
 def in_order(actions: dict[str, str]) -> list[BindingType]:

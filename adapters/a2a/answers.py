@@ -7,11 +7,11 @@ from a2a import types
 
 from squadbus.adapters.a2a.outside import MAX_ANSWER_BYTES, Answer
 from squadbus.adapters.a2a.parts import Content, file_part, plain_parts, read_parts
-from squadbus.agent import Agent
-from squadbus.bus.frames import Attachment, encode
-from squadbus.bus.limits import MAX_ITEM_BYTES
-from squadbus.bus.text import shorten
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
+from squadbus.base.text import shorten
+from squadbus.bus.wire.frames import Attachment, encode
+from squadbus.bus.wire.limits import MAX_ITEM_BYTES
+from squadbus.sdk.agent import Agent
 
 _ROOM_BYTES = MAX_ITEM_BYTES // 2
 _EXCERPT_CHARACTERS = 2000

@@ -7,19 +7,19 @@ from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
 
-from squadbus.adapters.a2a.correspondence import Correspondence
-from squadbus.adapters.a2a.errands import Errands
+from squadbus.adapters.a2a.outbound_mail import OutboundMail
+from squadbus.adapters.a2a.outbound_tasks import OutboundTasks
 from squadbus.adapters.a2a.outside import Outside
 from squadbus.adapters.senders import load_senders
-from squadbus.agent import Agent
-from squadbus.bus.mail import Letter
-from squadbus.bus.tasks import Background
-from squadbus.claims import Claim
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.tasks import Background
+from squadbus.bus.wire.mail import Letter
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.home import Home
 from squadbus.identity.names import member_of
-from squadbus.mail import Message
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.claims import Claim
+from squadbus.sdk.mail import Message
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,9 @@ def folder_of(home: Home, name: str) -> Path:
 class Attached:
     def __init__(self, agent: Agent, outside: Outside, capabilities: Collection[str], parallel: int) -> None:
         self._agent, self._outside, self._capabilities = agent, outside, capabilities
-        self._errands = Errands(agent, outside, folder_of(agent.home, agent.name.partition("/")[2]) / "tasks")
+        self._outbound_tasks = OutboundTasks(
+            agent, outside, folder_of(agent.home, agent.name.partition("/")[2]) / "tasks"
+        )
         self._places = asyncio.Semaphore(parallel)
         self._busy = 0
         self._forwarding: set[Letter] = set()
@@ -45,13 +47,13 @@ class Attached:
     async def run(self) -> None:
         """Until it is cancelled. Outside tasks go on meanwhile, and the next run finds them."""
         agent = self._agent
-        agent.heart.gate_is_ours = False
+        agent.heartbeat.gate_is_ours = False
         self._count(0)
         mailbox = await agent.mailbox()
-        correspondence = Correspondence(agent, self._outside, mailbox)
+        outbound_mail = OutboundMail(agent, self._outside, mailbox)
         try:
             offers = [handoff.id async for handoff in agent.handoffs(open=True) if self._is_mine(handoff)]
-            for id in (*self._errands.unfinished(), *offers):
+            for id in (*self._outbound_tasks.unfinished(), *offers):
                 self._look_at(id)
             while True:
                 for letter in [letter for letter in mailbox.unread if letter not in self._forwarding]:
@@ -62,15 +64,15 @@ class Attached:
                         mailbox.leave_for_later(letter)
                     else:
                         self._forwarding.add(letter)
-                        self._background.start(self._forward(correspondence, Message(agent, letter)))
+                        self._background.start(self._forward(outbound_mail, Message(agent, letter)))
                 await mailbox.wait_for_change()
         finally:
             await self._background.close()
 
-    async def _forward(self, correspondence: Correspondence, mail: Message) -> None:
+    async def _forward(self, outbound_mail: OutboundMail, mail: Message) -> None:
         async with self._in_order[mail.sender], self._place():
             try:
-                await correspondence.forward(mail)
+                await outbound_mail.forward(mail)
             except (Refused, Unreachable) as error:  # it stays pending, and comes again at the next start
                 log.warning("The answer to %s could not be sent: %s", mail.id, error)
                 return
@@ -95,10 +97,10 @@ class Attached:
 
     async def _step(self, handoff: Handoff) -> None:
         if not handoff.is_open or handoff.owner not in (None, self._agent.name):
-            await self._errands.call_off(handoff.id)
+            await self._outbound_tasks.call_off(handoff.id)
         if self._is_mine(handoff):
             async with self._place(handoff.batch):
-                await self._errands.run(await self._claim(handoff))
+                await self._outbound_tasks.run(await self._claim(handoff))
 
     async def _claim(self, handoff: Handoff) -> Claim:
         held = await self._agent.claims() if handoff.owner == self._agent.name else ()
@@ -111,11 +113,11 @@ class Attached:
             is_meant = handoff.to == me or handoff.capability in self._capabilities
             return is_meant and not self._is_shut_out(handoff.offerer)
         if handoff.state == "orphaned":
-            return handoff.last_owner == me and handoff.id in self._errands.unfinished()
+            return handoff.last_owner == me and handoff.id in self._outbound_tasks.unfinished()
         return me in (handoff.owner, handoff.transfer_to)
 
     def _is_shut_out(self, address: str) -> bool:
-        senders, own_member = load_senders(self._agent.home.path), self._agent.station.me.member
+        senders, own_member = load_senders(self._agent.home.path), self._agent.session.me.member
         return senders.obstacle(member_of(address), own_member=own_member, unprompted=False) is not None
 
     @asynccontextmanager
@@ -132,5 +134,5 @@ class Attached:
     def _count(self, change: int) -> None:
         """A2A has no pause, so a task that has begun goes on."""
         self._busy += change
-        self._agent.heart.set_busy(self._busy > 0)
-        self._agent.heart.set_gate("unenforceable" if self._busy else "stopped")
+        self._agent.heartbeat.set_busy(self._busy > 0)
+        self._agent.heartbeat.set_gate("unenforceable" if self._busy else "stopped")

@@ -11,7 +11,7 @@ from a2a.types import Message, Role, Task, TaskState, TaskStatus
 from a2a.utils.task import HistoryLengthConfig, validate_history_length
 
 from squadbus.adapters.a2a.parts import Content, plain_parts
-from squadbus.bus.text import one_line, shorten
+from squadbus.base.text import one_line, shorten
 from squadbus.control.rows import Handoff
 
 _JOINT = "\n\n"  # what a retry puts before the text that it adds

@@ -17,15 +17,15 @@ from squadbus.adapters.a2a.cards import Target
 from squadbus.adapters.a2a.conversation import history_length, task_of
 from squadbus.adapters.a2a.listing import Listing
 from squadbus.adapters.a2a.tasks import Started, Tasks
-from squadbus.adapters.gateway.door import SEAT
+from squadbus.adapters.gateway.auth import SEAT
+from squadbus.base.errors import Refused, Unreachable
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused, Unreachable
 
 _HANG_UP_CHECK_SECONDS = 2
 _CALLERS_FAULT = frozenset({"invalid", "too_large", "too_deep", "request_id_reused"})
 
 
-class Desk(NamedTuple):
+class CallerState(NamedTuple):
     """What the gateway keeps for one caller at one endpoint."""
 
     tasks: Tasks
@@ -98,8 +98,8 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _refuse_push
 
 
-def _desk(context: ServerCallContext) -> Desk:
-    desk: Desk = context.state["desk"]
+def _desk(context: ServerCallContext) -> CallerState:
+    desk: CallerState = context.state["desk"]
     return desk
 
 

@@ -67,9 +67,9 @@ class Listing:
         ]
 
     async def _refresh(self) -> None:
-        guest, all_ended = self._tasks.guest, True
-        async for handoff in guest.handoffs(batch=self._tasks.batch, after=self._settled):
-            if handoff.offerer == guest.name:
+        token_agent, all_ended = self._tasks.token_agent, True
+        async for handoff in token_agent.handoffs(batch=self._tasks.batch, after=self._settled):
+            if handoff.offerer == token_agent.name:
                 row = self._rows.setdefault(handoff.id, _Row(handoff.id))
                 row.state, row.changed_ns = handoff.state, handoff.changed_at * _MILLISECOND_NS
                 if all_ended := all_ended and not handoff.is_open:

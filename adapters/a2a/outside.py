@@ -11,9 +11,9 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, INTERRUPTED_TASK_STA
 from a2a.utils.errors import A2AError, InternalError
 from google.protobuf.json_format import ParseError
 
-from squadbus.bus.text import shorten
+from squadbus.base.errors import Refused, SquadbusError, Unreachable
+from squadbus.base.text import shorten
 from squadbus.identity.addresses import is_loopback, join_address, split_address
-from squadbus.identity.errors import Refused, SquadbusError, Unreachable
 
 MAX_ANSWER_BYTES = 32 * 1024 * 1024
 _REQUEST_SECONDS = 300  # an agent that answers with a bare message does all its work within one request

@@ -9,11 +9,11 @@ from a2a.types import Message, Part
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.struct_pb2 import Struct, Value
 
-from squadbus.agent import Agent
-from squadbus.attachments import MAX_ATTACHMENTS
-from squadbus.bus.frames import Attachment, encode
-from squadbus.bus.limits import MAX_INTEGER
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
+from squadbus.bus.wire.frames import Attachment, encode
+from squadbus.bus.wire.limits import MAX_INTEGER
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.attachments import MAX_ATTACHMENTS
 
 _DEEPEST = 28  # protobuf nests 100 messages, and a level of JSON takes up to three
 

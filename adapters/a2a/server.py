@@ -12,15 +12,15 @@ from starlette.responses import Response, StreamingResponse
 from starlette.routing import BaseRoute, Route, Router
 
 from squadbus.adapters.a2a.cards import Target, card_of
-from squadbus.adapters.a2a.handler import Contexts, Desk, Handler
+from squadbus.adapters.a2a.handler import CallerState, Contexts, Handler
 from squadbus.adapters.a2a.listing import Listing
 from squadbus.adapters.a2a.tasks import Tasks, files_of
-from squadbus.adapters.gateway.door import SEAT, Door
-from squadbus.adapters.gateway.guest import Guest
+from squadbus.adapters.gateway.auth import SEAT, Authenticator
 from squadbus.adapters.gateway.listener import Listener
+from squadbus.adapters.gateway.sessions import Sessions
+from squadbus.adapters.gateway.token_agent import TokenAgent
 from squadbus.adapters.gateway.tokens import Token, Tokens
-from squadbus.adapters.gateway.visits import Visits
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.home import Home
 
 
@@ -33,8 +33,11 @@ async def serving_a2a(
     routes = [route for target in targets for route in _routes(target, base_url)]
     routes += create_agent_card_routes(card_of(targets[0], base_url))
     cards = {CARD_PATH, *(target.path + CARD_PATH for target in targets)}
-    visits = Visits(Tokens(home.path), partial(_take_seat, home, targets, base_url))
-    async with aclosing(visits), listener.serving(Door(Router(routes), visits, "a2a", cards if public_cards else ())):
+    visits = Sessions(Tokens(home.path), partial(_take_seat, home, targets, base_url))
+    async with (
+        aclosing(visits),
+        listener.serving(Authenticator(Router(routes), visits, "a2a", cards if public_cards else ())),
+    ):
         yield [base_url + target.path for target in targets]
 
 
@@ -52,10 +55,10 @@ def _routes(target: Target, base_url: str) -> list[BaseRoute]:
 @asynccontextmanager
 async def _take_seat(
     home: Home, targets: Sequence[Target], base_url: str, token: Token
-) -> AsyncIterator[dict[Target, Desk]]:
-    async with Guest(home, token) as guest:
-        guest.report(activity="Calls over A2A and reads no mail. To ask it something, block its handoff.")
-        yield {target: Desk(tasks := Tasks(guest, target, base_url), Listing(tasks)) for target in targets}
+) -> AsyncIterator[dict[Target, CallerState]]:
+    async with TokenAgent(home, token) as token_agent:
+        token_agent.report(activity="Calls over A2A and reads no mail. To ask it something, block its handoff.")
+        yield {target: CallerState(tasks := Tasks(token_agent, target, base_url), Listing(tasks)) for target in targets}
 
 
 async def _download(target: Target, request: Request) -> Response:
@@ -68,4 +71,6 @@ async def _download(target: Target, request: Request) -> Response:
         "Content-Disposition": f"attachment; filename*=UTF-8''{quote(file.name, safe='')}",
         "Content-Length": str(file.size),
     }
-    return StreamingResponse(tasks.guest.read_attachment(file), headers=headers, media_type="application/octet-stream")
+    return StreamingResponse(
+        tasks.token_agent.read_attachment(file), headers=headers, media_type="application/octet-stream"
+    )

@@ -11,13 +11,13 @@ from a2a.types import Artifact, Message, Part
 from squadbus.adapters.a2a.cards import Target
 from squadbus.adapters.a2a.conversation import Conversation, title_of
 from squadbus.adapters.a2a.parts import file_part, plain_parts, read_message
-from squadbus.adapters.gateway.guest import Guest
-from squadbus.bus.frames import Attachment
-from squadbus.bus.tasks import stop
+from squadbus.adapters.gateway.token_agent import TokenAgent
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.tasks import stop
+from squadbus.bus.wire.frames import Attachment
 from squadbus.control.handoff_actions import Retry
 from squadbus.control.lifecycle import OUTCOMES
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused, Unreachable
 from squadbus.identity.keys import fingerprint
 
 INLINE_BYTES = 1024 * 1024  # of a task's files together; the rest are fetched by URL
@@ -35,27 +35,27 @@ def files_of(handoff: Handoff) -> list[Attachment]:
 
 
 class Tasks:
-    def __init__(self, guest: Guest, target: Target, base_url: str) -> None:
-        self.guest = guest
+    def __init__(self, token_agent: TokenAgent, target: Target, base_url: str) -> None:
+        self.token_agent = token_agent
         # A batch of their own lets the hub list them, and an operator pause them.
-        self.batch = f"a2a-{guest.token.name[:32]}-{fingerprint(guest.name + target.path, 8)}"
+        self.batch = f"a2a-{token_agent.token.name[:32]}-{fingerprint(token_agent.name + target.path, 8)}"
         self._target, self._url = target, base_url + target.path
 
     async def get(self, id: str) -> Handoff:
-        handoff = await self.guest.handoff(id) if 0 < len(id) <= 200 else None
-        if handoff is None or (handoff.offerer, handoff.batch) != (self.guest.name, self.batch):
+        handoff = await self.token_agent.handoff(id) if 0 < len(id) <= 200 else None
+        if handoff is None or (handoff.offerer, handoff.batch) != (self.token_agent.name, self.batch):
             raise Refused("unknown_handoff", "There is no such task.")
         return handoff
 
     async def send(self, message: Message) -> Started:
         """The message's id gives the request id, so the hub answers a retried message with its first receipt."""
-        self.guest.require_running(self.batch)
-        self.guest.heart.progress()
+        self.token_agent.require_running(self.batch)
+        self.token_agent.heartbeat.progress()
         request_id = fingerprint(f"{self.batch} {message.task_id} {message.message_id}", 32)
         if message.task_id:
             return await self._answer(await self.get(message.task_id), message, request_id)
-        content = await read_message(self.guest, message)
-        offered = await self.guest.offer(
+        content = await read_message(self.token_agent, message)
+        offered = await self.token_agent.offer(
             title_of(content.text),
             content.text,
             data=Conversation.begin(message.context_id or request_id, message.message_id, content),
@@ -69,12 +69,12 @@ class Tasks:
     async def cancel(self, id: str) -> Handoff:
         handoff = await self.get(id)
         if handoff.state != "cancelled":
-            await self.guest.cancel(handoff.id, "The caller cancelled it.")
+            await self.token_agent.cancel(handoff.id, "The caller cancelled it.")
         return await self.get(id)
 
     async def changes(self, handoff: Handoff) -> AsyncGenerator[Handoff]:
         """Until its outcome. The hub announces only that, so the states before it are polled."""
-        outcome, delay = asyncio.create_task(self.guest.outcome(handoff.id)), _FIRST_LOOK_SECONDS
+        outcome, delay = asyncio.create_task(self.token_agent.outcome(handoff.id)), _FIRST_LOOK_SECONDS
         try:
             while handoff.state not in OUTCOMES:
                 await asyncio.wait([outcome], timeout=delay)
@@ -97,7 +97,7 @@ class Tasks:
             part = Part(url=f"{self._url}/files/{handoff.id}/{number}", filename=file.name, media_type=file.media_type)
             if file.size < room:
                 room -= file.size
-                part = await file_part(self.guest, file)
+                part = await file_part(self.token_agent, file)
             artifacts.append(Artifact(artifact_id=f"file-{number}", name=file.name, parts=[part]))
         return artifacts
 
@@ -108,8 +108,8 @@ class Tasks:
         if not any(said.id == message.message_id for said in conversation.messages):
             if handoff.state not in ("blocked", "orphaned"):
                 raise Refused("wrong_state", f"{handoff.id} is not waiting for input. Start another task.")
-            content = await read_message(self.guest, message)
+            content = await read_message(self.token_agent, message)
             text, conversation = conversation.answered(handoff, message.message_id, content)
             retry = Retry(handoff.id, text=text, data=conversation)
-            await self.guest.do(retry, request_id=request_id, attachments=content.attachments)
-        return Started(handoff.id, partial(self.guest.outcome, handoff.id))
+            await self.token_agent.do(retry, request_id=request_id, attachments=content.attachments)
+        return Started(handoff.id, partial(self.token_agent.outcome, handoff.id))

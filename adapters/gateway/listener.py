@@ -10,8 +10,8 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from squadbus.base.errors import Refused
 from squadbus.identity.addresses import is_loopback, join_address, split_address
-from squadbus.identity.errors import Refused
 
 _KEEP_ALIVE_SECONDS = 120
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 from mcp.server.streamable_http_manager import StreamableHTTPASGIApp, StreamableHTTPSessionManager
 from starlette.routing import Route, Router
 
-from squadbus.adapters.gateway.door import SEAT, Door
-from squadbus.adapters.gateway.guest import Guest
+from squadbus.adapters.gateway.auth import SEAT, Authenticator
 from squadbus.adapters.gateway.listener import Listener
+from squadbus.adapters.gateway.sessions import IDLE_SECONDS, Sessions
+from squadbus.adapters.gateway.token_agent import TokenAgent
 from squadbus.adapters.gateway.tokens import Token, Tokens
-from squadbus.adapters.gateway.visits import IDLE_SECONDS, Visits
 from squadbus.adapters.tools.definitions import TOOLS, SendMail, ToolResult
 from squadbus.adapters.tools.server import Context, build_server
 from squadbus.adapters.tools.toolbox import Toolbox
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.home import Home
 
 PATH = "/mcp"
@@ -24,7 +24,7 @@ _WORK = frozenset(name for name, tool in TOOLS.items() if tool.acts and tool is 
 
 
 class _Seat(NamedTuple):
-    guest: Guest
+    token_agent: TokenAgent
     toolbox: Toolbox
 
 
@@ -32,16 +32,16 @@ class _Seat(NamedTuple):
 async def serving_mcp(home: Home, listener: Listener, idle_seconds: float = IDLE_SECONDS) -> AsyncIterator[str]:
     """Gives the endpoint's URL. It keeps no MCP sessions: the token says who calls, also after a restart."""
     manager = StreamableHTTPSessionManager(build_server(_call), stateless=True)
-    visits = Visits(Tokens(home.path), partial(_take_seat, home), idle_seconds)
-    app = Door(Router([Route(PATH, StreamableHTTPASGIApp(manager))]), visits, "mcp")
+    visits = Sessions(Tokens(home.path), partial(_take_seat, home), idle_seconds)
+    app = Authenticator(Router([Route(PATH, StreamableHTTPASGIApp(manager))]), visits, "mcp")
     async with aclosing(visits), manager.run(), listener.serving(app):
         yield listener.url + PATH
 
 
 @asynccontextmanager
 async def _take_seat(home: Home, token: Token) -> AsyncIterator[_Seat]:
-    async with Guest(home, token) as guest, Toolbox(guest) as toolbox:
-        yield _Seat(guest, toolbox)
+    async with TokenAgent(home, token) as token_agent, Toolbox(token_agent) as toolbox:
+        yield _Seat(token_agent, toolbox)
 
 
 async def _call(context: Context, name: str, arguments: dict[str, Any]) -> ToolResult:
@@ -49,7 +49,7 @@ async def _call(context: Context, name: str, arguments: dict[str, Any]) -> ToolR
     seat: _Seat = context.request.scope[SEAT]
     try:
         if name in _WORK:
-            seat.guest.require_running()
+            seat.token_agent.require_running()
     except Refused as refusal:
         return ToolResult(str(refusal), is_error=True)
     return await seat.toolbox.call(name, arguments)

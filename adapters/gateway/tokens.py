@@ -10,9 +10,9 @@ from typing import Literal
 
 import msgspec
 
-from squadbus.bus.frames import now_ms
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import read_json, write_json
+from squadbus.base.errors import Refused
+from squadbus.base.files import read_json, write_json
+from squadbus.bus.wire.frames import now_ms
 from squadbus.identity.names import NAME_PATTERN, channel_name, clean_name
 
 Protocol = Literal["a2a", "mcp"]

@@ -5,18 +5,18 @@ from collections.abc import Sequence
 import msgspec
 
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.mailroom import Mailroom
 from squadbus.adapters.tools.pages import line
-from squadbus.adapters.tools.screen import Screen
+from squadbus.adapters.tools.sender_filter import SenderFilter
+from squadbus.adapters.tools.unread_mail import UnreadMail
 from squadbus.adapters.tools.workspace import Workspace
-from squadbus.agent import Agent
-from squadbus.bus.frames import Attachment
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
+from squadbus.bus.wire.frames import Attachment
+from squadbus.sdk.agent import Agent
 
 
 class FileTools:
-    def __init__(self, agent: Agent, mailroom: Mailroom, screen: Screen, workspace: Workspace) -> None:
-        self._agent, self._mailroom, self._screen, self._workspace = agent, mailroom, screen, workspace
+    def __init__(self, agent: Agent, unread_mail: UnreadMail, screen: SenderFilter, workspace: Workspace) -> None:
+        self._agent, self._unread_mail, self._screen, self._workspace = agent, unread_mail, screen, workspace
 
     async def save_files(self, call: tools.SaveFiles, _request_id: str) -> str:
         id = call.id.strip().lower()
@@ -38,7 +38,7 @@ class FileTools:
             handoff = await self._agent.handoff(id)
             self._screen.require_agreed(handoff.offerer)
             return handoff.attachments if self._screen.withholds_outcome(handoff) else handoff.files
-        if letter := self._mailroom.shown.get(id):
+        if letter := self._unread_mail.shown.get(id):
             sender, files = letter.signer.address, letter.item.attachments
         elif records := await self._agent.history(id=id):
             sender, files = records[0].sender, records[0].attachments

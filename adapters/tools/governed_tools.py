@@ -1,17 +1,17 @@
 """The tools for an agent's part in governed work: checking, dispatching, approvals and reservations."""
 
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.screen import Screen
+from squadbus.adapters.tools.sender_filter import SenderFilter
 from squadbus.adapters.tools.workspace import Workspace
-from squadbus.agent import Agent
-from squadbus.identity.errors import Refused
-from squadbus.reserving import Held
+from squadbus.base.errors import Refused
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.reserving import ReservationHandle
 
 
 class GovernedTools:
-    def __init__(self, agent: Agent, screen: Screen, workspace: Workspace) -> None:
+    def __init__(self, agent: Agent, screen: SenderFilter, workspace: Workspace) -> None:
         self._agent, self._screen, self._workspace = agent, screen, workspace
-        self._reservations: dict[str, Held] = {}
+        self._reservations: dict[str, ReservationHandle] = {}
 
     async def adopt(self) -> None:
         """Goes on renewing what this agent reserved before a restart."""

@@ -4,16 +4,16 @@ import asyncio
 from typing import Any
 
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.mailroom import Mailroom, author_of
 from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, line
-from squadbus.adapters.tools.screen import WITHHELD, Screen, why_held
+from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter, why_held
+from squadbus.adapters.tools.unread_mail import UnreadMail, author_of
 from squadbus.adapters.tools.workspace import Workspace
-from squadbus.agent import Agent
-from squadbus.bus.history import Record
-from squadbus.bus.mail import Letter
-from squadbus.bus.text import shorten
-from squadbus.identity.errors import Refused, best_effort
+from squadbus.base.errors import Refused, best_effort
+from squadbus.base.text import shorten
+from squadbus.bus.wire.history import Record
+from squadbus.bus.wire.mail import Letter
 from squadbus.presence.model import Presence
+from squadbus.sdk.agent import Agent
 
 _HOW_TO_ANSWER = "Senders are verified. Answer with send_mail and reply_to=id; take an offer with claim_work."
 _EXCERPT_CHARACTERS = 300
@@ -25,7 +25,7 @@ async def outlook(sender: Agent, to: str) -> str:
     if recipient is None or "/" not in recipient.name:
         return ""
     extra = recipient.extra or {}
-    own_member = sender.station.me.member + (f"@{sender.squad.name}" if "@" in recipient.name else "")
+    own_member = sender.session.me.member + (f"@{sender.squad.name}" if "@" in recipient.name else "")
     if own_member in extra.get("shuts_out", "").split():
         return why_held(recipient.name, own_member, "blocked")
     if own_member not in extra.get("hears_only", own_member).split():
@@ -38,15 +38,15 @@ async def outlook(sender: Agent, to: str) -> str:
 
 
 class MailTools:
-    def __init__(self, agent: Agent, mailroom: Mailroom, screen: Screen, workspace: Workspace) -> None:
-        self._agent, self._mailroom, self._screen, self._workspace = agent, mailroom, screen, workspace
+    def __init__(self, agent: Agent, unread_mail: UnreadMail, screen: SenderFilter, workspace: Workspace) -> None:
+        self._agent, self._unread_mail, self._screen, self._workspace = agent, unread_mail, screen, workspace
 
     async def who(self, call: tools.Who) -> str:
         roster = await self._agent.who(call.member or None)
         return "\n".join([f"You are {self._agent.name}.", *map(self._describe_presence, roster)])
 
     async def send_mail(self, call: tools.SendMail, request_id: str) -> str:
-        original = self._mailroom.message(call.reply_to)
+        original = self._unread_mail.message(call.reply_to)
         files = [self._workspace.shareable(path) for path in call.files]
         options: dict[str, Any] = {"request_id": request_id, "attachments": files}
         if original and not call.to:
@@ -58,25 +58,25 @@ class MailTools:
             sent, prospects = await asyncio.gather(sending, outlook(self._agent, call.to))
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
-        self._mailroom.answered(call.reply_to)
+        self._unread_mail.answered(call.reply_to)
         return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
 
     def read_page(self) -> tuple[str, list[Letter]]:
         """As much unread mail as fits a page."""
-        unread, letters, size = self._mailroom.unread(), [], 0
+        unread, letters, size = self._unread_mail.unread(), [], 0
         lines: list[str] = []
         for letter in unread:
             text = self._describe_letter(letter)
             size += len(text.encode()) + 1
             if lines and size > PAGE_BYTES - 500:
                 break
-            self._mailroom.hand_over(letter)
+            self._unread_mail.hand_over(letter)
             letters.append(letter)
             lines.append(text)
         parts = [f"{PEERS_WORDS} {_HOW_TO_ANSWER}", *lines] if lines else ["No unread mail."]
         if len(unread) > len(lines):
             parts.append(f"{len(unread) - len(lines)} more unread: call read_mail again.")
-        if waiting := [sender for sender, why in self._mailroom.held.items() if why == "not_agreed"]:
+        if waiting := [sender for sender, why in self._unread_mail.held.items() if why == "not_agreed"]:
             parts.append(f"Mail from {', '.join(waiting[:10])} waits until your person agrees to it.")
         return "\n".join(parts), letters
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from squadbus.adapters.tools.definitions import ClaimWork, OfferWork, SendMail, Tool
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.identity.keys import random_token
 
 WINDOW_SECONDS = 120

@@ -12,14 +12,14 @@ from squadbus.adapters.tools.definitions import Tool, ToolResult
 from squadbus.adapters.tools.file_tools import FileTools
 from squadbus.adapters.tools.governed_tools import GovernedTools
 from squadbus.adapters.tools.mail_tools import MailTools
-from squadbus.adapters.tools.mailroom import Mailroom
 from squadbus.adapters.tools.pages import Pages
 from squadbus.adapters.tools.repeats import Repeats
-from squadbus.adapters.tools.screen import Screen
+from squadbus.adapters.tools.sender_filter import SenderFilter
+from squadbus.adapters.tools.unread_mail import UnreadMail
 from squadbus.adapters.tools.work_tools import WorkTools
 from squadbus.adapters.tools.workspace import Workspace
-from squadbus.agent import Agent
-from squadbus.identity.errors import Refused, SquadbusError, Unreachable
+from squadbus.base.errors import Refused, SquadbusError, Unreachable
+from squadbus.sdk.agent import Agent
 
 _ADDED_BY_CLIENTS = ("wait_for_previous",)  # by Gemini CLI
 _MEANINGS = {"`squadbus who`": "The who tool", "`squadbus handoff list`": "The status tool"}
@@ -41,29 +41,29 @@ class Toolbox:
     ) -> None:
         self.hooked = False
         self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
-        self.screen = Screen(agent, is_unprompted)
+        self.screen = SenderFilter(agent, is_unprompted)
         self.workspace = Workspace(folder, agent.home.path)
-        self.mailroom = Mailroom(agent, self.screen, on_change)
-        self.work = WorkTools(agent, self.mailroom, self.screen, self.workspace)
+        self.unread_mail = UnreadMail(agent, self.screen, on_change)
+        self.work = WorkTools(agent, self.unread_mail, self.screen, self.workspace)
         self._governed = GovernedTools(agent, self.screen, self.workspace)
         self.repeats = Repeats()
         self._agent = agent
-        self._mail = MailTools(agent, self.mailroom, self.screen, self.workspace)
-        self._files = FileTools(agent, self.mailroom, self.screen, self.workspace)
+        self._mail = MailTools(agent, self.unread_mail, self.screen, self.workspace)
+        self._files = FileTools(agent, self.unread_mail, self.screen, self.workspace)
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
         await self.work.adopt()
         await self._governed.adopt()
-        await self.mailroom.open()
+        await self.unread_mail.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.mailroom.close()
+        await self.unread_mail.close()
 
     async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
         """A refusal is a result too."""
-        self._agent.heart.progress()
+        self._agent.heartbeat.progress()
         try:
             call = self._parse(name, arguments)
             if losses := await self.take_losses():
@@ -102,17 +102,17 @@ class Toolbox:
         return text
 
     async def _read_mail(self, call: tools.ReadMail) -> str:
-        had_mail, interruptions = bool(self.mailroom.headlines()), self.mailroom.interruptions
-        await self.mailroom.wait(min(call.wait, tools.MAX_WAIT_SECONDS))
-        if self.mailroom.interruptions != interruptions:  # Gemini CLI abandons a call without cancelling it.
+        had_mail, interruptions = bool(self.unread_mail.headlines()), self.unread_mail.interruptions
+        await self.unread_mail.wait(min(call.wait, tools.MAX_WAIT_SECONDS))
+        if self.unread_mail.interruptions != interruptions:  # Gemini CLI abandons a call without cancelling it.
             raise Refused("interrupted", "The wait was interrupted. Call read_mail again.")
-        if call.wait and not had_mail and self.mailroom.headlines() and not self.may_wait():
+        if call.wait and not had_mail and self.unread_mail.headlines() and not self.may_wait():
             raise Refused("budget_spent", "You have talked with other agents long enough. End your turn; mail is kept.")
         text, letters = self._mail.read_page()
         if letters:
             self.repeats.forget()
         if letters and not self.hooked:
-            self.mailroom.confirm()
+            self.unread_mail.confirm()
             notice = letters[-1].item.body.notice
             self._agent.cause = notice.about if notice and ":" not in notice.about else letters[-1].id
         return text

@@ -5,15 +5,15 @@ import time
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.mail_tools import outlook
-from squadbus.adapters.tools.mailroom import Mailroom
 from squadbus.adapters.tools.pages import PEERS_WORDS, line
-from squadbus.adapters.tools.screen import WITHHELD, Screen
+from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter
+from squadbus.adapters.tools.unread_mail import UnreadMail
 from squadbus.adapters.tools.workspace import Workspace
-from squadbus.agent import Agent
-from squadbus.claims import Claim
-from squadbus.control.rules.evidence import HASHES, split_citation
+from squadbus.base.errors import Refused, best_effort
+from squadbus.control.core.rules.evidence import HASHES, split_citation
 from squadbus.control.squad_actions import Brief
-from squadbus.identity.errors import Refused, best_effort
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.claims import Claim
 
 _CONFIRM_SECONDS = 3
 _LOOK_AGAIN_SECONDS = 1
@@ -22,9 +22,9 @@ _TAKEN = ("already_claimed", "not_offered_to_you", "wrong_state")
 
 
 class WorkTools:
-    def __init__(self, agent: Agent, mailroom: Mailroom, screen: Screen, workspace: Workspace) -> None:
+    def __init__(self, agent: Agent, unread_mail: UnreadMail, screen: SenderFilter, workspace: Workspace) -> None:
         self.claims: dict[str, Claim] = {}
-        self._agent, self._mailroom, self._screen, self._workspace = agent, mailroom, screen, workspace
+        self._agent, self._unread_mail, self._screen, self._workspace = agent, unread_mail, screen, workspace
         self._transferring: set[str] = set()
         self._in_doubt: set[str] = set()  # the model has been told that these could not be renewed
 
@@ -67,7 +67,7 @@ class WorkTools:
         status = await self._agent.status(call.batch or None)
         return line(
             me=status.me,
-            unread=len(self._mailroom.unread()) or None,
+            unread=len(self._unread_mail.unread()) or None,
             paused=[f"{pause.scope} by {pause.by}" for pause in status.paused],
             owns=[await self._brief(brief) for brief in status.owns],
             next=[await self._brief(brief) for brief in status.next],

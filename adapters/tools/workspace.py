@@ -8,7 +8,7 @@ import re
 import stat
 from pathlib import Path
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
 RECEIVED = ".squadbus-files"
 _KEY_NAME = re.compile(r"id_(rsa|dsa|ecdsa|ed25519)\w*|.*\.(pem|key|p12|pfx|jks|keystore|ppk|kdbx|creds)", re.I)

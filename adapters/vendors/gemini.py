@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from squadbus.adapters.vendors.vendor import HOOK_SECONDS, SERVER, Event, Kind, Vendor, folder_from, option_value
+from squadbus.adapters.vendors.vendor import HOOK_SECONDS, SERVER, HookEvent, Kind, Vendor, folder_from, option_value
 from squadbus.adapters.wiring.entries import Entry
 
 
@@ -45,7 +45,7 @@ class Gemini(Vendor):
         is_yolo = any(re.fullmatch(r"--yolo(=true)?|-[a-z]*y[a-z]*", word) for word in command)
         return mode in self.asking_modes and not is_yolo
 
-    def read(self, payload: Mapping[str, Any]) -> Event | None:
+    def read(self, payload: Mapping[str, Any]) -> HookEvent | None:
         is_other_notice = payload.get("notification_type", "ToolPermission") != "ToolPermission"
         return None if is_other_notice else super().read(payload)
 

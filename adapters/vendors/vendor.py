@@ -20,7 +20,7 @@ Kind = Literal[
 ]
 
 
-class Event(msgspec.Struct, frozen=True):
+class HookEvent(msgspec.Struct, frozen=True):
     """A hook's input in no vendor's words. A turn that ends with `halt` cannot be continued."""
 
     kind: Kind
@@ -88,12 +88,12 @@ class Vendor:
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         return bool(words & self.headless_words)
 
-    def read(self, payload: Mapping[str, Any]) -> Event | None:
+    def read(self, payload: Mapping[str, Any]) -> HookEvent | None:
         kind = self.events.get(payload.get("hook_event_name", ""))
         if kind is None:
             return None
         tool = payload.get("tool_name", "")
-        return Event(
+        return HookEvent(
             kind,
             name=payload["hook_event_name"],
             session=self.session_of(payload),

@@ -15,12 +15,12 @@ from typing import Literal
 import msgspec
 
 from squadbus.adapters import hook
-from squadbus.adapters.protocol import Place
+from squadbus.adapters.protocol import ConnectedRepository
 from squadbus.adapters.vendors.vendor import Vendor
 from squadbus.adapters.wiring import entries
 from squadbus.adapters.wiring.entries import Entry
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder, read_json, write_json, write_private
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder, read_json, write_json, write_private
 
 
 class Added(msgspec.Struct):
@@ -31,7 +31,7 @@ class Added(msgspec.Struct):
 class Connections(msgspec.Struct):
     version: Literal[1]
     vendor: str
-    places: dict[str, Place] = {}
+    places: dict[str, ConnectedRepository] = {}
     added: list[Added] = []
     created: list[str] = []
     wired_at: float = 0
@@ -49,7 +49,7 @@ def load(vendor: Vendor) -> Connections:
     return read_json(path, Connections) if path.exists() else Connections(1, vendor.name)
 
 
-def connect(vendor: Vendor, key: str, place: Place) -> list[str]:
+def connect(vendor: Vendor, key: str, place: ConnectedRepository) -> list[str]:
     """Returns the files that changed."""
     with _locked(vendor):
         connections = load(vendor)

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from squadbus.hub.binaries import REDIS, find_or_fetch
+from squadbus.hub.run.binaries import REDIS, find_or_fetch
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENTS = ROOT / "build" / "peers"

@@ -90,7 +90,9 @@ class Player:
             self.agent.cause = message.id
             self.tasks.create_task(self._on_cue(cue, message))
         elif message.reply_to is None:
-            doing = "paused, but mail still flows" if self.agent.pauses else self.agent.heart.details.activity or "idle"
+            doing = (
+                "paused, but mail still flows" if self.agent.pauses else self.agent.heartbeat.details.activity or "idle"
+            )
             await message.reply(f"I am only a script, but I hear you. Right now: {doing}.")
         elif message.sender == "alice":
             self.agent.report(activity=None)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from squadbus.bus.history import Record
+from squadbus.bus.wire.history import Record
 from squadbus.cli.demo_squad.cast import CODERS, FIX
 
 

@@ -10,12 +10,12 @@ from typing import Self
 
 import msgspec
 
-from squadbus.agent import Agent, connect
+from squadbus.base.errors import Refused
 from squadbus.cli.demo_squad import cast, stagehand
-from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
-from squadbus.identity.errors import Refused
+from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
 from squadbus.identity.names import member_of
-from squadbus.joining import join
+from squadbus.sdk.agent import Agent, connect
+from squadbus.sdk.joining import join
 
 PATIENCE_SECONDS = 60
 

@@ -11,8 +11,10 @@ from pathlib import Path
 
 import msgspec
 
-from squadbus.hub import founding, processes, runner
-from squadbus.identity.errors import SquadbusError
+from squadbus.base.errors import SquadbusError
+from squadbus.hub import runner
+from squadbus.hub.run import processes
+from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
 
 SQUAD, OPERATOR = "acme", "alice"

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
+from squadbus.base.errors import Refused
 from squadbus.cli.demo_squad.cast import BATCH, CAST, CHANNEL, FIX, NOTES, PLANNER, SIGN, SUITE
 from squadbus.cli.demo_squad.stage import Stage
 from squadbus.control.rows import Handoff
-from squadbus.identity.errors import Refused
 
 T = TypeVar("T")
 

@@ -4,12 +4,12 @@ import asyncio
 
 import click
 
-from squadbus.agent import Agent
-from squadbus.bus.history import Record
-from squadbus.bus.text import one_line
+from squadbus.base.text import one_line
+from squadbus.bus.wire.history import Record
 from squadbus.cli.demo_squad.outcome import Check
 from squadbus.cli.output import print_json
-from squadbus.tui import ink, rows
+from squadbus.sdk.agent import Agent
+from squadbus.tui import rows, styled_text
 from squadbus.tui.picture import Picture
 
 _LOOK_SECONDS = 0.1
@@ -52,7 +52,7 @@ class Transcript:
             click.echo(text)
 
 
-def _styled(line: ink.Line) -> str:
+def _styled(line: styled_text.Line) -> str:
     while line and not line[-1].text.strip():
         line = line[:-1]
     colours = (_COLOURS.get(tone, "cyan" if tone.startswith("member") else None) for _, tone in line)

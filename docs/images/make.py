@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.async_api import async_playwright
 
-from squadbus.bus.tasks import stop
+from squadbus.base.tasks import stop
 from squadbus.cli.demo import YOUR_TURN, direct
 from squadbus.cli.demo_squad.cast import FIX
 from squadbus.cli.demo_squad.stage import Stage

@@ -20,7 +20,9 @@ from examples.six_forms.coordinators import Meter, dispatching, rereading
 from examples.six_forms.forms_site import Site, serve
 from examples.six_forms.jobs import six_jobs
 from squadbus.control.governance_actions import Job
-from squadbus.hub import founding, processes, runner
+from squadbus.hub import runner
+from squadbus.hub.run import processes
+from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
 
 BATCH = "forms"

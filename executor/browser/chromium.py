@@ -9,10 +9,10 @@ from typing import Any
 
 from playwright.async_api import Browser, Error, Page, async_playwright
 
+from squadbus.base.errors import Refused
 from squadbus.executor.browser.guard import Guard, Request
 from squadbus.executor.browser.job import Stopped
 from squadbus.executor.browser.tunnel import tunnel
-from squadbus.identity.errors import Refused
 
 CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
 FLAGS = (

@@ -9,16 +9,16 @@ from typing import Literal
 
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.bus.text import shorten
-from squadbus.claims import Claim
+from squadbus.base.errors import Refused
+from squadbus.base.text import shorten
 from squadbus.executor import serving
 from squadbus.executor.browser.chromium import BrowserUnavailable, find_chromium, guarded_page
 from squadbus.executor.browser.guard import Guard, Origin
 from squadbus.executor.browser.job import Blocked, Filled, FormJob, Report
 from squadbus.executor.browser.page import FormPage
 from squadbus.executor.browser.visit import Visit
-from squadbus.identity.errors import Refused
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.claims import Claim
 
 ADVISER_SECONDS = 120
 _SUBMITTING = "submitting"

@@ -6,8 +6,7 @@ from typing import Any
 
 import msgspec
 
-from squadbus.agent import Agent
-from squadbus.claims import Claim
+from squadbus.base.errors import Refused
 from squadbus.control.governance_actions import GetSteps
 from squadbus.executor import serving
 from squadbus.executor.task import machine
@@ -16,7 +15,8 @@ from squadbus.executor.task.machine import Entry, Run, Task, ToolFailed
 from squadbus.executor.task.prompts import prompt
 from squadbus.executor.task.tool_process import run_tool
 from squadbus.executor.task.tools import Registry
-from squadbus.identity.errors import Refused
+from squadbus.sdk.agent import Agent
+from squadbus.sdk.claims import Claim
 
 
 class Result(msgspec.Struct, frozen=True):

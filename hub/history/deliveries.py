@@ -1,6 +1,6 @@
 """Who was shown which mail, and who answered it, as the index has it."""
 
-from squadbus.bus.history import Delivery
+from squadbus.bus.wire.history import Delivery
 from squadbus.hub.history import terms
 from squadbus.hub.history.index import Index, Located
 from squadbus.hub.history.terms import term

@@ -9,12 +9,14 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Literal, NoReturn
 
-from squadbus.bus import redaction, streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author, Trust
-from squadbus.bus.tail import Tail
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder
+from squadbus.bus import redaction
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.tail import Tail
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author, Trust
 
 Reader = Literal["controller", "history"]
 

@@ -5,10 +5,10 @@ import time
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus import subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.export import BEGINNING, SEAL_SUBJECT, VERSION, Export, ExportPage, Kept, Seal, Sealed, digest
-from squadbus.bus.frames import Author, Trust
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.export import BEGINNING, SEAL_SUBJECT, VERSION, Export, ExportPage, Kept, Seal, Sealed, digest
+from squadbus.bus.wire.frames import Author, Trust
 from squadbus.hub.history.index import PAGE_BYTES
 from squadbus.hub.history.sources import Found, extents, read_stream
 

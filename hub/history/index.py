@@ -16,10 +16,10 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus.history import Page, Record, Search
-from squadbus.bus.limits import MAX_INTEGER
+from squadbus.base.errors import Refused
+from squadbus.bus.wire.history import Page, Record, Search
+from squadbus.bus.wire.limits import MAX_INTEGER
 from squadbus.hub.history import terms
-from squadbus.identity.errors import Refused
 
 VERSION = 2
 PAGE_BYTES = 900_000

@@ -3,12 +3,12 @@
 import time
 from collections.abc import AsyncIterator
 
-from squadbus.bus import streams
-from squadbus.bus.connection import Connection
 from squadbus.bus.directory import Directory
-from squadbus.bus.export import REFUSALS_SUBJECT
-from squadbus.bus.frames import Author, Trust
-from squadbus.bus.notes import Note
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire.export import REFUSALS_SUBJECT
+from squadbus.bus.wire.frames import Author, Trust
+from squadbus.bus.wire.notes import Note
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.intake import Intake
 from squadbus.hub.history.sources import Extent, Found, extents, read_merged

@@ -6,19 +6,19 @@ from typing import Any
 
 import msgspec
 
-from squadbus.bus import subjects
-from squadbus.bus.export import refusal_mark
-from squadbus.bus.frames import Body, Frame, Item, Trust, now_ms, session_tag
-from squadbus.bus.history import Record
-from squadbus.bus.limits import MAX_FRAME_ITEMS, MAX_INTEGER
-from squadbus.bus.mail import INBOX, MAIL_FRAME, SEEN_FRAME, Cursor, Joined, Position, Taken
-from squadbus.bus.notes import NOTE_FRAME
 from squadbus.bus.redaction import Reissue, reissue_in
-from squadbus.control import rules  # noqa: F401  (defines every table)
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.export import refusal_mark
+from squadbus.bus.wire.frames import Body, Frame, Item, Trust, now_ms, session_tag
+from squadbus.bus.wire.history import Record
+from squadbus.bus.wire.limits import MAX_FRAME_ITEMS, MAX_INTEGER
+from squadbus.bus.wire.mail import INBOX, MAIL_FRAME, SEEN_FRAME, Cursor, Joined, Position, Taken
+from squadbus.bus.wire.notes import NOTE_FRAME
+from squadbus.control.core import rules  # noqa: F401  (defines every table)
 from squadbus.control.ledger import RECORD_FRAME, Event
 from squadbus.control.linking import Link
-from squadbus.control.rows import TABLES, Agent, Handoff, Member, Pause
-from squadbus.control.upkeep import Upkeep
+from squadbus.control.rows import TABLES, Agent, Handoff, Member, PauseRow
+from squadbus.control.storage_state import StorageState
 from squadbus.hub.history.deliveries import cursor_mark, reissue_mark
 from squadbus.hub.history.index import Index, Span
 from squadbus.hub.history.sources import Found
@@ -195,7 +195,7 @@ class Intake:
                     to=to if isinstance(to, str) else None,
                     text=event.text,
                     data=event.fields,
-                    about=(event.key.rpartition(" ")[0], event.key) if event.table == Pause.table else (event.key,),
+                    about=(event.key.rpartition(" ")[0], event.key) if event.table == PauseRow.table else (event.key,),
                     cause=entry.cause,
                     on_behalf_of=callers[entry.call[0]] if entry.call else None,
                     redacted=found.redacted,
@@ -213,7 +213,7 @@ class Intake:
             for squad in (squad for squad, name in self._trust.linked.items() if name == key):
                 members = fields.get("theirs", {}).get("members", {})
                 progress.names |= {f"{id}@{squad}": f"{name}@{key}" for name, id in members.items()}
-        elif table == Upkeep.table and "retention" in fields:
+        elif table == StorageState.table and "retention" in fields:
             progress.mail_days = fields["retention"].get("mail_days")
 
     def _take_seen(self, found: Found) -> None:
@@ -253,7 +253,7 @@ def _runs(positions: list[Position]) -> list[list[int]]:
 
 
 def _parties(event: Event) -> tuple[str, ...]:
-    if event.table == Pause.table:
+    if event.table == PauseRow.table:
         kind, _, name = event.key.rpartition(" ")[0].partition(":")
         return (*event.tell, name) if kind in ("agent", "member") else event.tell
     return (*event.tell, event.key) if event.table == Agent.table else event.tell

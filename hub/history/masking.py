@@ -5,8 +5,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
+from squadbus.base.errors import Refused
 from squadbus.bus.redaction import MASK, is_masked, unsigned
-from squadbus.identity.errors import Refused
 
 # Fields that people and agents fill with what they like. Everything beneath one is free text too.
 _FREE_TEXT = frozenset(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from squadbus.bus.desk import Request
+from squadbus.bus.rpc.server import Request
 
 _PROGRESS_SECONDS = 3.0  # then the asker hears how far there is to go, before its patience ends
 _REMEMBER_SECONDS = 30.0

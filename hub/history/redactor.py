@@ -7,22 +7,23 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
+from squadbus.base.errors import Refused
 from squadbus.bus.directory import Directory
-from squadbus.bus.frames import Author, Item, Trust, encode, session_tag
-from squadbus.bus.history import Redact, Redacted
-from squadbus.bus.mail import MAIL_FRAME, Mail
-from squadbus.bus.notes import Note
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
 from squadbus.bus.redaction import Reissue, StandIn, reissue_in, stand_in_subject, unsigned
-from squadbus.control.verifier import decoder_for
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author, Item, Trust, encode, session_tag
+from squadbus.bus.wire.history import Redact, Redacted
+from squadbus.bus.wire.mail import MAIL_FRAME, Mail
+from squadbus.bus.wire.notes import Note
+from squadbus.control.audit.verifier import decoder_for
 from squadbus.hub.history.deliveries import yet_to_be_shown
 from squadbus.hub.history.erasure import erase_originals, make_forget
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.intake import lane_of, place_of
 from squadbus.hub.history.masking import Secret, mask_frame, mask_item
 from squadbus.hub.history.sources import Found, extents, read_stream
-from squadbus.identity.errors import Refused
 from squadbus.identity.names import HUB
 
 _ROUNDS = 5

@@ -9,13 +9,15 @@ from contextlib import AsyncExitStack, closing
 
 import msgspec
 
-from squadbus.bus.connection import Connection
-from squadbus.bus.desk import Desk, Request
+from squadbus.base.errors import Refused
+from squadbus.base.files import private_folder
+from squadbus.base.tasks import wait_for
 from squadbus.bus.directory import Directory
-from squadbus.bus.export import Export
-from squadbus.bus.frames import Author, Trust, now_ms
-from squadbus.bus.history import CATCHING_UP, Delivery, GetIndexHealth, IndexHealth, Redact, Search, Track
-from squadbus.bus.tasks import wait_for
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.rpc.server import Request, RpcServer
+from squadbus.bus.wire.export import Export
+from squadbus.bus.wire.frames import Author, Trust, now_ms
+from squadbus.bus.wire.history import CATCHING_UP, Delivery, GetIndexHealth, IndexHealth, Redact, Search, Track
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.deliveries import track, track_from
 from squadbus.hub.history.erasure import delete_database, finish_erasing, forget_redacted
@@ -27,8 +29,6 @@ from squadbus.hub.history.redactor import Redactor
 from squadbus.hub.history.sources import extents
 from squadbus.hub.links.inquiries import answer_inquiries, with_shown_abroad
 from squadbus.identity.certificates import Signer
-from squadbus.identity.errors import Refused
-from squadbus.identity.files import private_folder
 
 _SLICE_SECONDS = 0.2
 _FOLLOW_SECONDS = 0.05
@@ -56,11 +56,13 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
                 name not in stored or stored[name].last < reached[name] for name in reached
             ):
                 raise sqlite3.DatabaseError("it does not match the streams")
-            desk = Desk(connection, author, trust, "history", [Search, Track, GetIndexHealth, Export, Redact])
-            stack.push_async_callback(desk.close)
-            await desk.serve(directory.squad.members.values())
+            rpc_server = RpcServer(
+                connection, author, trust, "history", [Search, Track, GetIndexHealth, Export, Redact]
+            )
+            stack.push_async_callback(rpc_server.close)
+            await rpc_server.serve(directory.squad.members.values())
             ready()
-            await _Historian(connection, author, trust, desk, directory, index).run()
+            await _Historian(connection, author, trust, rpc_server, directory, index).run()
     except* sqlite3.DatabaseError as errors:
         if errors.subgroup(lambda error: getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS)):
             raise Refused("index_unwritable", "History's index cannot be written. Is the disk full?") from None
@@ -70,10 +72,16 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
 
 class _Historian:
     def __init__(
-        self, connection: Connection, author: Author, trust: Trust, desk: Desk, directory: Directory, index: Index
+        self,
+        connection: Connection,
+        author: Author,
+        trust: Trust,
+        rpc_server: RpcServer,
+        directory: Directory,
+        index: Index,
     ) -> None:
         self._connection, self._author, self._trust = connection, author, trust
-        self._desk, self._directory, self._index = desk, directory, index
+        self._rpc_server, self._directory, self._index = rpc_server, directory, index
         self._indexer = Indexer(connection, author, trust, directory, index)
         self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
         self._redacting: Key | None = None
@@ -83,13 +91,13 @@ class _Historian:
         self._spent: defaultdict[str, float] = defaultdict(float)  # on each member's questions, in this step
         self._last_look = (0.0, 0)
         self._jobs = asyncio.TaskGroup()
-        directory.on_change.add(lambda _: desk.knock.set())
+        directory.on_change.add(lambda _: rpc_server.knock.set())
 
     async def run(self) -> None:
         async with self._jobs:
             self._jobs.create_task(answer_inquiries(self._connection, self._track_from))
             while True:
-                await self._desk.serve(self._directory.squad.members.values())
+                await self._rpc_server.serve(self._directory.squad.members.values())
                 self._take_calls()
                 await self._step()
 
@@ -105,19 +113,19 @@ class _Historian:
             self._spent.clear()
             self._answer_asked()
             self._answer_followers()
-            self._desk.flush()
+            self._rpc_server.flush()
             while self._awaiting_pass and self._indexer.has_all_from(self._awaiting_pass[0][0]):
                 self._awaiting_pass.pop(0)[1].set()
         if not (self._asked or self._awaiting_pass) and ((busy and self._may_give_way()) or not self._indexer.working):
             poll = max(_FOLLOW_SECONDS, len(self._indexer.extents) / 1000)  # listing many streams is work too
-            await wait_for(self._desk.knock, poll if self._following else _REST_SECONDS)
+            await wait_for(self._rpc_server.knock, poll if self._following else _REST_SECONDS)
 
     def _may_give_way(self) -> bool:
         return self._indexer.seconds_behind < _MOST_SECONDS_BEHIND
 
     async def _catch_up(self) -> None:
         self._awaiting_pass.append((time.monotonic(), done := asyncio.Event()))
-        self._desk.knock.set()
+        self._rpc_server.knock.set()
         await done.wait()
 
     async def _track_from(self, squad: str, ids: list[str]) -> list[Delivery]:
@@ -125,8 +133,8 @@ class _Historian:
         return [found for id in ids if (found := track_from(self._index, id, squad))]
 
     async def _report_deliveries(self, request: Request, deliveries: list[Delivery]) -> None:
-        self._desk.answer(request, await with_shown_abroad(self._connection, deliveries))
-        self._desk.flush()
+        self._rpc_server.answer(request, await with_shown_abroad(self._connection, deliveries))
+        self._rpc_server.flush()
 
     def _expire_mail(self) -> None:
         progress = self._index.progress
@@ -143,7 +151,7 @@ class _Historian:
         return self._last_look[1] - size_then > _BUSY_BYTES_PER_SECOND * (now - then)
 
     def _take_calls(self) -> None:
-        for request in self._desk.take():
+        for request in self._rpc_server.take():
             key = key_of(request)
             self._following.pop(key, None)
             match request.action:
@@ -156,35 +164,37 @@ class _Historian:
                         self._redacting = key
                         self._jobs.create_task(self._redact(request, redact))
                     elif self._redacting != key:
-                        self._desk.refuse(request, Refused("redacting", "Another redaction is under way. Try again."))
+                        self._rpc_server.refuse(
+                            request, Refused("redacting", "Another redaction is under way. Try again.")
+                        )
                 case _:
                     self._asked.add(request, time.monotonic())
-        self._desk.flush()
+        self._rpc_server.flush()
 
     async def _report_health(self, request: Request) -> None:
         await self._indexer.look()
         progress, behind = self._index.progress, self._indexer.frames_behind
         refused = dict(self._trust.refused + Counter(progress.refused))
-        self._desk.answer(
+        self._rpc_server.answer(
             request, IndexHealth(progress.records, behind, self._index.size, refused, self._redactor.progress)
         )
-        self._desk.flush()
+        self._rpc_server.flush()
 
     async def _export(self, request: Request, action: Export) -> None:
         try:
             await self._require_role(request.signer, _READS_ALL, "export or verify all history")
-            self._desk.answer(request, await export_page(self._connection, self._author, self._trust, action))
+            self._rpc_server.answer(request, await export_page(self._connection, self._author, self._trust, action))
         except Refused as refusal:
-            self._desk.refuse(request, refusal)
-        self._desk.flush()
+            self._rpc_server.refuse(request, refusal)
+        self._rpc_server.flush()
 
     async def _redact(self, request: Request, action: Redact) -> None:
         try:
             await self._require_role(request.signer, ("operator",), "redact")
-            self._desk.answer(request, await self._redactor.run(action, request.signer.address))
+            self._rpc_server.answer(request, await self._redactor.run(action, request.signer.address))
         except Refused as refusal:
-            self._desk.refuse(request, refusal)
-        self._desk.flush()
+            self._rpc_server.refuse(request, refusal)
+        self._rpc_server.flush()
         if self._redactor.has_erased:
             raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
         self._redacting = self._redactor.progress = None
@@ -199,7 +209,7 @@ class _Historian:
             self._answer(request)
         for request in self._asked.overdue(time.monotonic()):
             message = f"History is catching up: {self._indexer.frames_behind:,} frames to go. Ask again."
-            self._desk.refuse(request, Refused(CATCHING_UP, message))
+            self._rpc_server.refuse(request, Refused(CATCHING_UP, message))
 
     def _answer_followers(self) -> None:
         for key, request in list(self._following.items()):
@@ -223,12 +233,12 @@ class _Historian:
                 case Search() as search:
                     page = self._index.search(search, reader)
                     if page.records or request.item.body.mode != "wait":
-                        self._desk.answer(request, page)
+                        self._rpc_server.answer(request, page)
                     else:
                         request.action = msgspec.structs.replace(search, after=page.position)
                         self._following[key_of(request)] = request
         except Refused as refusal:
-            self._desk.refuse(request, refusal)
+            self._rpc_server.refuse(request, refusal)
         self._spent[request.signer.member_id] += time.monotonic() - started
 
     def _roles(self, signer: Signer) -> tuple[str, ...]:

@@ -10,10 +10,12 @@ from collections.abc import AsyncIterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from squadbus.bus import redaction, streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Trust
-from squadbus.bus.streams import Stored
+from squadbus.bus import redaction
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Trust
 
 _SHARED = (subjects.LEDGER, subjects.CHANNELS, subjects.NOTES, subjects.LINKS)
 _REPLICA_TRIES = 10

@@ -2,8 +2,8 @@
 
 from functools import lru_cache
 
-from squadbus.bus.history import Record, Search
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
+from squadbus.bus.wire.history import Record, Search
 from squadbus.identity.names import member_of
 
 PUBLIC = "public"

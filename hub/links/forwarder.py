@@ -10,20 +10,21 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author, Frame, Item, encode, now_ms, session_tag
-from squadbus.bus.limits import MAX_FRAME_ITEMS
-from squadbus.bus.mail import MAIL_FRAME, Mail
+from squadbus.base.errors import best_effort
+from squadbus.base.tasks import Coalescer
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.nats.tail import Tail
 from squadbus.bus.outbox import Outbox
-from squadbus.bus.streams import Stored
-from squadbus.bus.tail import Tail
-from squadbus.bus.tasks import Coalescer
-from squadbus.hub.links.customs import Customs
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author, Frame, Item, encode, now_ms, session_tag
+from squadbus.bus.wire.limits import MAX_FRAME_ITEMS
+from squadbus.bus.wire.mail import MAIL_FRAME, Mail
+from squadbus.hub.links.link_policy import LinkPolicy
 from squadbus.hub.links.packets import Carried, Lane
-from squadbus.hub.links.shipper import Shipper
+from squadbus.hub.links.sender import Sender
 from squadbus.identity.certificates import Credential, Signer
-from squadbus.identity.errors import best_effort
 from squadbus.identity.names import HUB
 
 _PARCEL_BYTES = 256 * 1024  # small enough not to hold up the hellos on a slow link
@@ -38,16 +39,16 @@ class _Opened(NamedTuple):
 
 class Forwarder:
     def __init__(
-        self, lane: Lane, hub: Connection, key: Credential, shipper: Shipper, customs: Callable[[], Customs]
+        self, lane: Lane, hub: Connection, key: Credential, sender: Sender, link_policy: Callable[[], LinkPolicy]
     ) -> None:
-        self._lane, self._hub, self._shipper, self._customs = lane, hub, shipper, customs
+        self._lane, self._hub, self._sender, self._link_policy = lane, hub, sender, link_policy
         self._author = Author(key)
         self._outbox = Outbox(hub, self._author)
         self._waiting: deque[Stored] = deque()
         self._position = 0
         self._cleared_until = 0
         self._idle = False
-        self._cursor = subjects.link_cursor(customs().link.id, lane)
+        self._cursor = subjects.link_cursor(link_policy().link.id, lane)
         self._saver = Coalescer(self._save_cursor, _CURSOR_SECONDS, _CURSOR_SECONDS)
 
     @property
@@ -64,7 +65,7 @@ class Forwarder:
     async def run(self) -> None:
         source = (subjects.CHANNELS, "channel.>")
         if self._lane == "mail":
-            source = (subjects.LINKS, subjects.across(self._customs().squad, "mail.>"))
+            source = (subjects.LINKS, subjects.across(self._link_policy().squad, "mail.>"))
         try:
             await self._load_cursor(await streams.last_sequence(self._hub, *source))
             with Tail(self._hub, *source, self._position) as tail:
@@ -92,31 +93,31 @@ class Forwarder:
 
     async def _forward_some(self) -> int:
         """How many of the waiting frames it has settled. Each try asks afresh what is shared."""
-        customs, count, size = self._customs(), 0, 0
+        link_policy, count, size = self._link_policy(), 0, 0
         leaving: list[_Opened] = []
         kept: list[_Opened] = []
         for stored in itertools.islice(self._waiting, MAX_FRAME_ITEMS):
             if count and size + len(stored.data) > _PARCEL_BYTES:
                 break
             count, size = count + 1, size + len(stored.data)
-            if customs.concerns(self._lane, stored) and (opened := stored.open(customs.trust, MAIL_FRAME)):
-                (leaving if customs.lets_out(self._lane, opened[1]) else kept).append(_Opened(stored, *opened))
+            if link_policy.concerns(self._lane, stored) and (opened := stored.open(link_policy.trust, MAIL_FRAME)):
+                (leaving if link_policy.lets_out(self._lane, opened[1]) else kept).append(_Opened(stored, *opened))
         refused: tuple[int, ...] = ()
         if leaving:
             files = (file for one in leaving for item in one.frame.items for file in item.attachments)
             if (
-                not await self._shipper.send_files(files, customs.member_ids)
-                or customs.link.shares != self._customs().link.shares
+                not await self._sender.send_files(files, link_policy.member_ids)
+                or link_policy.link.shares != self._link_policy().link.shares
             ):
                 return 0
             frames = [Carried(one.sequence, one.time, one.subject, Raw(one.data)) for one, _, _ in leaving]
-            if (stowed := await self._shipper.send(frames)) is None:
+            if (stowed := await self._sender.send(frames)) is None:
                 return 0
             refused = stowed.refused
         for one in kept:
-            await self._bounce(one, f"you are not shared with {customs.link.name}")
+            await self._bounce(one, f"you are not shared with {link_policy.link.name}")
         for one in (one for one in leaving if self._lane == "mail" and one.stored.sequence in refused):
-            await self._bounce(one, f"{customs.link.name} refused it, or no longer shares its recipient")
+            await self._bounce(one, f"{link_policy.link.name} refused it, or no longer shares its recipient")
         return count
 
     async def _bounce(self, opened: _Opened, why: str) -> None:

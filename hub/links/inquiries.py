@@ -11,12 +11,12 @@ from collections.abc import Awaitable, Callable
 import msgspec
 from msgspec.structs import replace
 
-from squadbus.bus.connection import Connection, Received
-from squadbus.bus.history import Delivery
-from squadbus.hub.links.customs import Customs
-from squadbus.hub.links.line import Line
+from squadbus.base.errors import Unreachable
+from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.wire.history import Delivery
+from squadbus.hub.links.connection import LinkConnection
+from squadbus.hub.links.link_policy import LinkPolicy
 from squadbus.hub.links.packets import Findings, Inquiry, Shown
-from squadbus.identity.errors import Unreachable
 
 _OUTGOING = "inquiry.out."  # and the squad's name. Only the hub's own account reaches these subjects
 _INCOMING = "inquiry.in"
@@ -68,14 +68,14 @@ async def answer_inquiries(
 class Inquiries:
     """One link's part, in both directions."""
 
-    def __init__(self, hub: Connection, line: Line, customs: Callable[[], Customs]) -> None:
-        self._hub, self._line, self._customs = hub, line, customs
+    def __init__(self, hub: Connection, line: LinkConnection, link_policy: Callable[[], LinkPolicy]) -> None:
+        self._hub, self._line, self._link_policy = hub, line, link_policy
         self._numbers = itertools.count(1)
         self._ours: dict[tuple[str, int], str] = {}  # where each one's answer goes
         self._theirs: asyncio.Queue[tuple[Inquiry, str]] = asyncio.Queue(_MOST_WAITING)
 
     async def run(self) -> None:
-        subscription = self._hub.subscribe(_OUTGOING + self._customs().link.name, self._send)
+        subscription = self._hub.subscribe(_OUTGOING + self._link_policy().link.name, self._send)
         try:
             while True:
                 inquiry, session = await self._theirs.get()
@@ -102,10 +102,10 @@ class Inquiries:
         self._line.send(inquiry)
 
     async def _look_up(self, inquiry: Inquiry) -> Shown:
-        question = msgspec.json.encode((self._customs().link.name, inquiry.ids))
+        question = msgspec.json.encode((self._link_policy().link.name, inquiry.ids))
         try:
             answer = await self._hub.request(_INCOMING, question, timeout=_PATIENCE_SECONDS)
         except Unreachable:
             return {}
-        shared = set(self._customs().listing.addresses)
+        shared = set(self._link_policy().listing.addresses)
         return {one.id: one.shown for one in msgspec.json.decode(answer.data, type=list[Delivery]) if one.to in shared}

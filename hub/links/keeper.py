@@ -7,23 +7,24 @@ from functools import partial
 
 from msgspec.structs import asdict, replace
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Received
+from squadbus.base.errors import Refused, SquadbusError
+from squadbus.base.tasks import stop
 from squadbus.bus.directory import stored_squad
-from squadbus.bus.frames import Trust
-from squadbus.bus.tasks import stop
-from squadbus.bus.throttle import subscribe_throttled
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Received
+from squadbus.bus.nats.throttle import subscribe_throttled
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Trust
+from squadbus.control.core.rules.links import check_may_link
+from squadbus.control.core.state import State
+from squadbus.control.core.transaction import Transaction
 from squadbus.control.link_actions import GetLinkKeys, LinkInfo
 from squadbus.control.linking import Link, listing_for
 from squadbus.control.rows import Member
-from squadbus.control.rules.links import check_may_link
-from squadbus.control.state import State
-from squadbus.control.turn import Turn
-from squadbus.hub.links.customs import Customs
-from squadbus.hub.links.line import PACKETS_PER_SECOND
-from squadbus.hub.links.packets import Glimpse, Goodbye
+from squadbus.hub.links.connection import PACKETS_PER_SECOND
+from squadbus.hub.links.link_policy import LinkPolicy
+from squadbus.hub.links.packets import Goodbye, RemotePresence
 from squadbus.hub.links.peer import Peer, Surroundings
-from squadbus.identity.errors import Refused, SquadbusError
 from squadbus.identity.invites import SquadKeys
 from squadbus.identity.roots import squad_id
 from squadbus.presence.model import Presence
@@ -49,7 +50,7 @@ class LinkKeeper:
         """Call it between rounds, and before the link's account is closed: a goodbye goes out through that."""
         links = {link.entry.squad: link for link in state.open(Link).values() if link.root is not None}
         for squad, peer in list(self._peers.items()):
-            was, link = peer.customs.link, links[squad]
+            was, link = peer.link_policy.link, links[squad]
             ended = link.state != "linked" or link.id != was.id
             if ended:
                 peer.line.send(Goodbye())
@@ -60,7 +61,9 @@ class LinkKeeper:
         for squad, link in links.items():
             self._trust.link(link.name, link.entry.root)
             if link.state == "linked":
-                self._keep(squad, Customs(link, listing_for(state, link), frozenset(state.open(Member)), self._trust))
+                self._keep(
+                    squad, LinkPolicy(link, listing_for(state, link), frozenset(state.open(Member)), self._trust)
+                )
 
     def session_ended(self, member_id: str, session: str) -> None:
         for peer in self._peers.values():
@@ -69,9 +72,9 @@ class LinkKeeper:
     def roster(self) -> Iterator[Presence]:
         """Whoever is shared with us. While a link is down, their state is unknown."""
         for peer in self._peers.values():
-            link = peer.customs.link
+            link = peer.link_policy.link
             for address in link.theirs.addresses:
-                seen = Presence(f"{address}@{link.name}", **asdict(peer.roster.get(address, Glimpse("unknown"))))
+                seen = Presence(f"{address}@{link.name}", **asdict(peer.roster.get(address, RemotePresence("unknown"))))
                 yield seen if peer.line.is_up else replace(seen, state="unknown")
 
     def describe(self) -> list[LinkInfo]:
@@ -82,7 +85,7 @@ class LinkKeeper:
         settings = folder.settings
         if squad_id(action.root) == squad_id(settings.root):
             raise Refused("bad_invite", "That invite is this squad's own. The other squad's operator accepts it.")
-        check_may_link(Turn(self._state, 0, asker), action.squad, action.root)
+        check_may_link(Transaction(self._state, 0, asker), action.squad, action.root)
         return SquadKeys(
             settings.root, settings.chain, folder.accounts.link_key(action.root).public, settings.handovers
         )
@@ -98,20 +101,20 @@ class LinkKeeper:
             mail_waiting_since=peer.forwarders["mail"].waiting_since,
         )
 
-    def _keep(self, squad: str, customs: Customs) -> None:
+    def _keep(self, squad: str, link_policy: LinkPolicy) -> None:
         if squad in self._peers:
-            self._peers[squad].update(customs)
+            self._peers[squad].update(link_policy)
         else:
-            self._peers[squad] = Peer(self._around, customs)
+            self._peers[squad] = Peer(self._around, link_policy)
             self._tasks[squad] = asyncio.create_task(self._run(squad))
         wanted = {
             subjects.across(subjects.ANY, subjects.call("control", subjects.ANY, id)): (
                 self._on_call,
                 _CALLS_PER_SECOND,
             )
-            for id in customs.listing.members.values()
+            for id in link_policy.listing.members.values()
         }
-        if (wire := customs.link.wire) is not None:
+        if (wire := link_policy.link.wire) is not None:
             wanted[subjects.uplink(wire)] = partial(self._on_packet, squad, wire), PACKETS_PER_SECOND
         for subject in wanted.keys() - self._subscribed:
             self._subscribed.add(subject)
@@ -121,14 +124,14 @@ class LinkKeeper:
         while True:
             peer = self._peers[squad]
             try:
-                await self._wait_for_directory(peer.customs.link)
+                await self._wait_for_directory(peer.link_policy.link)
                 await peer.run()
             except* SquadbusError as errors:
-                log.warning("The link to %s starts again: %s", peer.customs.link.name, errors.exceptions[0])
+                log.warning("The link to %s starts again: %s", peer.link_policy.link.name, errors.exceptions[0])
             except* Exception:
-                log.exception("The link to %s failed", peer.customs.link.name)
+                log.exception("The link to %s failed", peer.link_policy.link.name)
             await asyncio.sleep(_RETRY_SECONDS)
-            self._peers[squad] = Peer(self._around, peer.customs)
+            self._peers[squad] = Peer(self._around, peer.link_policy)
 
     async def _wait_for_directory(self, link: Link) -> None:
         """Readers take a squad's keys from there, and would drop mail that came before them."""
@@ -143,5 +146,5 @@ class LinkKeeper:
             peer.call(received)
 
     def _on_packet(self, squad: str, wire: str, received: Received) -> None:
-        if (peer := self._peers.get(squad)) and peer.customs.link.wire == wire:
+        if (peer := self._peers.get(squad)) and peer.link_policy.link.wire == wire:
             peer.line.receive(received)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta, Raw
 
-from squadbus.bus.frames import Count, Frame, Label, Model
-from squadbus.bus.limits import MAX_FRAME_ITEMS
-from squadbus.bus.links import MAX_SHARES, Listing
+from squadbus.bus.wire.frames import Count, Frame, Label, Model
+from squadbus.bus.wire.limits import MAX_FRAME_ITEMS
+from squadbus.bus.wire.links import MAX_SHARES, Listing
 from squadbus.presence.model import PresenceState, Short
 
 Lane = Literal["mail", "channel", "work"]  # "work" carries only the files of calls and replies
@@ -21,7 +21,7 @@ class Packet(Model, frozen=True, tag_field="packet"):
     pass
 
 
-class Glimpse(Model, frozen=True):
+class RemotePresence(Model, frozen=True):
     """The part of an agent's presence that crosses. Its host, repository and activity stay at home."""
 
     state: PresenceState
@@ -33,7 +33,7 @@ class Glimpse(Model, frozen=True):
 
 class View(Model, frozen=True):
     listing: Listing
-    roster: Annotated[dict[Label, Glimpse], Meta(max_length=MAX_SHARES)]
+    roster: Annotated[dict[Label, RemotePresence], Meta(max_length=MAX_SHARES)]
 
 
 class Hello(Packet, frozen=True, tag="hello"):
@@ -66,7 +66,7 @@ class Parcel(Packet, frozen=True, tag="parcel"):
     chunk: Chunk | None = None  # of a file that is attached to what follows
 
 
-class Stowed(Packet, frozen=True, tag="stowed"):
+class ParcelAck(Packet, frozen=True, tag="stowed"):
     """The parcel is on the other hub's disk, but for the frames that it refused."""
 
     lane: Lane
@@ -106,5 +106,5 @@ class Goodbye(Packet, frozen=True, tag="goodbye"):
     """The link was removed."""
 
 
-AnyPacket = Hello | Parcel | Stowed | Relay | Left | Inquiry | Findings | Goodbye
+AnyPacket = Hello | Parcel | ParcelAck | Relay | Left | Inquiry | Findings | Goodbye
 PACKET_FRAME = msgspec.json.Decoder(Frame[AnyPacket])

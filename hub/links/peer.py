@@ -9,36 +9,36 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from squadbus.bus import subjects
-from squadbus.bus.connection import Connection, Received
+from squadbus.base.errors import Refused
 from squadbus.bus.directory import PROTOCOL
-from squadbus.bus.frames import Attachment
-from squadbus.control.controller import Controller
+from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Attachment
 from squadbus.control.link_actions import Hear
-from squadbus.control.upkeep import upkeep_of
+from squadbus.control.service.controller import Controller
+from squadbus.control.storage_state import upkeep_of
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.links.customs import Customs, files_in_replies
+from squadbus.hub.links.connection import LinkConnection
 from squadbus.hub.links.forwarder import Forwarder
 from squadbus.hub.links.inquiries import Inquiries
-from squadbus.hub.links.line import Line
+from squadbus.hub.links.link_policy import LinkPolicy, files_in_replies
 from squadbus.hub.links.packets import (
     LANES,
     STORED_LANES,
     AnyPacket,
     Findings,
-    Glimpse,
     Goodbye,
     Hello,
     Inquiry,
     Left,
     Parcel,
+    ParcelAck,
     Relay,
-    Stowed,
+    RemotePresence,
     View,
 )
-from squadbus.hub.links.shipper import Shipper
-from squadbus.hub.links.unloader import Unloader
-from squadbus.identity.errors import Refused
+from squadbus.hub.links.receiver import Receiver
+from squadbus.hub.links.sender import Sender
 from squadbus.identity.keys import fingerprint
 from squadbus.presence.model import Presence
 
@@ -59,22 +59,22 @@ class Surroundings:
 
 
 class Peer:
-    def __init__(self, around: Surroundings, customs: Customs) -> None:
-        self.customs = customs
-        self.roster: dict[str, Glimpse] = {}
-        self.line = Line(around.folder, around.hub, customs.trust, customs.link, self._enqueue)
-        self._shippers = {lane: Shipper(lane, around.hub, self.line) for lane in LANES}
+    def __init__(self, around: Surroundings, link_policy: LinkPolicy) -> None:
+        self.link_policy = link_policy
+        self.roster: dict[str, RemotePresence] = {}
+        self.line = LinkConnection(around.folder, around.hub, link_policy.trust, link_policy.link, self._enqueue)
+        self._shippers = {lane: Sender(lane, around.hub, self.line) for lane in LANES}
         self.forwarders = {
-            lane: Forwarder(lane, around.hub, around.folder.credential, self._shippers[lane], lambda: self.customs)
+            lane: Forwarder(lane, around.hub, around.folder.credential, self._shippers[lane], lambda: self.link_policy)
             for lane in STORED_LANES
         }
-        self._unloaders = {lane: Unloader(around.hub, self.line, lambda: self.customs) for lane in LANES}
-        self._inquiries = Inquiries(around.hub, self.line, lambda: self.customs)
+        self._unloaders = {lane: Receiver(around.hub, self.line, lambda: self.link_policy) for lane in LANES}
+        self._inquiries = Inquiries(around.hub, self.line, lambda: self.link_policy)
         self._around = around
         self._packets: asyncio.Queue[tuple[AnyPacket, str, int]] = asyncio.Queue()
         self._queued_bytes = 0
         self._behind_files: asyncio.Queue[tuple[Relay, list[Attachment]]] = asyncio.Queue(_RELAYS_BEHIND_FILES)
-        self._latest_listing = customs.link.theirs
+        self._latest_listing = link_policy.link.theirs
         self._next_listing_at = float("-inf")
         self._view_we_have: str | None = None
         self._view_they_have: str | None = None
@@ -83,14 +83,14 @@ class Peer:
         self.line.on_restart.add(self._show_view)
 
     async def run(self) -> None:
-        hub, replies = self._around.hub, subjects.across(self.customs.squad, "reply.>")
+        hub, replies = self._around.hub, subjects.across(self.link_policy.squad, "reply.>")
         subscription = hub.subscribe(replies, lambda reply: self._relay(reply, files_in_replies(reply.data)))
         try:
             async with asyncio.TaskGroup() as tasks:
                 for forwarder in self.forwarders.values():
                     tasks.create_task(forwarder.run())
-                for unloader in self._unloaders.values():
-                    tasks.create_task(unloader.run())
+                for receiver in self._unloaders.values():
+                    tasks.create_task(receiver.run())
                 tasks.create_task(self._inquiries.run())
                 tasks.create_task(self._relay_after_files())
                 tasks.create_task(self.line.keep_open())
@@ -103,17 +103,17 @@ class Peer:
             hub.unsubscribe(subscription)
             self._drop_visitors()
 
-    def update(self, customs: Customs) -> None:
+    def update(self, link_policy: LinkPolicy) -> None:
         """A change goes out before any later call, so that a pause here is known there in time."""
-        before, self.customs = self.customs, customs
-        if before.listing != customs.listing:
+        before, self.link_policy = self.link_policy, link_policy
+        if before.listing != link_policy.listing:
             self._show_view()
 
     def call(self, received: Received) -> None:
         try:
-            frame, signer = self.customs.call_out(received.subject.decode(errors="replace"), received.data)
+            frame, signer = self.link_policy.call_out(received.subject.decode(errors="replace"), received.data)
         except Refused as refusal:
-            self.customs.trust.refused[refusal.code] += 1
+            self.link_policy.trust.refused[refusal.code] += 1
             return
         if self.line.is_up:
             self._callers.add((signer.member_id, frame.session))
@@ -134,7 +134,7 @@ class Peer:
     async def _relay_after_files(self) -> None:
         while True:
             relay, files = await self._behind_files.get()
-            if self.line.is_up and await self._shippers["work"].send_files(files, self.customs.member_ids):
+            if self.line.is_up and await self._shippers["work"].send_files(files, self.link_policy.member_ids):
                 self.line.send(relay)
 
     async def _keep_greeting(self) -> None:
@@ -152,11 +152,12 @@ class Peer:
         # Readers refuse what reaches them after a revocation, so one follows the mail that was stored before it.
         # Meanwhile we enforce it ourselves.
         cleared = min(forwarder.cleared_until for forwarder in self.forwarders.values())
-        listing, revoked_at = self.customs.listing, self.customs.trust.revoked
+        listing, revoked_at = self.link_policy.listing, self.link_policy.trust.revoked
         listing = replace(listing, revoked=tuple(id for id in listing.revoked if revoked_at[id] < cleared))
         presences = map(self._around.describe, listing.addresses)
         roster = {
-            one.name: Glimpse(one.state, one.capabilities, one.vendor, one.model, one.wakeable) for one in presences
+            one.name: RemotePresence(one.state, one.capabilities, one.vendor, one.model, one.wakeable)
+            for one in presences
         }
         view = View(listing, roster)
         digest = fingerprint(msgspec.json.encode(view).decode())
@@ -165,7 +166,7 @@ class Peer:
 
     def _enqueue(self, packet: AnyPacket, session: str, size: int) -> None:
         if self._queued_bytes > _QUEUE_BYTES:
-            self.customs.trust.refused["too_fast"] += 1
+            self.link_policy.trust.refused["too_fast"] += 1
         elif isinstance(packet, Hello) and packet.protocol != PROTOCOL:
             self.line.incompatible = True
         elif isinstance(packet, Hello | Goodbye) or self.line.is_up:
@@ -177,7 +178,7 @@ class Peer:
 
     async def _handle(self, packet: AnyPacket, session: str) -> None:
         """One at a time, so that a new listing is in the ledger before what follows it is judged."""
-        link, controller = self.customs.link, self._around.controller
+        link, controller = self.link_policy.link, self._around.controller
         match packet:
             case Hello(view=view):
                 self._view_they_have = packet.yours
@@ -188,12 +189,12 @@ class Peer:
                         await controller.give(Hear(link.name, link.id, self._latest_listing))
             case Parcel() if not upkeep_of(controller.state).disk_full:  # unacknowledged, it will come again
                 self._unloaders[packet.lane].take(packet, session)
-            case Stowed():
+            case ParcelAck():
                 self._shippers[packet.lane].on_stowed(packet)
             case Relay():
                 self._take_relay(packet)
             case Left():
-                self._drop_visitor((f"{packet.member_id}@{self.customs.squad}", packet.session))
+                self._drop_visitor((f"{packet.member_id}@{self.link_policy.squad}", packet.session))
             case Inquiry():
                 self._inquiries.take(packet, session)
             case Findings():
@@ -211,9 +212,9 @@ class Peer:
     def _take_relay(self, relay: Relay) -> None:
         wire = bytes(relay.frame)
         try:
-            subject, signer, session = self.customs.relay_in(relay.to, wire)
+            subject, signer, session = self.link_policy.relay_in(relay.to, wire)
         except Refused as refusal:
-            self.customs.trust.refused[refusal.code] += 1
+            self.link_policy.trust.refused[refusal.code] += 1
             return
         if signer.role != "hub":
             self._visitors[signer.member_id, session] = None

@@ -7,28 +7,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from squadbus.adapters.budget import WakeBudget
-from squadbus.adapters.processes import Housing
-from squadbus.adapters.protocol import Place
+from squadbus.adapters.daemon.hook_rules import HookRules, Situation
+from squadbus.adapters.daemon.waker import ANSWER_SECONDS, Waker
+from squadbus.adapters.processes import HostProcess
+from squadbus.adapters.protocol import ConnectedRepository
 from squadbus.adapters.records import AgentRecord
-from squadbus.adapters.switchboard.conduct import Conduct, Situation
-from squadbus.adapters.switchboard.waker import ANSWER_SECONDS, Waker
 from squadbus.adapters.tools.news import Headline
 from squadbus.adapters.vendors.catalog import VENDORS
-from squadbus.adapters.vendors.vendor import Event, Reply
-from squadbus.presence.process import ProcessId
+from squadbus.adapters.vendors.vendor import HookEvent, Reply
+from squadbus.base.process import ProcessId
 
 NOBODY = ProcessId(2**22 + 1, 0, 0)
 KINDS = ["start", "prompt", "before_tool", "permission", "after_tool", "stop", "halt", "compact"]
 
 
 def record_of(vendor, housing=None):
-    housing = housing or Housing("terminal", NOBODY, NOBODY)
+    housing = housing or HostProcess("terminal", NOBODY, NOBODY)
     return AgentRecord(
         name="coder",
         vendor=vendor,
         session="s",
         folder="/",
-        place=Place("/"),
+        place=ConnectedRepository("/"),
         wiring=("", ""),
         housing=housing,
         budget=WakeBudget(3),
@@ -42,22 +42,26 @@ def mail(number):
 
 @given(st.sampled_from(list(VENDORS)), st.lists(st.tuples(st.sampled_from(KINDS), st.booleans())))
 def test_whatever_happens_a_paused_agent_runs_no_tool_and_is_given_no_turn(vendor, events):
-    conduct = Conduct(record_of(vendor), VENDORS[vendor])
-    conduct.set_paused(True)
+    hook_rules = HookRules(record_of(vendor), VENDORS[vendor])
+    hook_rules.set_paused(True)
     for now, (kind, from_subagent) in enumerate(events):
-        reply = conduct.answer(Event(kind, prompt="go", from_subagent=from_subagent), mail(now), now)
+        reply = hook_rules.answer(HookEvent(kind, prompt="go", from_subagent=from_subagent), mail(now), now)
         assert bool(reply.deny) == (kind == "before_tool")
-        assert not (reply.keep_going or conduct.wants_wake(mail(now + 1)) or conduct.calls)
+        assert not (reply.keep_going or hook_rules.wants_wake(mail(now + 1)) or hook_rules.calls)
 
 
 @given(st.lists(st.booleans(), min_size=10, max_size=50))
 def test_mail_alone_starts_no_more_turns_than_the_budget_however_it_arrives(arrives_while_idle):
-    conduct, turns = Conduct(record_of("claude"), VENDORS["claude"]), 0
+    hook_rules, turns = HookRules(record_of("claude"), VENDORS["claude"]), 0
     for now, is_idle in enumerate(arrives_while_idle):
-        text = conduct.wake(mail(now), now) if is_idle else conduct.answer(Event("stop"), mail(now), now).keep_going
+        text = (
+            hook_rules.wake(mail(now), now)
+            if is_idle
+            else hook_rules.answer(HookEvent("stop"), mail(now), now).keep_going
+        )
         if text:
             turns += 1
-            conduct.answer(Event("prompt", prompt=text), mail(now), now)
+            hook_rules.answer(HookEvent("prompt", prompt=text), mail(now), now)
     assert turns == 3
 
 
@@ -70,28 +74,30 @@ def test_a_spent_budget_waits_for_a_person_but_a_slow_exchange_never_spends_it()
 
 
 def test_a_model_that_will_not_read_its_mail_may_stop_in_the_end():
-    conduct = Conduct(record_of("codex"), VENDORS["codex"])
-    assert [bool(conduct.answer(Event("stop"), mail(1), 0).keep_going) for _ in range(3)] == [True, True, False]
-    assert not conduct.wants_wake(mail(1))
+    hook_rules = HookRules(record_of("codex"), VENDORS["codex"])
+    assert [bool(hook_rules.answer(HookEvent("stop"), mail(1), 0).keep_going) for _ in range(3)] == [True, True, False]
+    assert not hook_rules.wants_wake(mail(1))
 
 
 def test_after_a_compaction_it_is_reminded_once_of_what_it_owns():
-    conduct, owner = Conduct(record_of("codex"), VENDORS["codex"]), Situation("alice/coder", owned=["acme-7"])
-    contexts = [conduct.answer(Event(kind), owner, 0).context for kind in ("start", "compact", *["after_tool"] * 2)]
+    hook_rules, owner = HookRules(record_of("codex"), VENDORS["codex"]), Situation("alice/coder", owned=["acme-7"])
+    contexts = [
+        hook_rules.answer(HookEvent(kind), owner, 0).context for kind in ("start", "compact", *["after_tool"] * 2)
+    ]
     assert ["acme-7" in (context or "") for context in contexts] == [True, False, True, False]
 
 
 def test_of_two_calls_with_one_id_the_second_still_counts_as_running():
-    conduct = Conduct(record_of("gemini"), VENDORS["gemini"])
+    hook_rules = HookRules(record_of("gemini"), VENDORS["gemini"])
     for kind in ("before_tool", "before_tool", "after_tool"):
-        conduct.answer(Event(kind, tool="shell", call_id="shell"), Situation("alice/coder"), 0)
-    assert conduct.record.tool == "shell"
+        hook_rules.answer(HookEvent(kind, tool="shell", call_id="shell"), Situation("alice/coder"), 0)
+    assert hook_rules.record.tool == "shell"
 
 
 def test_a_briefing_waits_until_the_agent_is_on_the_bus():
-    conduct = Conduct(record_of("claude"), VENDORS["claude"])
-    assert conduct.answer(Event("start"), Situation(), 0).context is None
-    assert "acme-7" in conduct.answer(Event("after_tool"), Situation("alice/coder", owned=["acme-7"]), 0).context
+    hook_rules = HookRules(record_of("claude"), VENDORS["claude"])
+    assert hook_rules.answer(HookEvent("start"), Situation(), 0).context is None
+    assert "acme-7" in hook_rules.answer(HookEvent("after_tool"), Situation("alice/coder", owned=["acme-7"]), 0).context
 
 
 def test_only_codex_is_not_asked_to_end_the_turn():
@@ -101,7 +107,7 @@ def test_only_codex_is_not_asked_to_end_the_turn():
 
 @pytest.fixture
 def attended(monkeypatch):
-    monkeypatch.setattr(Housing, "is_attended", lambda _: True)
+    monkeypatch.setattr(HostProcess, "is_attended", lambda _: True)
 
 
 async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from squadbus.adapters.tools.workspace import RECEIVED, Workspace
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from tests.adapters.model import handoff_id, model_of
 
 

@@ -13,7 +13,7 @@ from squadbus.adapters import senders
 from squadbus.adapters.tools import definitions
 from squadbus.adapters.tools.pages import PAGE_BYTES, Pages, line
 from squadbus.adapters.tools.toolbox import Toolbox
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from tests.adapters.model import Model, handoff_id, model_of
 from tests.squad import SQUADBUS, eventually, receive, unique, unread
 

@@ -8,12 +8,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from squadbus.adapters import hook
-from squadbus.adapters.protocol import Place
+from squadbus.adapters.protocol import ConnectedRepository
 from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.wiring import connections, jsonc
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 
-PLACE = Place("/somewhere")
+PLACE = ConnectedRepository("/somewhere")
 THEIRS = {
     ".claude.json": '{"numStartups":3,"mcpServers":{"docs":{"command":"docs"}}}',
     ".claude/settings.json": (

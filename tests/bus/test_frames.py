@@ -3,12 +3,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from squadbus import Refused
-from squadbus.bus.frames import Author, Item, Trust, encode
-from squadbus.bus.lanes import Progress, letters_in
-from squadbus.bus.limits import MAX_FRAME_BYTES, check_nesting
-from squadbus.bus.mail import INBOX, MAIL_FRAME, START, Mail
-from squadbus.bus.streams import Stored
-from squadbus.bus.text import one_line, printable
+from squadbus.base.text import one_line, printable
+from squadbus.bus.mailbox.read_progress import Progress, letters_in
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.wire.frames import Author, Item, Trust, encode
+from squadbus.bus.wire.limits import MAX_FRAME_BYTES, check_nesting
+from squadbus.bus.wire.mail import INBOX, MAIL_FRAME, START, Mail
 from tests.control.tabletop import ROOT, credential
 
 SUBJECT = "mail.aaaaaaaaaa.coder.abcdefghij"

@@ -1,7 +1,7 @@
 import asyncio
 from contextlib import suppress
 
-from squadbus.bus.tasks import keeping_cancellation
+from squadbus.base.tasks import keeping_cancellation
 
 
 async def test_a_loop_ends_although_a_library_swallows_its_cancellation():

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from nacl.signing import VerifyKey
 
+from squadbus.base.errors import Refused
 from squadbus.changes.attestation import seal, verify
-from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey
 from tests.changes.world import ROOT, credential, statement
 

@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from squadbus.base.errors import Refused
 from squadbus.changes.forge import Change, Check, RequiredCheck
 from squadbus.changes.gate import Cause, Findings, Signed, judge_merge, judge_promotion
 from squadbus.changes.policy import REVIEWING_ROLES, parse_policy
-from squadbus.identity.errors import Refused
 from tests.changes.world import POLICY, everything, signed, statement
 
 HEAD, PARENT, OTHER = "a" * 40, "b" * 40, "c" * 40

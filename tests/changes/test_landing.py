@@ -7,12 +7,12 @@ import time
 
 import pytest
 
+from squadbus.base.errors import Refused, Unreachable
 from squadbus.changes.git import GitRemote
 from squadbus.changes.github import GitHub
 from squadbus.changes.landing import Repository
 from squadbus.changes.policy import POLICY_PATH
 from squadbus.changes.protect import protect
-from squadbus.identity.errors import Refused, Unreachable
 from tests.changes.github_stand_in import TOKEN, StandIn
 from tests.changes.world import POLICY, Remote, everything, git, lookup, signed
 

@@ -6,11 +6,11 @@ import time
 import pytest
 from mcp import Client, StdioServerParameters
 
+from squadbus.base.errors import Refused
 from squadbus.changes.git import GitRemote
 from squadbus.changes.landing import Repository
 from squadbus.changes.reviews import ChangeControl, attestations
 from squadbus.changes.statement import Origin
-from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
 from tests.changes.world import Remote
 from tests.squad import SQUADBUS, unique

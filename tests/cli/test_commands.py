@@ -12,8 +12,8 @@ import psutil
 import pytest
 
 from squadbus.cli.main import COMMANDS, squadbus
-from squadbus.hub import processes
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.run import processes
 from tests.squad import SQUADBUS, Member, eventually, unique
 
 FOUND = ("--squad", "acme", "--member", "alice", "--listen", "127.0.0.1:0")

@@ -13,9 +13,9 @@ import msgspec
 
 from squadbus.control import handoff_actions as work
 from squadbus.control import squad_actions as squad
-from squadbus.control.engine import receipt_key
-from squadbus.control.leases import Leases
-from squadbus.control.rows import Handoff, Pause
+from squadbus.control.core.engine import receipt_key
+from squadbus.control.rows import Handoff, PauseRow
+from squadbus.control.service.leases import Leases
 from tests.control.auditor import Auditor
 from tests.control.tabletop import Tabletop
 
@@ -149,7 +149,7 @@ class Simulation:
             handoff = state.get(Handoff, id)
             assert (handoff.state, handoff.owner) == (job.state, job.owner), f"{id}: {handoff} is not {job}"
         assert set(state.open(Handoff)) <= set(self.auditor.jobs)
-        assert len(state.open(Pause)) == len(self.auditor.pauses), "a pause was lost or made up"
+        assert len(state.open(PauseRow)) == len(self.auditor.pauses), "a pause was lost or made up"
 
     def _request(self):
         chance = self.random.random()

@@ -5,17 +5,17 @@ import itertools
 import msgspec
 from msgspec import Raw
 
-from squadbus.bus.calls import LIFETIME_MS, SCHEMA, Call, result_type
-from squadbus.bus.desk import Request
-from squadbus.bus.frames import Item
-from squadbus.control.archive import Archive
-from squadbus.control.engine import Engine
+from squadbus.base.errors import Refused
+from squadbus.bus.rpc.calls import LIFETIME_MS, SCHEMA, Call, result_type
+from squadbus.bus.rpc.server import Request
+from squadbus.bus.wire.frames import Item
+from squadbus.control.core.engine import Engine
+from squadbus.control.core.transaction import command
 from squadbus.control.inputs import Admit, Found
-from squadbus.control.ledger import Record
+from squadbus.control.ledger import LedgerRecord
+from squadbus.control.service.archive import Archive
 from squadbus.control.squad_actions import Invite, Register
-from squadbus.control.turn import command
 from squadbus.identity.certificates import Credential, certificate
-from squadbus.identity.errors import Refused
 from squadbus.identity.invites import DeviceKeys, JoinRequest
 from squadbus.identity.keys import SecretKey
 
@@ -109,7 +109,7 @@ class Tabletop:
         self.engine = Engine("acme", self.archive)
         for sequence in range(self.engine.place.sequence + 1, len(self.ledger) + 1):
             wire = self.ledger[sequence - 1]
-            self.engine.replay(msgspec.json.decode(wire, type=Record), wire, sequence)
+            self.engine.replay(msgspec.json.decode(wire, type=LedgerRecord), wire, sequence)
 
 
 def _result(action, answer):

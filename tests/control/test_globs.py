@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from squadbus.control.globs import covers, normal_glob, overlap
+from squadbus.control.core.globs import covers, normal_glob, overlap
 
 
 @pytest.mark.parametrize(

@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from squadbus.bus.frames import Attachment
+from squadbus.base.errors import Refused
+from squadbus.bus.wire.frames import Attachment
 from squadbus.control import governance_actions as do
 from squadbus.control.governance_actions import Job
 from squadbus.control.handoff_actions import Block, Cancel, Claim, Complete, Offer, Release, Retry, Show, Transfer
 from squadbus.control.inputs import Expire, Lapse, Start
 from squadbus.control.squad_actions import GetStatus, Pause, Resume, Revoke
-from squadbus.identity.errors import Refused
 from tests.control.tabletop import Tabletop
 
 LEAD, ONE, TWO = "alice/lead", "bob/one", "bob/two"

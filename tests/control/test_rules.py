@@ -7,8 +7,8 @@ import msgspec
 import pytest
 
 from squadbus import Refused
-from squadbus.bus.calls import LIFETIME_MS
-from squadbus.control.archive import Archive
+from squadbus.bus.rpc.calls import LIFETIME_MS
+from squadbus.control.core.transaction import command
 from squadbus.control.handoff_actions import (
     Block,
     Cancel,
@@ -21,10 +21,10 @@ from squadbus.control.handoff_actions import (
     Show,
 )
 from squadbus.control.inputs import Admit, Lapse
-from squadbus.control.ledger import Record
+from squadbus.control.ledger import LedgerRecord
+from squadbus.control.service.archive import Archive
+from squadbus.control.service.watchers import Watchers
 from squadbus.control.squad_actions import GetStatus, GrantRole, Invite, Pause, Register, Resume, Retire, Revoke
-from squadbus.control.turn import command
-from squadbus.control.watchers import Watchers
 from squadbus.identity.invites import JoinRequest
 from squadbus.identity.keys import SecretKey
 from tests.control.tabletop import Tabletop, device_keys
@@ -160,7 +160,7 @@ def test_an_invite_works_once_and_not_after_it_expires_or_its_maker_is_revoked(t
 
 def test_a_rule_that_fails_changes_nothing_and_stops_nothing(table, monkeypatch):
     offer = command[Offer]
-    monkeypatch.setitem(command, Offer, lambda turn, action: offer(turn, action) and 1 / 0)
+    monkeypatch.setitem(command, Offer, lambda txn, action: offer(txn, action) and 1 / 0)
     assert table.refusal("alice", Offer("Work")) == "internal_error"
     monkeypatch.undo()
     assert table.do("alice", Offer("Work")).id == "acme-1"
@@ -174,7 +174,9 @@ def test_a_ledger_with_a_hole_or_a_change_is_not_served(table, damage):
     elif damage == "swap":
         ledger[2], ledger[3] = ledger[3], ledger[2]
     else:
-        ledger[2] = msgspec.json.encode(msgspec.structs.replace(msgspec.json.decode(ledger[2], type=Record), time=1))
+        ledger[2] = msgspec.json.encode(
+            msgspec.structs.replace(msgspec.json.decode(ledger[2], type=LedgerRecord), time=1)
+        )
     with pytest.raises(Refused, match="ledger_damaged"):
         table.restart(lose_archive=True)
 

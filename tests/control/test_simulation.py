@@ -1,10 +1,10 @@
 import pytest
 
-from squadbus.control import leases
-from squadbus.control.archive import Archive
+from squadbus.control.core.rules import claims, offers
+from squadbus.control.core.state import State
 from squadbus.control.inputs import Lapse
-from squadbus.control.rules import claims, offers
-from squadbus.control.state import State
+from squadbus.control.service import leases
+from squadbus.control.service.archive import Archive
 from tests.control.simulation import Simulation
 
 
@@ -27,8 +27,8 @@ def test_a_run_reaches_every_kind_of_trouble():
 
 
 PLANTED = {
-    "anyone may claim": (claims, "_require_open_to", lambda turn, handoff: None),
-    "fences are not checked": (claims, "owned", lambda turn, id, fence: offers.find(turn, id)),
+    "anyone may claim": (claims, "_require_open_to", lambda txn, handoff: None),
+    "fences are not checked": (claims, "owned", lambda txn, id, fence: offers.find(txn, id)),
     "batches are ignored": (claims, "batch_name", lambda typed: None),
     "pauses are ignored": (State, "pauses_in", lambda state, scopes: []),
     "old receipts are forgotten": (Archive, "receipt", lambda archive, key: None),

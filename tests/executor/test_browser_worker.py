@@ -38,7 +38,7 @@ async def test_a_pause_stops_it_between_steps_and_submitting_needs_an_approval_o
 
             async def pause():
                 await alice.pause(name)
-                await agent.station.directory.refresh()
+                await agent.session.directory.refresh()
 
             async def is_stopped():
                 return (await alice.who(name))[0].stop == "stopped"

@@ -50,7 +50,7 @@ class Load:
         self._home = f"@{HOME_SQUAD}" if "@" in journal.name else ""  # what a visitor adds to the others' names
 
     def new_id(self):
-        return f"{self.agent.station.author.session}-{next(self._numbers)}"
+        return f"{self.agent.session.author.session}-{next(self._numbers)}"
 
     async def send(self):
         while True:
@@ -91,7 +91,7 @@ class Load:
         pause = await until_known(lambda: self.agent.do(Pause(**scope), request_id=pausing))
         self.journal.note("paused", began, pause.scope)
         await asyncio.sleep(self.rng.uniform(0.2, 0.8))
-        squad = await until_known(self.agent.station.directory.refresh)
+        squad = await until_known(self.agent.session.directory.refresh)
         is_shown = any(shown.scope == pause.scope for shown in squad.pauses)
         self.journal.note("resuming", key=pause.scope, detail="" if is_shown else "missing")
         await until_known(lambda: self.agent.do(Resume(**scope), request_id=resuming))

@@ -4,15 +4,15 @@ import itertools
 
 from msgspec.structs import replace
 
-from squadbus.bus import streams
-from squadbus.bus.lanes import Progress
+from squadbus.bus.mailbox.read_progress import Progress
+from squadbus.bus.nats import streams
 from squadbus.bus.outbox import Outbox
-from squadbus.control import rules  # noqa: F401  (files the handlers)
+from squadbus.control.core import rules  # noqa: F401  (files the handlers)
+from squadbus.control.core.rules.claims import grant
+from squadbus.control.core.state import Groups
+from squadbus.control.core.transaction import command
 from squadbus.control.handoff_actions import Claim, Complete
 from squadbus.control.rows import Handoff
-from squadbus.control.rules.claims import grant
-from squadbus.control.state import Groups
-from squadbus.control.turn import command
 
 
 def lost_write():

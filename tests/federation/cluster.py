@@ -7,13 +7,15 @@ from contextlib import suppress
 
 import psutil
 
-from squadbus.bus import streams
-from squadbus.bus.connection import Connection
-from squadbus.hub import external, founding, processes, runner
-from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.base.errors import best_effort
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.placement import is_free
-from squadbus.identity.errors import best_effort
+from squadbus.hub.run import processes
+from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.setup import external, founding
+from squadbus.hub.setup.listen_address import is_free
 from squadbus.identity.home import Home
 from tests.squad import SQUADBUS, Squad, eventually
 

@@ -8,8 +8,8 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 import pytest
 from msgspec.structs import replace
 
+from squadbus.base.errors import Refused
 from squadbus.identity.addresses import split_address
-from squadbus.identity.errors import Refused
 from squadbus.identity.invites import LinkInvite
 from tests.squad import eventually, unique
 

@@ -4,11 +4,14 @@ from contextlib import AsyncExitStack, suppress
 import pytest
 
 import squadbus
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.hub import processes, rekeying, runner
-from squadbus.hub.stream_layout import ensure_streams, lacks_nodes, shared_streams
-from squadbus.identity.errors import Refused, Unreachable, best_effort
+from squadbus.base.errors import Refused, Unreachable, best_effort
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.hub import runner
+from squadbus.hub.run import processes
+from squadbus.hub.setup import rekeying
+from squadbus.hub.setup.stream_layout import ensure_streams, lacks_nodes, shared_streams
 from squadbus.identity.home import Home
 from tests.federation.cluster import Cluster
 from tests.squad import eventually, receive, unique, unread
@@ -95,7 +98,7 @@ async def test_history_is_whole_from_a_standby_and_without_a_node(cluster):
             assert await cluster.leading_hub("history") is not on_duty
         finally:
             await asyncio.to_thread(runner.start_detached, on_duty)
-        node = await cluster.leading_node(coder.station.inbox_stream)
+        node = await cluster.leading_node(coder.session.inbox_stream)
         cluster.servers.kill(node)
         try:
             await check_after_sending()
@@ -108,7 +111,7 @@ async def test_history_is_whole_from_a_standby_and_without_a_node(cluster):
 async def test_nothing_acknowledged_is_lost_or_doubled_with_the_leading_node(cluster):
     bob = await cluster.member()
     async with cluster.alice.connect(unique("planner")) as planner, bob.connect("coder") as coder:
-        for stream in (subjects.LEDGER, coder.station.inbox_stream):
+        for stream in (subjects.LEDGER, coder.session.inbox_stream):
             node, texts = await cluster.leading_node(stream), [f"{stream} {n}" for n in range(60)]
             for text in texts:
                 if text == texts[20]:

@@ -1,9 +1,9 @@
 import pytest
 
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author
-from squadbus.control.publisher import Publisher
-from squadbus.identity.errors import SquadbusError
+from squadbus.base.errors import SquadbusError
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire.frames import Author
+from squadbus.control.service.publisher import Publisher
 from tests.federation.linked import refused
 from tests.squad import PATIENCE, eventually, unique
 
@@ -15,14 +15,14 @@ async def test_a_controller_that_thaws_cannot_hide_a_later_pause(squad):
         await alice.pause(batch=batch)
         with refused("conflict"):
             await frozen.publish_squad(before)
-        assert (await alice.station.directory.refresh()).pauses_on("anyone", batch)
+        assert (await alice.session.directory.refresh()).pauses_on("anyone", batch)
         await alice.resume(batch=batch)
 
 
 async def test_a_controller_that_thaws_cannot_let_a_revoked_member_back_in(squad):
     bob, accounts = await squad.member(), squad.folder.accounts
     async with bob.connect() as person:
-        member_id, endpoint = person.station.me.member_id, person.station.connection.endpoint
+        member_id, endpoint = person.session.me.member_id, person.session.connection.endpoint
     async with Connection(squad.folder.endpoint("system")) as system, squad.alice.connect() as alice:
         await alice.revoke(bob.name)
         await system.request("$SYS.REQ.CLAIMS.UPDATE", accounts.member_jwt(member_id).encode(), timeout=PATIENCE)

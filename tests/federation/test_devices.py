@@ -5,10 +5,10 @@ import sys
 
 import pytest
 
-from squadbus import rotation
 from squadbus.bus import directory
 from squadbus.control.admission_actions import ListDevices, RevokeDevice
 from squadbus.identity.home import Home
+from squadbus.sdk import rotation
 from tests.federation.linked import refused, shared_agents
 from tests.squad import eventually, receive
 
@@ -19,10 +19,10 @@ async def test_rotation_keeps_the_name_and_mail_and_shuts_out_the_old_keys(squad
         await old.send(reader.name, "signed with the old key")
         await reader.send(old.name, "sent before the rotation")
         bob.json("keys", "rotate")
-        await eventually(lambda: old.station.connection.denied)
-        await eventually(lambda: reader.station.trust.revoked_at(old.station.me))
+        await eventually(lambda: old.session.connection.denied)
+        await eventually(lambda: reader.session.trust.revoked_at(old.session.me))
         async with bob.connect("coder") as new:
-            assert new.name == old.name and new.station.me.key != old.station.me.key
+            assert new.name == old.name and new.session.me.key != old.session.me.key
             assert [message.text for message in await receive(new)] == ["sent before the rotation"]
             await new.send(reader.name, "signed with the new key")
         assert [message.text[-7:] for message in await receive(reader, 2)] == ["old key", "new key"]
@@ -90,7 +90,7 @@ asyncio.run(main())
 async def test_a_clock_a_quarter_of_an_hour_out_does_no_harm(acme, beta, skew):
     async with shared_agents(acme, beta) as (planner, coder):
         offered = await planner.offer("Work", to=coder.abroad)
-        script = [sys.executable, "-c", SKEWED, str(skew), coder.station.me.agent, offered.id]
+        script = [sys.executable, "-c", SKEWED, str(skew), coder.session.me.agent, offered.id]
         subprocess.run(script, env=beta.alice.env, check=True, timeout=120)
         assert (await offered.outcome()).result == "done"
         assert "on it" in [message.text for message in await receive(planner, 2)]

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from squadbus.bus.connection import Connection
+from squadbus.bus.nats.connection import Connection
 from tests.federation.linked import link_is, share, shared_agents
 from tests.squad import eventually, receive, unique
 

@@ -3,15 +3,15 @@
 import msgspec
 import pytest
 
-from squadbus.bus import subjects
-from squadbus.bus.calls import Reply
-from squadbus.bus.frames import Author, Item, Trust, encode
-from squadbus.bus.links import Linked, Listing, revocations_from
-from squadbus.bus.mail import MAIL_FRAME, Mail, Notice
-from squadbus.bus.visits import Visit
+from squadbus.bus.rpc.calls import Reply
+from squadbus.bus.rpc.remote_calls import RemoteCall
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author, Item, Trust, encode
+from squadbus.bus.wire.links import Linked, Listing, revocations_from
+from squadbus.bus.wire.mail import MAIL_FRAME, Mail, Notice
 from squadbus.control.handoff_actions import Show
 from squadbus.control.linking import Link, name_of_squad
-from squadbus.hub.links.customs import Customs
+from squadbus.hub.links.link_policy import LinkPolicy
 from squadbus.identity import roots
 from squadbus.identity.certificates import Credential, certificate
 from squadbus.identity.keys import SecretKey, fingerprint
@@ -45,14 +45,14 @@ def trust():
 
 
 @pytest.fixture
-def customs(trust):
+def link_policy(trust):
     link = Link("beta", "id", "linked", "alice", 0, root=THEIRS.root, shares={"alice": 0, "#news": 0})
-    return Customs(link, Listing(("#news", "alice"), {"alice": ALICE}), frozenset({ALICE}), trust)
+    return LinkPolicy(link, Listing(("#news", "alice"), {"alice": ALICE}), frozenset({ALICE}), trust)
 
 
-def test_their_alice_never_passes_for_ours(trust, customs):
+def test_their_alice_never_passes_for_ours(trust, link_policy):
     wire = seal(THEIRS.alice, TO_ALICE)
-    _, signer = trust.open(wire, customs.mail_in("mail", TO_ALICE, wire), MAIL_FRAME)
+    _, signer = trust.open(wire, link_policy.mail_in("mail", TO_ALICE, wire), MAIL_FRAME)
     assert (signer.address, signer.member, signer.squad_name) == ("alice@beta", "alice@beta", "beta")
     assert signer.member_id != ALICE
     local = subjects.mail(ALICE, None, ALICE)
@@ -69,13 +69,13 @@ def test_their_hub_never_passes_for_ours(trust, subject):
                 trust.open(seal(THEIRS.hub, signed_for), found_on, MAIL_FRAME)
 
 
-def test_a_link_carries_only_its_own_squads_frames_for_us(customs):
+def test_a_link_carries_only_its_own_squads_frames_for_us(link_policy):
     for credential in (THIRD.alice, OURS.alice):
         with refused("misaddressed"):
-            customs.mail_in("mail", TO_ALICE, seal(credential, TO_ALICE))
+            link_policy.mail_in("mail", TO_ALICE, seal(credential, TO_ALICE))
     for_gamma = subjects.across(THIRD.squad, subjects.mail(ALICE, None, ALICE))
     with refused("misaddressed"):
-        customs.mail_in("mail", for_gamma, seal(THEIRS.alice, for_gamma))
+        link_policy.mail_in("mail", for_gamma, seal(THEIRS.alice, for_gamma))
 
 
 @pytest.mark.parametrize(
@@ -89,28 +89,30 @@ def test_a_link_carries_only_its_own_squads_frames_for_us(customs):
         f"seen._.cursor.{ALICE}",
     ],
 )
-def test_only_what_we_share_has_a_door(customs, subject):
+def test_only_what_we_share_has_a_door(link_policy, subject):
     signed_for = subjects.across(OURS.squad, subject)
     wire = seal(THEIRS.alice, signed_for)
     for lane in ("mail", "channel"):
         with refused("not_shared"):
-            customs.mail_in(lane, signed_for, wire)
+            link_policy.mail_in(lane, signed_for, wire)
     with refused("not_shared"):
-        customs.relay_in(signed_for, wire)
+        link_policy.relay_in(signed_for, wire)
 
 
-def test_their_notice_cannot_blame_one_of_ours(customs):
+def test_their_notice_cannot_blame_one_of_ours(link_policy):
     subject = subjects.across(OURS.squad, subjects.mail(ALICE, None, "hub"))
-    assert customs.mail_in("mail", subject, seal(THEIRS.hub, subject, Mail("", notice=Notice("done", "x", "bob@beta"))))
+    assert link_policy.mail_in(
+        "mail", subject, seal(THEIRS.hub, subject, Mail("", notice=Notice("done", "x", "bob@beta")))
+    )
     with refused("forged"):
-        customs.mail_in("mail", subject, seal(THEIRS.hub, subject, Mail("", notice=Notice("done", "x", "alice"))))
+        link_policy.mail_in("mail", subject, seal(THEIRS.hub, subject, Mail("", notice=Notice("done", "x", "alice"))))
 
 
-def test_they_revoke_only_their_own(trust, customs):
+def test_they_revoke_only_their_own(trust, link_policy):
     trust.revoked = revocations_from(THEIRS.squad, [(ALICE, 1), (f"{ALICE}/{OURS.alice.signer.key_ids[-1]}", 1)])
     assert trust.revoked_at(OURS.alice.signer) is None
     with refused("revoked"):
-        customs.mail_in("mail", TO_ALICE, seal(THEIRS.alice, TO_ALICE))
+        link_policy.mail_in("mail", TO_ALICE, seal(THEIRS.alice, TO_ALICE))
 
 
 def test_a_squads_id_goes_only_to_keys_that_its_first_key_vouches_for():
@@ -127,12 +129,12 @@ def test_a_squads_id_goes_only_to_keys_that_its_first_key_vouches_for():
             name_of_squad(*claim)
 
 
-def test_they_cannot_write_our_members_files(customs):
-    assert customs.takes_chunk("file.token.0.bbbbbbbbbb") and not customs.takes_chunk(f"file.token.0.{ALICE}")
+def test_they_cannot_write_our_members_files(link_policy):
+    assert link_policy.takes_chunk("file.token.0.bbbbbbbbbb") and not link_policy.takes_chunk(f"file.token.0.{ALICE}")
 
 
 def test_their_answers_are_put_in_our_words():
-    visit = Visit(Linked("beta", THEIRS.root), "acme", Show("beta-1"))
+    visit = RemoteCall(Linked("beta", THEIRS.root), "acme", Show("beta-1"))
 
     def translate(**result):
         return visit.translate(Reply(1, msgspec.Raw(encode(result))))

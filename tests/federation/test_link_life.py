@@ -2,10 +2,10 @@
 
 import pytest
 
-from squadbus.bus import subjects
-from squadbus.bus.connection import Connection, Endpoint
-from squadbus.hub import founding
-from squadbus.identity.errors import Refused, Unreachable
+from squadbus.base.errors import Refused, Unreachable
+from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.bus.wire import subjects
+from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
 from squadbus.identity.invites import LinkInvite
 from squadbus.identity.keys import fingerprint
@@ -71,7 +71,7 @@ async def test_a_link_from_invite_to_removal_and_again(acme, gamma):
             for subject in (
                 subjects.fetch(subjects.LINKS),
                 subjects.fetch_from_leader(subjects.LINKS),
-                subjects.mail(ours.station.me.member_id, None, "hub"),
+                subjects.mail(ours.session.me.member_id, None, "hub"),
             ):
                 with pytest.raises(Unreachable):
                     await their_hub.request(subject, b"{}")
@@ -84,7 +84,7 @@ async def test_a_link_from_invite_to_removal_and_again(acme, gamma):
         with refused("unknown_recipient"):
             await ours.send("alice@gamma", "still there?")
         await link_is("ended", gamma, acme)
-        await theirs.station.directory.refresh()
+        await theirs.session.directory.refresh()
         with refused("revoked"):
             await claim.complete()
         assert ("alice@acme", "hello") in [(message.sender, message.text) for message in await unread(theirs)]

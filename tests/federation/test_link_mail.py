@@ -2,12 +2,14 @@ import asyncio
 import io
 import random
 
-from squadbus.bus import files, streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Item, encode
-from squadbus.bus.mail import Mail
-from squadbus.bus.tail import Tail
-from squadbus.rotation import rotate_keys
+from squadbus.bus import files
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.tail import Tail
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Item, encode
+from squadbus.bus.wire.mail import Mail
+from squadbus.sdk.rotation import rotate_keys
 from tests.federation.linked import link_is, refused, share, shared_agents
 from tests.squad import eventually, receive, unique, unread
 
@@ -57,11 +59,11 @@ async def test_nothing_crosses_unless_both_ends_are_shared(acme, beta):
         # A client that skips its own checks is stopped by the hubs, and told.
         their_id = planner.squad.links["beta"].member_id(coder.abroad)
         for sender, target in ((insider, coder), (planner, secret)):
-            station = sender.station
-            subject = subjects.mail(their_id, target.station.me.agent, station.me.member_id)
-            await station.outbox.put(subject, encode(Item(n := station.author.next_number(), Mail("leak"))))
+            session = sender.session
+            subject = subjects.mail(their_id, target.session.me.agent, session.me.member_id)
+            await session.outbox.put(subject, encode(Item(n := session.author.next_number(), Mail("leak"))))
             (bounce,) = await receive(sender)
-            assert (bounce.sender, bounce.data) == ("hub", {"undelivered": [f"{station.author.tag}-{n}"]})
+            assert (bounce.sender, bounce.data) == ("hub", {"undelivered": [f"{session.author.tag}-{n}"]})
             assert await unread(target) == []
 
 
@@ -86,15 +88,15 @@ async def test_a_channel_crosses_once_both_sides_share_it_and_not_its_past(acme,
 async def test_an_attached_file_crosses_with_its_mail(acme, beta):
     content = random.Random(1).randbytes(2 * files.CHUNK_BYTES + 5)
     async with shared_agents(acme, beta) as (planner, coder):
-        attachment = await files.upload(planner.station, io.BytesIO(content).read, "log.bin", "text/plain")
+        attachment = await files.upload(planner.session, io.BytesIO(content).read, "log.bin", "text/plain")
         await planner.send(coder.abroad, "The log", attachments=(attachment,))
         (message,) = await receive(coder)
-        assert b"".join([part async for part in files.download(coder.station, message.attachments[0])]) == content
+        assert b"".join([part async for part in files.download(coder.session, message.attachments[0])]) == content
 
 
 async def stored_frames(agent):
-    station = agent.station
-    with Tail(station.connection, station.inbox_stream, station.inbox_subject) as tail:
+    session = agent.session
+    with Tail(session.connection, session.inbox_stream, session.inbox_subject) as tail:
         return [stored.data async for stored in tail.backlog()]
 
 
@@ -133,14 +135,14 @@ async def test_a_revocation_crosses_and_past_mail_still_verifies(acme, beta):
         async with bob.connect("coder") as coder:
             await share(acme, beta, planner.name)
             await share(beta, acme, coder.name)
-            abroad, member_id = f"{coder.name}@beta", coder.station.me.member_id
+            abroad, member_id = f"{coder.name}@beta", coder.session.me.member_id
             offered = await planner.offer("Work", to=abroad)
             await coder.claim(offered.id)
             await coder.send(planner.name + "@acme", "said in good standing")
             await eventually(lambda: stored_frames(planner))
         await operator.revoke(bob.name)
         assert (await offered.outcome()).state == "orphaned"
-        await eventually(lambda: f"{member_id}@{operator.station.me.squad}" in planner.squad.revoked)
+        await eventually(lambda: f"{member_id}@{operator.session.me.squad}" in planner.squad.revoked)
         with refused("unknown_recipient"):
             await planner.send(abroad, "still there?")
         assert (await receive(planner))[0].text == "said in good standing"
@@ -158,4 +160,4 @@ async def test_mail_that_waits_outlasts_a_rotation_of_its_senders_keys(acme, bet
         cable.mend()
         (message,) = await receive(planner)
         assert message.text == "signed with the old key"
-        await eventually(lambda: planner.station.trust.revoked_at(message.letter.signer))
+        await eventually(lambda: planner.session.trust.revoked_at(message.letter.signer))

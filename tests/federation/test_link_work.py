@@ -4,9 +4,9 @@ import io
 import pytest
 
 from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.base.errors import Unreachable
 from squadbus.bus import files
 from squadbus.control.handoff_actions import Complete
-from squadbus.identity.errors import Unreachable
 from tests.adapters.test_tools import Model
 from tests.federation.linked import link_is, refused, share, shared_agents
 from tests.squad import eventually, receive, unique
@@ -87,7 +87,7 @@ async def test_a_partition_never_gives_two_owners(acme, beta, cable):
         cable.cut()
         second = await local.claim(batch=batch, wait=60)
         assert second.fence > claim.fence and not claim.held
-        async with beta.alice.connect(coder.station.me.agent, patience=0.5) as impatient:
+        async with beta.alice.connect(coder.session.me.agent, patience=0.5) as impatient:
             with pytest.raises(Unreachable, match="link to acme"):
                 await impatient.claim(batch=f"{batch}@acme")
         cable.mend()
@@ -100,10 +100,10 @@ async def test_a_partition_never_gives_two_owners(acme, beta, cable):
 
 async def test_files_cross_with_the_work_and_with_its_result(acme, beta):
     async def attach(agent, content):
-        return (await files.upload(agent.station, io.BytesIO(content).read, "file", "text/plain"),)
+        return (await files.upload(agent.session, io.BytesIO(content).read, "file", "text/plain"),)
 
     async def read(agent, attachments):
-        return b"".join([part async for part in files.download(agent.station, attachments[0])])
+        return b"".join([part async for part in files.download(agent.session, attachments[0])])
 
     async with shared_agents(acme, beta) as (planner, coder):
         offered = await planner.offer("Fix it", to=coder.abroad, attachments=await attach(planner, b"spec" * 100_000))

@@ -8,10 +8,10 @@ import psutil
 import pytest
 from msgspec.structs import astuple
 
-from squadbus.bus.connection import Connection
-from squadbus.hub import node
-from squadbus.hub.stream_layout import ensure_streams, shared_streams
-from squadbus.identity.errors import SquadbusError
+from squadbus.base.errors import SquadbusError
+from squadbus.bus.nats.connection import Connection
+from squadbus.hub.run import node
+from squadbus.hub.setup.stream_layout import ensure_streams, shared_streams
 from tests.federation.cluster import Cluster
 from tests.squad import eventually
 

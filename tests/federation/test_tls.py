@@ -4,14 +4,14 @@ from datetime import timedelta
 import pytest
 from msgspec.structs import replace
 
-from squadbus.bus.connection import Connection, Endpoint
-from squadbus.hub import founding, tls
-from squadbus.hub.external import Layout
-from squadbus.hub.tls import ServerKey
+from squadbus.base.errors import Unreachable
+from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.hub.setup import founding, tls
+from squadbus.hub.setup.external import Layout
+from squadbus.hub.setup.tls import ServerKey
 from squadbus.identity.addresses import split_address
-from squadbus.identity.errors import Unreachable
 from squadbus.identity.home import Home
-from squadbus.identity.invites import Place
+from squadbus.identity.invites import HubLocation
 from squadbus.identity.keys import SecretKey
 from tests.federation.linked import refused
 from tests.squad import Member, Squad, eventually, receive
@@ -72,7 +72,7 @@ async def test_only_the_pinned_key_is_believed_and_devices_follow_a_new_one(tmp_
             assert bob.json("who", status=3)[0]["code"] == "untrusted_hub"
 
             code = squad.alice.json("hub", "address")[0]["code"]
-            altered = replace(Place.parse(code), address="127.0.0.1:1")
+            altered = replace(HubLocation.parse(code), address="127.0.0.1:1")
             assert not altered.is_from(squad.folder.settings.root)
             bob.json("hub", "follow", code)
             assert [message.text for message in await receive(coder)] == ["after the change"]
@@ -83,7 +83,7 @@ async def test_a_certificate_near_its_end_is_renewed_while_agents_stay_connected
     with with_tls(tmp_path) as squad:
         async with squad.alice.connect("coder") as coder:
             breaks = []
-            coder.station.connection.on_break.add(lambda: breaks.append("broken"))
+            coder.session.connection.on_break.add(lambda: breaks.append("broken"))
             monkeypatch.setattr(tls, "_LIFETIME", timedelta(days=1))
             squad.folder.server_key("nats", squad.folder.settings.tls_generation).write(
                 ["127.0.0.1"], squad.folder.path
@@ -116,7 +116,7 @@ async def test_an_operators_own_certificate_is_checked_by_name_and_reloaded(tmp_
 async def test_a_call_made_as_the_tls_socket_closes_is_sent_again(tmp_path):
     with with_tls(tmp_path) as squad:
         async with squad.alice.connect("coder") as coder:
-            socket = coder.station.connection._client._transport
+            socket = coder.session.connection._client._transport
             socket.close()
             socket.close()  # as nats-py does, which makes asyncio drop the transport's protocol
             assert (await coder.status()).me == "alice/coder"

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from squadbus.hub.user_service import launchd_agent
+from squadbus.hub.run.user_service import launchd_agent
 from tests.squad import Squad
 
 

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import inspect
 
 from schemas import vectors
-from squadbus.control.turn import command, question
-from squadbus.identity.invites import Invite, LinkInvite, Place
+from squadbus.control.core.transaction import command, question
+from squadbus.identity.invites import HubLocation, Invite, LinkInvite
 from squadbus.identity.keys import from_text
 from tests.fuzz.targets import ACTORS, GOOD_FRAMES
 
@@ -32,7 +32,7 @@ def seeds(target):
         return [b"%d%s" % (actor, example) for example in examples for actor in range(len(ACTORS))]
     joining = vectors.vectors()["joining"]
     invite = Invite.parse(joining["code"])
-    place = Place("[::1]:1", "ca:x", vectors.ROOT_KEY, (), invite, vectors.HUB.chain).signed(vectors.HUB.key)
+    place = HubLocation("[::1]:1", "ca:x", vectors.ROOT_KEY, (), invite, vectors.HUB.chain).signed(vectors.HUB.key)
     codes = invite, LinkInvite(*msgspec.structs.astuple(invite), "acme"), place
     packed = [from_text(code.code[4:])[:-4] for code in codes]
     return [*packed, joining["code"].encode(), json.dumps(joining["request"]).encode(), vectors.AGENT.chain.encode()]

@@ -13,19 +13,19 @@ from msgspec import Raw
 
 from schemas import vectors
 from schemas.catalog import frame_bodies
-from squadbus.bus.calls import SCHEMA, Call, result_type
-from squadbus.bus.desk import ActionReader
-from squadbus.bus.frames import Frame, Trust
-from squadbus.bus.lanes import letters_in
-from squadbus.bus.mail import INBOX
-from squadbus.bus.streams import Stored
-from squadbus.bus.tls import connect_options
+from squadbus.base.errors import Refused
+from squadbus.bus.mailbox.read_progress import letters_in
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.nats.tls import connect_options
+from squadbus.bus.rpc.calls import SCHEMA, Call, result_type
+from squadbus.bus.rpc.server import ActionReader
+from squadbus.bus.wire.frames import Frame, Trust
+from squadbus.bus.wire.mail import INBOX
+from squadbus.control.core.transaction import command, question
 from squadbus.control.handoff_actions import Block, Claim, Offer
 from squadbus.control.squad_actions import GetStatus
-from squadbus.control.turn import command, question
 from squadbus.identity.certificates import verify_chain
-from squadbus.identity.errors import Refused
-from squadbus.identity.invites import Code, Invite, JoinRequest, LinkInvite, LinkRequest, Place
+from squadbus.identity.invites import Code, HubLocation, Invite, JoinRequest, LinkInvite, LinkRequest
 from squadbus.identity.keys import to_text
 from tests.control.tabletop import Tabletop
 
@@ -33,7 +33,7 @@ DECODERS = {kind: msgspec.json.Decoder(Frame[body]) for kind, body in frame_bodi
 GOOD_FRAMES = vectors.vectors()["frames"]
 READER = ActionReader([*command, *question])
 ACTORS = ("alice", "alice/planner", "bob", "bob/coder")
-CODES: tuple[type[Code], ...] = (Invite, LinkInvite, Place)
+CODES: tuple[type[Code], ...] = (Invite, LinkInvite, HubLocation)
 
 
 def frame(data):
@@ -97,7 +97,7 @@ def invite(data):
             with suppress(Refused):
                 parsed = kind.parse(code)
                 assert kind.parse(parsed.code) == parsed
-                assert parsed.is_from(vectors.ROOT_KEY) in (True, False) if kind is Place else parsed.login.jwt
+                assert parsed.is_from(vectors.ROOT_KEY) in (True, False) if kind is HubLocation else parsed.login.jwt
                 for address in parsed.address.split(","):
                     connect_options(address, parsed.tls_pin)
     for request in (JoinRequest, LinkRequest):

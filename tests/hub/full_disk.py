@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from squadbus import Refused
-from squadbus.hub.disk import RESERVE
+from squadbus.hub.run.disk import RESERVE
 from tests.squad import Squad, eventually, unread
 
 
@@ -52,7 +52,7 @@ async def main(disk):
             # Something takes the reserve too, and the server dies on a disk with no room at all.
             fill(disk)
             broken = asyncio.Event()
-            planner.station.connection.on_break.add(broken.set)
+            planner.session.connection.on_break.add(broken.set)
             squad.process("nats-server").kill()
             await eventually(broken.is_set)
 

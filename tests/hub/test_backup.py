@@ -7,14 +7,15 @@ import pytest
 
 import squadbus
 from squadbus import Refused
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection, Endpoint
-from squadbus.bus.station import Station
-from squadbus.hub import external, founding
-from squadbus.hub.backup import back_up
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.bus.session import Session
+from squadbus.bus.wire import subjects
+from squadbus.hub.backup.create import back_up
+from squadbus.hub.backup.restore import private_server, restore
+from squadbus.hub.backup.snapshots import stream_infos
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.restore import private_server, restore
-from squadbus.hub.snapshots import stream_infos
+from squadbus.hub.setup import external, founding
 from squadbus.identity.home import Home
 from tests.federation.cluster import Servers, free_addresses
 from tests.squad import Member, eventually, receive, unread
@@ -59,8 +60,8 @@ async def test_a_restored_squad_has_what_was_backed_up_and_starts_paused(own_squ
         before = await coder.claim(first.id)
         await alice.pause(batch="release")
         invitation = await alice.invite("carol")
-        mail = subjects.mail(coder.station.me.member_id, "coder", subjects.ANY)
-        stored = await streams.last(coder.station.connection, coder.station.inbox_stream, mail)
+        mail = subjects.mail(coder.session.me.member_id, "coder", subjects.ANY)
+        stored = await streams.last(coder.session.connection, coder.session.inbox_stream, mail)
 
         assert squad.alice.json("backup", file)[0]["squad"] == "acme"
         lost = await alice.offer("Offered after the backup")
@@ -78,7 +79,7 @@ async def test_a_restored_squad_has_what_was_backed_up_and_starts_paused(own_squ
     async with squad.alice.connect() as alice, bob.connect("coder") as coder:
         assert {pause.scope for pause in alice.squad.pauses} == {"squad", "batch:release"}
         assert set(alice.squad.members) == {"alice", "bob"}
-        again = await streams.fetch(coder.station.connection, coder.station.inbox_stream, {"seq": stored.sequence})
+        again = await streams.fetch(coder.session.connection, coder.session.inbox_stream, {"seq": stored.sequence})
         assert (again.data, again.time) == (stored.data, stored.time)
         messages = await unread(coder)
         assert sorted(texts(messages)) == ["red", "unread"]
@@ -135,8 +136,8 @@ async def test_a_client_learns_of_a_restore_before_any_controller_runs(own_squad
     await restore(home := Home(tmp_path / "home"), tmp_path / "backup", quietly)
     async with private_server(HubFolder(home.hub)) as (folder, _):
         endpoint = Endpoint(folder.settings.listen, home.login())
-        async with Station(endpoint, home.credential(None), home.profile.root) as station:
-            assert station.directory.squad.restored
+        async with Session(endpoint, home.credential(None), home.profile.root) as session:
+            assert session.directory.squad.restored
 
 
 async def test_a_backup_under_load_is_whole(own_squad):

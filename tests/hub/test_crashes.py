@@ -12,8 +12,9 @@ from contextlib import AsyncExitStack, contextmanager
 import pytest
 
 from squadbus import Refused, Unreachable
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
 from tests.squad import eventually, receive, unique, unread
 
 RACER = """
@@ -230,7 +231,7 @@ async def test_each_member_has_its_own_stream_and_no_reader_needs_a_consumer(squ
         await coder.join_channel("anything")
         await coder.has_mail()
         listed = {stream["config"]["name"]: stream for stream in (await streams.manage(hub, "STREAM.LIST"))["streams"]}
-        assert coder.station.inbox_stream in listed
+        assert coder.session.inbox_stream in listed
         assert {stream["state"]["consumer_count"] for stream in listed.values()} == {0}
 
 

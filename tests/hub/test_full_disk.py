@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from squadbus.hub.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
 
 
 @pytest.mark.heavy

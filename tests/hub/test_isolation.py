@@ -6,11 +6,12 @@ import msgspec
 import pytest
 
 from squadbus import Refused, Unreachable
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Item, encode, now_ms
-from squadbus.bus.history import GetIndexHealth
-from squadbus.bus.mail import Mail, Notice
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Item, encode, now_ms
+from squadbus.bus.wire.history import GetIndexHealth
+from squadbus.bus.wire.mail import Mail, Notice
 from squadbus.control.handoff_actions import ListHandoffs, Offer
 from squadbus.control.squad_actions import Pause
 from tests.squad import eventually, receive, unique, unread
@@ -31,7 +32,7 @@ async def test_a_member_cannot_read_anothers_mail(squad):
         await mallory.agent.status()
         sent = await alice.send(coder.name, "the secret")
         assert (await receive(coder))[0].text == "the secret"
-        for subject in (subjects.fetch(coder.station.inbox_stream), f"$JS.API.DIRECT.GET.{coder.station.inbox_stream}"):
+        for subject in (subjects.fetch(coder.session.inbox_stream), f"$JS.API.DIRECT.GET.{coder.session.inbox_stream}"):
             try:
                 answer = await mallory.connection.request(subject, b'{"seq":1}', timeout=0.3)
             except Unreachable:
@@ -46,7 +47,7 @@ async def test_a_member_cannot_delete_or_add_to_streams_even_by_reply_subject(sq
     bob, eve = await squad.member(), await squad.member()
     async with bob.connect("coder") as coder, raw(eve) as mallory:
         await coder.send(coder.name, "keep me")
-        victim, bob_id = coder.station.inbox_stream, coder.station.me.member_id
+        victim, bob_id = coder.session.inbox_stream, coder.session.me.member_id
         before = await stream_state(hub, victim)
         targets = [
             *(f"$JS.API.STREAM.{verb}.{name}" for verb in ("DELETE", "PURGE") for name in (victim, subjects.LEDGER)),
@@ -61,13 +62,13 @@ async def test_a_member_cannot_delete_or_add_to_streams_even_by_reply_subject(sq
             mallory.connection.publish(target, b"junk")
             mallory.connection.publish(own_inbox, b"junk", reply=target.encode())
             mallory.connection.publish(
-                subjects.fetch(mallory.agent.station.inbox_stream), b'{"seq":1}', target.encode()
+                subjects.fetch(mallory.agent.session.inbox_stream), b'{"seq":1}', target.encode()
             )
         await mallory.agent.status()
         after = await stream_state(hub, victim)
         assert (after["messages"], after["last_seq"]) == (before["messages"], before["last_seq"])
         assert (await streams.last(hub, subjects.LEDGER, subjects.LEDGER_RECORD)).data.startswith(b'["')
-        assert (await coder.station.directory.refresh()).name == "acme"
+        assert (await coder.session.directory.refresh()).name == "acme"
         assert (await coder.offer("The ledger still takes writes", to=coder.name)).state == "offered"
 
 
@@ -87,7 +88,7 @@ async def test_bad_mail_is_refused_counted_and_stalls_nobody(squad):
             ],
             "misaddressed": [
                 mallory.author.seal_one(mallory.inbox_of(alice), Mail("for alice")),
-                alice.station.author.seal_one(to, Mail("alice's own frame, sent on by another")),
+                alice.session.author.seal_one(to, Mail("alice's own frame, sent on by another")),
             ],
             "oversized": [mallory.author.seal_one(to, Mail("x" * 1_100_000))],
             "replayed": [good, good],
@@ -97,7 +98,7 @@ async def test_bad_mail_is_refused_counted_and_stalls_nobody(squad):
         await alice.send(coder.name, "after")
         assert [message.text for message in await receive(coder, 2)] == ["once", "after"]
         assert await unread(coder) == []
-        assert coder.station.trust.refused == {reason: len(wires) for reason, wires in bad.items()}
+        assert coder.session.trust.refused == {reason: len(wires) for reason, wires in bad.items()}
         assert [record.text for record in await coder.history(agent=coder.name, kind="mail")] == ["once", "after"]
         now = (await alice.ask_history(GetIndexHealth())).refused_frames
         assert all(now[reason] > counted.get(reason, 0) for reason in bad)
@@ -126,9 +127,9 @@ async def test_one_senders_message_id_does_not_swallow_anothers(squad):
     bob, eve = await squad.member(), await squad.member()
     async with bob.connect("coder") as coder, squad.alice.connect() as alice, raw(eve) as mallory:
         to = mallory.inbox_of(coder)
-        mallory.author.session = alice.station.author.session
+        mallory.author.session = alice.session.author.session
         wire = mallory.author.seal(to, [encode(Item(10**6, Mail("squatting")))])
-        await mallory.store(to, wire, {"Nats-Msg-Id": f"{alice.station.author.tag}-1"})
+        await mallory.store(to, wire, {"Nats-Msg-Id": f"{alice.session.author.tag}-1"})
         await alice.send(coder.name, "mine")
         assert [message.text for message in await receive(coder, 2)] == ["squatting", "mine"]
 
@@ -153,7 +154,7 @@ async def test_bad_commands_are_refused_and_counted(squad):
         ignored = {
             "malformed": b"[" * 100_000,
             "forged": good.replace(b'"x"', b'"y"'),
-            "misaddressed": alice.station.author.seal(mallory.calls, []),
+            "misaddressed": alice.session.author.seal(mallory.calls, []),
             "oversized": b"x" * 1_100_000,
         }
         for wire in ignored.values():
@@ -186,7 +187,7 @@ async def test_revoking_drops_connections_orphans_claims_and_keeps_the_past(squa
             claim = await coder.claim(handoff.id)
             await coder.send(planner.name, "from before")
             await alice.revoke(bob.name)
-            await eventually(lambda: coder.station.connection.denied)
+            await eventually(lambda: coder.session.connection.denied)
             for attempt in (claim.complete("late"), coder.send("alice", "from after")):
                 with pytest.raises(Refused, match="login_refused"):
                     await attempt
@@ -208,7 +209,7 @@ async def test_a_frame_stored_after_a_revocation_is_refused_whatever_time_it_cla
         await eventually(lambda: bob.name not in reader.squad.members and now_ms() > revoked.revoked_at + 1)
         await streams.store(hub, to, signed_before)
         assert await unread(reader) == []
-        assert reader.station.trust.refused == {"revoked": 1}
+        assert reader.session.trust.refused == {"revoked": 1}
 
 
 async def test_a_new_member_with_a_revoked_name_gets_none_of_its_mail(squad):
@@ -217,7 +218,7 @@ async def test_a_new_member_with_a_revoked_name_gets_none_of_its_mail(squad):
         await alice.send(first.name, "for the first")
         await alice.revoke(first.name)
         second = await squad.member(first.name)
-        await alice.station.directory.refresh()
+        await alice.session.directory.refresh()
         await alice.send(first.name, "for the second")
     async with second.connect() as person:
         assert [message.text for message in await unread(person)] == ["for the second"]

@@ -7,8 +7,8 @@ import msgspec
 import psutil
 from msgspec.structs import replace
 
-from squadbus.hub import processes
-from squadbus.presence.process import ProcessId
+from squadbus.base.process import ProcessId
+from squadbus.hub.run import processes
 from tests.squad import Squad, eventually
 
 # The runner, on a machine whose clock is set a day ahead once the file named second exists.

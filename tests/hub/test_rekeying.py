@@ -6,19 +6,20 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from squadbus import joining, rotation
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author
-from squadbus.bus.mail import Mail
+from squadbus.base.errors import Refused
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author
+from squadbus.bus.wire.mail import Mail
 from squadbus.control.admission_actions import RevokeDevice
-from squadbus.hub import founding, rekeying
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.setup import founding, rekeying
 from squadbus.identity.certificates import Credential, certificate
-from squadbus.identity.errors import Refused
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import load_key, save_key
 from squadbus.identity.keys import SecretKey
+from squadbus.sdk import joining, rotation
 from tests.federation.test_tls import with_tls
 from tests.squad import Squad, receive, unread
 
@@ -39,7 +40,7 @@ async def test_names_mail_work_and_history_outlast_two_rotations(own_squad, tmp_
         handoff = await planner.offer("Work", lease=600)
         await planner.send("bob", "with a file", attachments=[await planner.attach(b"kept", "a.txt")])
         await person.do(RevokeDevice(rotation.id_of(Home(lost.home))))
-        squad_id = coder.station.me.squad
+        squad_id = coder.session.me.squad
     assert squad.alice.json("keys", "rotate-hub", status=1)[0]["code"] == "hub_running"
     old_export = squad.alice.json("export", tmp_path / "old")[0]
 
@@ -51,7 +52,7 @@ async def test_names_mail_work_and_history_outlast_two_rotations(own_squad, tmp_
 
     carol = await squad.member("carol")
     async with bob.connect("coder") as coder, bob.connect() as person, carol.connect() as newcomer:
-        assert coder.station.me.squad == squad_id
+        assert coder.session.me.squad == squad_id
         assert [message.text for message in await receive(coder)] == ["sent under the first keys"]
         (filed,) = (message for message in await unread(person) if message.attachments)
         assert b"".join([piece async for piece in person.read_attachment(filed.attachments[0])]) == b"kept"
@@ -88,22 +89,22 @@ async def test_the_old_keys_can_do_nothing(tmp_path):
             await joining.follow(stolen.place(), Home(bob.home))
 
         async with bob.connect() as reader, thief.connect() as sender:
-            minted, key, me = SecretKey(), SecretKey(), sender.station.me
+            minted, key, me = SecretKey(), SecretKey(), sender.session.me
             hubs = (
                 stolen.credential,
                 Credential.of(minted, certificate(old_root, "hub", "acme", minted.public), stolen.settings.root),
             )
-            subject = subjects.mail(reader.station.me.member_id, None, me.member_id)
+            subject = subjects.mail(reader.session.me.member_id, None, me.member_id)
             for hub in hubs:
                 alice = Credential.of(
                     key, hub.certify("person", f"alice.{me.member_id}", key.public), stolen.settings.root
                 )
                 await streams.store(
-                    sender.station.connection, subject, Author(alice).seal_one(subject, Mail("I am Alice"))
+                    sender.session.connection, subject, Author(alice).seal_one(subject, Mail("I am Alice"))
                 )
             await sender.send("bob", "the only one")
             assert [message.text for message in await receive(reader)] == ["the only one"]
-            assert reader.station.trust.refused["revoked"] == 2
+            assert reader.session.trust.refused["revoked"] == 2
 
 
 async def test_a_code_needs_the_word_of_each_root_key_before_it(tmp_path):

@@ -1,10 +1,11 @@
 import pytest
 
 from squadbus import Refused
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import now_ms
-from squadbus.control.upkeep import Retention, SetRetention
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import now_ms
+from squadbus.control.storage_state import Retention, SetRetention
 from squadbus.hub.retention import sweep
 from tests.squad import eventually, unread
 
@@ -30,13 +31,13 @@ async def test_only_what_an_operator_lets_expire_does(own_squad):
         old_file = await planner.attach(b"old", name="old")
         await planner.send("coder", "old")
         await planner.send("#builds", "old")
-        old = (await streams.last(planner.station.connection, subjects.CHANNELS, "channel.>")).time
+        old = (await streams.last(planner.session.connection, subjects.CHANNELS, "channel.>")).time
         await eventually(lambda: now_ms() > old + 1)
         new_file = await planner.attach(b"new", name="new")
         await planner.send("coder", "new")
         await planner.send("#builds", "new too")
 
-        members = [coder.station.me.member_id]
+        members = [coder.session.me.member_id]
         async with Connection(own_squad.folder.endpoint()) as hub:
             await sweep(hub, members, Retention(), old + 9999 * DAY)
             await sweep(hub, members, Retention(1, 1), old)

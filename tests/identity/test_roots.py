@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from squadbus.base.errors import Refused
 from squadbus.identity import roots
 from squadbus.identity.certificates import certificate, verify_chain
-from squadbus.identity.errors import Refused
 from squadbus.identity.keys import SecretKey
 
 KEYS = [SecretKey(hashlib.sha256(bytes([number])).digest()) for number in range(roots.MAX_ROTATIONS + 2)]

@@ -1,10 +1,10 @@
 import subprocess
 import sys
 
+from squadbus.base.workplace import repository_and_branch
 from squadbus.bus.directory import Pause
 from squadbus.presence.model import OFFLINE_AFTER_MS, Beat, Details
 from squadbus.presence.roster import Roster
-from squadbus.presence.workplace import repository_and_branch
 from tests.squad import eventually, unread
 
 T = 1_000_000

@@ -10,13 +10,13 @@ from schemas.catalog import ROOT, actions, frame_bodies, refusals
 from schemas.generate import PROTOCOL_PAGE, generated
 from schemas.tables import TABLES
 from squadbus import Refused
-from squadbus.bus.calls import result_type
-from squadbus.bus.frames import Frame, Trust
-from squadbus.bus.history import Search
-from squadbus.bus.mail import MAIL_FRAME
+from squadbus.bus.rpc.calls import result_type
+from squadbus.bus.wire.frames import Frame, Trust
+from squadbus.bus.wire.history import Search
+from squadbus.bus.wire.mail import MAIL_FRAME
 from squadbus.control import handoff_actions as work
+from squadbus.control.core.transaction import command, question
 from squadbus.control.squad_actions import GetHealth, GetStatus
-from squadbus.control.turn import command, question
 from squadbus.identity.invites import Invite, JoinRequest
 from squadbus.presence.model import Who
 from tests.squad import unique

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from squadbus import Refused, Unreachable
-from squadbus.attachments import safe_name
-from squadbus.bus import files, streams
-from squadbus.bus.text import UNSAFE_CHARACTER
+from squadbus.base.text import UNSAFE_CHARACTER
+from squadbus.bus import files
+from squadbus.bus.nats import streams
+from squadbus.sdk.attachments import safe_name
 from tests.squad import receive, unique
 
 
@@ -58,7 +59,7 @@ async def test_another_member_can_neither_read_nor_change_a_file(squad, sender):
     attachment = await sender.attach(b"the launch code " * 10, name="secret.txt")
     (subject,) = files.chunk_subjects(attachment)
     async with (await squad.member()).connect() as other:
-        connection = other.station.connection
+        connection = other.session.connection
         stored = await streams.fetch(connection, files.FILES, {"last_by_subj": subject})
         assert b"launch" not in stored.data
         assert attachment.sha256 not in subject
@@ -66,7 +67,7 @@ async def test_another_member_can_neither_read_nor_change_a_file(squad, sender):
         assert await refusal(content(other, guessed)) == "attachment_damaged"
         with pytest.raises(Unreachable):
             await streams.store(connection, subject, b"overwritten")
-    await streams.store(sender.station.connection, subject, b"even its own member cannot replace it")
+    await streams.store(sender.session.connection, subject, b"even its own member cannot replace it")
     assert await content(sender, attachment) == b"the launch code " * 10
 
 

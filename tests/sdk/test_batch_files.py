@@ -2,10 +2,10 @@ from datetime import datetime
 
 import pytest
 
-from squadbus.batch_files import read_jobs
+from squadbus.base.errors import Refused
 from squadbus.control.deadlines import deadline_ms, in_local_zone
 from squadbus.control.governance_actions import Job
-from squadbus.identity.errors import Refused
+from squadbus.sdk.batch_files import read_jobs
 
 JOBS = [Job("Café, then build", key="1", priority=2), Job("No", after=("1",), approval=True)]
 SAME_JOBS = {

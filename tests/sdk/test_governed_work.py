@@ -8,7 +8,7 @@ import pytest
 
 from squadbus import Refused, blocking
 from squadbus.control.governance_actions import Job
-from squadbus.repositories import marks_of
+from squadbus.sdk.repositories import marks_of
 from tests.squad import PATIENCE, eventually, receive, unique
 
 

@@ -10,7 +10,7 @@ import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from squadbus.bus.telemetry import is_exported
+from squadbus.base.telemetry import is_exported
 from tests.federation.cluster import free_addresses
 from tests.squad import Squad, eventually, unique
 
@@ -187,7 +187,7 @@ import sys, squadbus.blocking
 with squadbus.blocking.connect() as alice:
     alice.send("#untraced", "Hello")
     alice.status()
-print([name for name in sys.modules if name in ("opentelemetry", "squadbus.bus.otel", "squadbus.tracing")])
+print([name for name in sys.modules if name in ("opentelemetry", "squadbus.bus.otel", "squadbus.sdk.tracing")])
 """
     assert python(squad.alice, code).stdout == "[]\n"
 

@@ -4,10 +4,10 @@ import asyncio
 import sys
 from contextlib import asynccontextmanager
 
-from squadbus.identity.files import read_json
+from squadbus.base.files import read_json
 from squadbus.supervisor.launch import Spec
 from squadbus.supervisor.lifecycle import spawn
-from squadbus.supervisor.store import Event, Store
+from squadbus.supervisor.store import Announcement, Store
 from squadbus.supervisor.watch import TICK_SECONDS, Watch
 from tests.vendors.desk import Desk, until
 
@@ -37,7 +37,7 @@ class Rig:
         return probe.status if probe else self.store.folder(record.id).read_status()
 
     def alerts(self, record):
-        events = [read_json(path, Event) for path in sorted(self.store.outbox.glob("*.json"))]
+        events = [read_json(path, Announcement) for path in sorted(self.store.outbox.glob("*.json"))]
         return [event.data for event in events if event.kind == "alert" and event.data["id"] == record.id]
 
     async def until(self, record, condition):

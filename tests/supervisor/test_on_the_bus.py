@@ -8,9 +8,9 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import psutil
 import pytest
 
+from squadbus.base.errors import Refused
 from squadbus.changes.reviews import attestations
-from squadbus.identity.errors import Refused
-from squadbus.rotation import rotate_keys
+from squadbus.sdk.rotation import rotate_keys
 from squadbus.supervisor import orders
 from squadbus.supervisor.launch import Budget
 from squadbus.supervisor.store import Store
@@ -112,7 +112,7 @@ async def test_a_budgets_pause_ends_with_a_recycle_and_is_not_set_once_it_was_ra
     own_squad.up()
     await eventually(lambda: not any(store.outbox.iterdir()), timeout=120)
     async with alice.connect() as person:
-        assert not (await person.station.directory.refresh()).pauses_on("alice/funded")
+        assert not (await person.session.directory.refresh()).pauses_on("alice/funded")
 
 
 @isolated

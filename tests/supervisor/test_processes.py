@@ -8,8 +8,8 @@ import msgspec
 import psutil
 import pytest
 
-from squadbus.identity.errors import Refused
-from squadbus.presence.process import ProcessId
+from squadbus.base.errors import Refused
+from squadbus.base.process import ProcessId
 from squadbus.supervisor.launch import Spec
 from squadbus.supervisor.lifecycle import recycle, spawn, stop
 from tests.supervisor.rig import watching

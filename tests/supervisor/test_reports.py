@@ -3,15 +3,15 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
-from squadbus.identity.errors import Refused
+from squadbus.base.errors import Refused
 from squadbus.supervisor.reports import Reporter
-from squadbus.supervisor.store import Event, Store
+from squadbus.supervisor.store import Announcement, Store
 
 
 async def test_a_report_outlasts_a_refusal_that_will_pass(tmp_path):
     store, agent = Store(tmp_path), Mock(note=AsyncMock(side_effect=[Refused("rate_limit", "Later"), None]))
-    agent.station.me = SimpleNamespace(member="alice")
-    store.post(Event("launch", "coder", {"process": {"pid": 7}}))
+    agent.session.me = SimpleNamespace(member="alice")
+    store.post(Announcement("launch", "coder", {"process": {"pid": 7}}))
     reporter = Reporter(agent, store, "host")
     with pytest.raises(Refused):
         await reporter.tell_people()

@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from squadbus.identity.errors import Refused
-from squadbus.presence.process import ProcessId
+from squadbus.base.errors import Refused
+from squadbus.base.process import ProcessId
+from squadbus.supervisor.capacity import RunningLaunch, check_room, next_load
 from squadbus.supervisor.feeds import CommandFeed, LineFeed
-from squadbus.supervisor.launch import Budget, Record, Spec, public_record, settle
+from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
 from squadbus.supervisor.ownership import Ownership
-from squadbus.supervisor.room import Tenant, check_room, next_load
 from squadbus.supervisor.screens import find_prompt, last_lines
 from squadbus.supervisor.states import Signs, diagnose, diagnose_end
 from squadbus.supervisor.transcripts import Reading, read_claude, read_opencode
@@ -88,21 +88,21 @@ def test_room_goes_by_sustained_use_or_what_was_declared():
     spec = settle(Spec("a", "/", **CLAUDE))
 
     def four_agents_flat_out(seconds):
-        return [Tenant(spec, next_load(0, 0.5, seconds), memory_mb=512)] * 4
+        return [RunningLaunch(spec, next_load(0, 0.5, seconds), memory_mb=512)] * 4
 
     check_room(spec, four_agents_flat_out(60), cpus=2, free_mb=512)
     with pytest.raises(Refused, match="CPUs"):
         check_room(spec, four_agents_flat_out(300), cpus=2, free_mb=512)
-    check_room(spec, [Tenant(spec, 0, 512)] * 19, cpus=2, free_mb=512)
+    check_room(spec, [RunningLaunch(spec, 0, 512)] * 19, cpus=2, free_mb=512)
     with pytest.raises(Refused, match="CPUs"):
-        check_room(spec, [Tenant(spec, 0, 512)] * 20, cpus=2, free_mb=512)
+        check_room(spec, [RunningLaunch(spec, 0, 512)] * 20, cpus=2, free_mb=512)
     with pytest.raises(Refused, match="488 MB are free"):
-        check_room(spec, [Tenant(spec, 0, 0)], cpus=2, free_mb=1000)
+        check_room(spec, [RunningLaunch(spec, 0, 0)], cpus=2, free_mb=1000)
 
 
 def test_the_squad_sees_no_prompt_or_argument():
     spec = settle(Spec("a", "/", command=("--key=secret",), **CLAUDE))
-    record = Record(1, "id", "a", "claude", "/", ProcessId(1, 2, 3), spec=spec, argv=("claude", *spec.command))
+    record = WatchedProcess(1, "id", "a", "claude", "/", ProcessId(1, 2, 3), spec=spec, argv=("claude", *spec.command))
     assert "secret" not in json.dumps(public_record(record))
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 
-from squadbus.bus.history import Record
+from squadbus.bus.wire.history import Record
 
 START = 1_800_000_000_000
 _positions = itertools.count(1)

@@ -23,7 +23,7 @@ async def test_it_opens_on_what_needs_a_person(squad):
     bob = await squad.member()
     async with bob.connect("asker") as asker, bob.connect("slow") as slow:
         asker.report("waiting", activity="May I run make?")
-        slow.heart.stall_after = 0.01
+        slow.heartbeat.stall_after = 0.01
         slow.report("working", activity="thinking hard")
         stuck = await asker.offer("Stuck job", to=slow.name)
         await (await slow.claim(stuck.id)).block("no key")

@@ -2,11 +2,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from squadbus.bus.text import UNSAFE_CHARACTER
+from squadbus.base.text import UNSAFE_CHARACTER
 from squadbus.presence.model import Presence
-from squadbus.tui import ink, listings, rows
+from squadbus.tui import listings, rows, styled_text
 from squadbus.tui.picture import FEED_RECORDS, Picture
-from squadbus.tui.things import key_of
+from squadbus.tui.row_models import key_of
 from tests.tui.records import START, moved, offered, record
 
 
@@ -110,7 +110,7 @@ def test_any_text_makes_one_safe_line_of_the_panes_width(text, width):
     things = [*picture.feed, *picture.handoffs.values(), Presence("bob/x", "waiting", vendor=text, activity=text)]
     for thing in things:
         for draw in (rows.row, rows.need_row):
-            spans = ink.fitted(draw(thing, picture, width), width)
+            spans = styled_text.fitted(draw(thing, picture, width), width)
             line = "".join(span.text for span in spans)
             assert sum(cell_len(span.text) for span in spans) == width
             assert not UNSAFE_CHARACTER.search(line) and "\n" not in line and "\t" not in line

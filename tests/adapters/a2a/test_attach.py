@@ -8,13 +8,13 @@ import pytest
 from starlette.responses import RedirectResponse, Response
 
 from squadbus import Refused, Unreachable
-from squadbus.adapters.a2a import correspondence, outside
+from squadbus.adapters.a2a import outbound_mail, outside
 from squadbus.adapters.a2a.attached import Attached, folder_of
-from squadbus.adapters.a2a.errands import Errand
+from squadbus.adapters.a2a.outbound_tasks import OutboundTask
 from squadbus.adapters.a2a.outside import origin_of, reach
 from squadbus.adapters.gateway.listener import Listener
-from squadbus.bus.tasks import stop
-from squadbus.identity.files import write_json
+from squadbus.base.files import write_json
+from squadbus.base.tasks import stop
 from tests.adapters.a2a.outsider import outsider
 from tests.adapters.gateway.running import command
 from tests.squad import PATIENCE, eventually, receive, unique
@@ -100,7 +100,7 @@ async def test_nothing_goes_out_during_a_pause(rig, squad):
 
 
 async def test_an_endless_exchange_stops_and_a_person_is_told(rig, squad, monkeypatch):
-    monkeypatch.setattr(correspondence, "TURNS_PER_HOUR", 2)
+    monkeypatch.setattr(outbound_mail, "TURNS_PER_HOUR", 2)
     await rig.planner.send(rig.name, "briefly")
     for _ in range(2):
         await (await receive(rig.planner))[0].reply("briefly")
@@ -133,7 +133,7 @@ async def test_a_task_that_may_have_begun_is_not_sent_again_unasked(rig, squad):
         await eventually(lambda: rig.agent.pauses)
         handoff = await rig.planner.offer("once", to=rig.name)
         notes = folder_of(rig.agent.home, rig.name.removeprefix("alice/")) / "tasks"
-        write_json(notes / f"{handoff.id}.json", Errand(stage="sending"))  # as a crash in mid-request leaves it
+        write_json(notes / f"{handoff.id}.json", OutboundTask(stage="sending"))  # as a crash in mid-request leaves it
         await alice.resume(rig.name)
     blocked = await handoff.outcome(PATIENCE)
     assert (blocked.state, "unknown whether" in blocked.result, rig.remote.heard) == ("blocked", True, [])

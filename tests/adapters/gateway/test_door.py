@@ -11,12 +11,12 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
 from squadbus import Refused
+from squadbus.adapters.gateway import sessions as visits_module
 from squadbus.adapters.gateway import tokens as tokens_module
-from squadbus.adapters.gateway import visits as visits_module
-from squadbus.adapters.gateway.door import MAX_REQUEST_BYTES, SEAT, Door
+from squadbus.adapters.gateway.auth import MAX_REQUEST_BYTES, SEAT, Authenticator
 from squadbus.adapters.gateway.listener import Listener
+from squadbus.adapters.gateway.sessions import Sessions
 from squadbus.adapters.gateway.tokens import Tokens
-from squadbus.adapters.gateway.visits import Visits
 from tests.adapters.gateway.running import bearer
 from tests.squad import PATIENCE, eventually
 
@@ -38,8 +38,8 @@ async def door(tmp_path):
         await PlainTextResponse(scope.get(SEAT, "nobody"))(scope, receive, send)
 
     async with (
-        aclosing(Visits(tokens, take_seat)) as visits,
-        listener.serving(Door(app, visits, "mcp", {"/card"})),
+        aclosing(Sessions(tokens, take_seat)) as visits,
+        listener.serving(Authenticator(app, visits, "mcp", {"/card"})),
         httpx.AsyncClient(base_url=listener.url, trust_env=False, verify=False, timeout=PATIENCE) as http,
     ):
         yield SimpleNamespace(http=http, tokens=tokens, token=tokens.issue("ann", "mcp"), waiting=waiting)

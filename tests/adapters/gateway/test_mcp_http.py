@@ -10,9 +10,9 @@ from mcp import Client
 from mcp.client.streamable_http import streamable_http_client
 
 from squadbus import Refused
-from squadbus.adapters.gateway.guest import Guest
 from squadbus.adapters.gateway.listener import Listener
 from squadbus.adapters.gateway.mcp_http import serving_mcp
+from squadbus.adapters.gateway.token_agent import TokenAgent
 from squadbus.adapters.gateway.tokens import Tokens
 from squadbus.adapters.tools.definitions import describe
 from squadbus.identity.home import Home
@@ -112,9 +112,9 @@ async def test_it_checks_work_and_asks_for_approval_but_reserves_nothing(squad):
 
 async def test_a_guest_is_refused_whatever_is_not_listed(squad):
     name, _ = new_token(squad.alice, "mcp")
-    async with Guest(Home(squad.alice.home), Tokens(squad.alice.home).get(name)) as guest:
+    async with TokenAgent(Home(squad.alice.home), Tokens(squad.alice.home).get(name)) as token_agent:
         with pytest.raises(Refused, match="not_for_guests"):
-            await guest.pause(name)
+            await token_agent.pause(name)
 
 
 async def test_a_pause_stops_work_and_not_mail(squad):

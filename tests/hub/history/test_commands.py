@@ -2,7 +2,7 @@ import asyncio
 import json
 import subprocess
 
-from squadbus.bus.frames import now_ms
+from squadbus.bus.wire.frames import now_ms
 from tests.squad import PATIENCE, SQUADBUS, receive, unique
 
 

@@ -2,10 +2,10 @@
 
 import asyncio
 
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Trust
-from squadbus.bus.history import Search
-from squadbus.bus.tasks import stop
+from squadbus.base.tasks import stop
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire.frames import Trust
+from squadbus.bus.wire.history import Search
 from squadbus.hub.history import service
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.questions import Questions

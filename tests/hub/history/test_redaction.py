@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from squadbus import Refused
-from squadbus.bus.text import shorten
+from squadbus.base.text import shorten
 from squadbus.control.handoff_actions import Show
 from squadbus.hub.history.masking import Secret
 from tests.squad import receive, unread
@@ -64,7 +64,7 @@ async def test_unread_mail_in_the_same_frame_arrives_once_from_its_own_sender(ow
     texts = ["one", f"two {SECRET}", f"three {second}"]
 
     async def send_in_one_frame(to):
-        await planner.station.directory.find("bob/away", "alice")
+        await planner.session.directory.find("bob/away", "alice")
         return [sent.id for sent in await asyncio.gather(*(planner.send(to, text) for text in texts))]
 
     async with (
@@ -78,7 +78,7 @@ async def test_unread_mail_in_the_same_frame_arrives_once_from_its_own_sender(ow
             direct, posted = await send_in_one_frame("bob/away"), await send_in_one_frame("#ops")
             await planner.send("bob/away", "later")
             await receive(finished, 3)
-        await planner.station.directory.find("bob/ahead", "alice")
+        await planner.session.directory.find("bob/ahead", "alice")
         await send_in_one_frame("bob/ahead")
         await receive(ahead)
 

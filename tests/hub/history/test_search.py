@@ -3,10 +3,11 @@ import asyncio
 import pytest
 
 from squadbus import Refused
-from squadbus.bus import streams, subjects
-from squadbus.bus.frames import Item, encode
-from squadbus.bus.history import GetIndexHealth, Search
-from squadbus.bus.mail import Mail
+from squadbus.bus.nats import streams
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Item, encode
+from squadbus.bus.wire.history import GetIndexHealth, Search
+from squadbus.bus.wire.mail import Mail
 from tests.squad import PATIENCE, eventually, receive, unique
 
 
@@ -136,10 +137,10 @@ async def test_repeats_and_bad_frames_are_counted_and_left_out(squad):
     async with squad.alice.connect(unique("a")) as a:
         await a.history()
         before = (await a.do(GetIndexHealth())).refused_frames
-        subject = subjects.channel(channel, a.station.me.member_id)
-        wire = a.station.author.seal(subject, [encode(Item(10**6, Mail("Once")))])
+        subject = subjects.channel(channel, a.session.me.member_id)
+        wire = a.session.author.seal(subject, [encode(Item(10**6, Mail("Once")))])
         for frame in (wire, wire, wire.replace(b"Once", b"Else"), b"\xff"):
-            await streams.store(a.station.connection, subject, frame)
+            await streams.store(a.session.connection, subject, frame)
         assert texts(await a.history(channel=channel)) == ["Once"]
         after = (await a.do(GetIndexHealth())).refused_frames
         assert [after[code] - before.get(code, 0) for code in ("replayed", "forged", "malformed")] == [1, 1, 1]

@@ -8,14 +8,15 @@ import pytest
 from msgspec.structs import replace
 
 from squadbus import Refused
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.export import REFUSALS_SUBJECT
-from squadbus.bus.frames import Author, Trust
-from squadbus.control.archive import Archive
-from squadbus.control.audit import Audit
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.export import REFUSALS_SUBJECT
+from squadbus.bus.wire.frames import Author, Trust
+from squadbus.control.audit.ledger_check import Audit
 from squadbus.control.ledger import RECORD_FRAME
-from squadbus.control.upkeep import Retention, SetRetention
+from squadbus.control.service.archive import Archive
+from squadbus.control.storage_state import Retention, SetRetention
 from squadbus.identity.keys import SecretKey
 from squadbus.verification import verify_file
 from tests.squad import Member, Squad, eventually, receive
@@ -144,7 +145,7 @@ async def test_frames_lost_on_the_hub_are_named_unless_retention_took_them(own_s
             await alice.send("#room", text)
         assert (await alice.verify()).ok
         for junk in (b"\xff\n", b"[" * 900 + b"]" * 900):
-            await streams.store(alice.station.connection, subjects.channel("room", alice.station.me.member_id), junk)
+            await streams.store(alice.session.connection, subjects.channel("room", alice.session.me.member_id), junk)
         await alice.send("#room", "e")
         for sequence in (2, 7):
             await streams.manage(hub, "STREAM.MSG.DELETE.CHANNELS", {"seq": sequence})
@@ -164,7 +165,7 @@ async def test_frames_lost_on_the_hub_are_named_unless_retention_took_them(own_s
 
 async def test_an_invalid_frame_is_a_problem_unless_the_hub_saw_it_arrive_so(own_squad):
     async with own_squad.alice.connect(presence=False) as alice, Connection(own_squad.folder.endpoint()) as hub:
-        await streams.store(alice.station.connection, subjects.channel("room", alice.station.me.member_id), b"junk")
+        await streams.store(alice.session.connection, subjects.channel("room", alice.session.me.member_id), b"junk")
         assert (await alice.verify()).ok
         (note,) = await alice.history(kind="refused")
         stored = await streams.last(hub, subjects.NOTES, REFUSALS_SUBJECT)

@@ -4,13 +4,14 @@ import asyncio
 
 from msgspec import Raw
 
-from squadbus.bus import streams, subjects
-from squadbus.bus.connection import Connection
-from squadbus.bus.frames import Author
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
 from squadbus.bus.redaction import StandIn, stand_in_subject, unsigned
-from squadbus.hub.backup import back_up
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author
+from squadbus.hub.backup.create import back_up
+from squadbus.hub.backup.restore import restore
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.restore import restore
 from squadbus.identity.home import Home
 from tests.federation.linked import Cable, link, refused, share, shared_agents
 from tests.squad import Member, Squad, receive

@@ -1,0 +1,60 @@
+"""What the roster says of a vendor agent."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+from squadbus.adapters.daemon.hook_rules import Situation
+from squadbus.adapters.records import AgentRecord, State
+from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.identity.names import member_of
+from squadbus.presence.model import Gate
+from squadbus.sdk.agent import Agent
+
+
+class RosterStatus(NamedTuple):
+    state: State
+    gate: Gate
+    activity: str | None
+    wakeable: bool
+    extra: dict[str, str]
+
+
+def describe(record: AgentRecord, situation: Situation, obstacle: str | None, toolbox: Toolbox | None) -> RosterStatus:
+    # A call that waits at a permission prompt has passed the hook, so it runs if the person says yes.
+    gate: Gate = "unenforceable" if not record.hooked else "mid_tool" if record.tool else "stopped"
+    extra = {"cannot_wake": obstacle} if obstacle else {}
+    if toolbox and situation.address:
+        choices = toolbox.screen.senders.members
+        if record.unprompted:
+            allowed = [name for name in choices if choices[name] == "allowed"]
+            extra["hears_only"] = _members_line([member_of(situation.address), *allowed])
+        if blocked := [name for name in choices if choices[name] == "blocked"]:
+            extra["shuts_out"] = _members_line(blocked)
+    return RosterStatus(record.state, gate, _activity(record, situation), obstacle is None, extra)
+
+
+def _members_line(members: Iterable[str]) -> str:
+    """Presence has only short fields."""
+    return " ".join(sorted(members))[:300]
+
+
+def _activity(record: AgentRecord, situation: Situation) -> str | None:
+    if not record.hooked:
+        return "its hooks do not run, so a pause cannot stop it"
+    if record.state == "waiting":
+        return f"asks permission for {record.tool or 'a tool'}"
+    owned = ", ".join(situation.owned)
+    if record.state == "idle":
+        return f"idle, but owns {owned}" if owned else None
+    return f"working on {owned}" if owned else None
+
+
+def publish(agent: Agent, folder: Path, standing: RosterStatus) -> None:
+    heartbeat = agent.heartbeat
+    before = heartbeat.state, heartbeat.details
+    heartbeat.folder, heartbeat.state = folder, standing.state
+    heartbeat.describe(activity=standing.activity, wakeable=standing.wakeable, extra=standing.extra or None)
+    heartbeat.set_gate(standing.gate)  # which is sent only under a pause
+    if (heartbeat.state, heartbeat.details) != before:
+        heartbeat.beat()

@@ -1,0 +1,1 @@
+"""Small pieces that every other folder uses. They know nothing of squads."""

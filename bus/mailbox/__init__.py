@@ -1,0 +1,1 @@
+"""An agent's unread mail, and how far it has read."""

@@ -1,0 +1,285 @@
+"""An agent's unread mail: its inbox and its channels, from a stored cursor.
+
+Mail stays pending until it is acknowledged. There is one reader per agent: a second on the same device is refused,
+and one on another device takes over.
+"""
+
+import asyncio
+import os
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from squadbus.base.errors import Refused, best_effort
+from squadbus.base.files import try_lock
+from squadbus.base.tasks import Background, Coalescer
+from squadbus.bus.mailbox.answers import RECORD_DELAY_SECONDS, Answers
+from squadbus.bus.mailbox.cursors import read_cursor, source_of
+from squadbus.bus.mailbox.read_progress import Progress, letters_in
+from squadbus.bus.mailbox.repeats import Repeats
+from squadbus.bus.mailbox.shown_marker import ShownMarker
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.streams import Stored
+from squadbus.bus.nats.tail import Tail
+from squadbus.bus.session import Session
+from squadbus.bus.wire.frames import now_ms
+from squadbus.bus.wire.limits import MAX_CHANNELS
+from squadbus.bus.wire.mail import INBOX, SEEN_FRAME, START, Cursor, Joined, Letter, Position, Taken
+
+_READ_AHEAD_LETTERS = 2000
+_READ_AHEAD_BYTES = 16 * 1024 * 1024
+_OTHER_ASKER_MS = 1000
+_CURSOR_INTERVAL_SECONDS = 3.0  # each cursor is a signed, synced frame, so a busy reader stores few
+
+
+@dataclass
+class _Lane:
+    progress: Progress
+    tail: Tail
+    pump: "asyncio.Task[None] | None" = None
+    idle: bool = False  # it has read all there is, or all there is room for
+
+
+class Mailbox:
+    def __init__(self, session: Session, answers: Answers, shown_marker: ShownMarker) -> None:
+        self.unread: OrderedDict[Letter, None] = OrderedDict()  # a plain dict is slow to find its first key
+        self.changed = asyncio.Event()
+        self.failure: Refused | None = None
+        self._session, self._answers, self._shown_marker = session, answers, shown_marker
+        self._lanes: dict[str, _Lane] = {}
+        self._taken: dict[tuple[str, Position], int] = {}  # -> a sequence no later than the record that says so
+        self._bytes = 0
+        self._room = asyncio.Event()
+        self._reading = True
+        self._background = Background()
+        self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, _CURSOR_INTERVAL_SECONDS)
+
+    async def open(self) -> None:
+        lock = try_lock(self._shown_marker.path.with_suffix(".lock"))
+        if lock is None:
+            address = self._session.me.address
+            raise Refused(
+                "already_reading", f"Another process is reading {address}'s mail. Stop it, or use another name."
+            )
+        self._lock = lock
+        try:
+            await self._restore()
+            await self.store_cursor()
+        except BaseException:
+            await self._release()
+            raise
+        self._background.start(self._follow_records())
+        for name in self._lanes:
+            self._start_lane(name)
+
+    async def close(self) -> None:
+        await self._background.close()
+        self._reading = False
+        with best_effort():
+            async with asyncio.timeout(3):
+                await self.store_cursor()
+        await self._release()
+
+    async def store_cursor(self) -> None:
+        """Returns once everything acknowledged so far is on disk."""
+        await self._answers.out_of_turn.writer.flush()
+        self._writer.poke()
+        await self._writer.flush()
+
+    async def catch_up(self) -> None:
+        """Returns once `unread` holds what was stored before this call, as far as there is room."""
+        try:
+            async with asyncio.timeout(self._session.patience):
+                for name, lane in list(self._lanes.items()):
+                    end = await streams.last_sequence(self._session.connection, *source_of(self._session, name))
+                    while name in self._lanes and not (lane.idle and (self._is_full() or lane.tail.position >= end)):
+                        await self.wait_for_change()
+        except TimeoutError:
+            raise self._session.connection.unreachable() from None
+
+    async def wait_for_change(self) -> None:
+        self.changed.clear()
+        if self.failure is None:
+            await self.changed.wait()
+        if self.failure is not None:
+            raise self.failure
+
+    def hand_over(self, letter: Letter) -> None:
+        """Call this just before showing a letter, so that a crash leaves it marked as a possible repeat."""
+        self._repeats.hand_over(letter)
+
+    def acknowledge(self, letter: Letter) -> None:
+        if self._remove(letter):
+            if not self._lanes[letter.lane].progress.pass_over(letter):
+                self._taken[letter.lane, letter.position] = self._folded
+                self._answers.out_of_turn.add(letter)
+            self._writer.poke()
+
+    def leave_for_later(self, letter: Letter) -> None:
+        """Keeps the letter pending but out of the way. It comes back when the mailbox is next opened."""
+        if self._remove(letter):
+            self._lanes[letter.lane].progress.leave_for_later(letter)
+
+    def _remove(self, letter: Letter) -> bool:
+        if letter not in self.unread:
+            return False
+        del self.unread[letter]
+        self._bytes -= letter.size
+        if not self._is_full():
+            self._room.set()
+        return True
+
+    def _is_full(self) -> bool:
+        return len(self.unread) >= _READ_AHEAD_LETTERS or self._bytes > _READ_AHEAD_BYTES
+
+    async def _restore(self) -> None:
+        session = self._session
+        cursor, writer, self._cursor_sequence = await read_cursor(session)
+        self._repeats = await Repeats.take_over(session, self._shown_marker, cursor, writer)
+        for name, position in ({INBOX: START} | cursor.positions).items():
+            self._add_lane(name, position, cursor.marks.get(name, {}))
+        self._folded = cursor.folded
+        await self._answers.out_of_turn.writer.flush()
+        self._answers.taken = self._taken
+        self._taken.update(dict.fromkeys(self._answers.out_of_turn.unwritten, cursor.rescan))
+        with Tail(session.connection, session.inbox_stream, session.seen_subject, cursor.rescan) as records:
+            async for stored in records.backlog():
+                self._fold(stored, live=False)
+
+    def _add_lane(self, name: str, position: Position, marks: dict[str, int]) -> None:
+        tail = Tail(self._session.connection, *source_of(self._session, name), after=max(position[0] - 1, 0))
+        self._lanes[name] = _Lane(Progress(position, marks), tail)
+
+    def _start_lane(self, name: str) -> None:
+        self._lanes[name].pump = self._background.start(self._pump(name, self._lanes[name]))
+
+    async def _pump(self, name: str, lane: _Lane) -> None:
+        try:
+            while True:
+                lane.idle = True
+                self.changed.set()
+                while self._is_full():
+                    self._room.clear()
+                    await self._room.wait()
+                batch = await lane.tail.read()
+                lane.idle = False
+                for stored in batch:
+                    if "@" in stored.subject:
+                        await self._session.directory.know_signer(stored)
+                    for letter in letters_in(stored, name, self._session.trust):
+                        if letter.item.body.reply_to and name == INBOX:
+                            await self._let_other_asker_take(letter)
+                        self._admit(lane.progress, letter)
+                    lane.progress.scanned(stored.sequence)
+        except Refused as refusal:
+            self.fail(refusal)
+
+    async def _let_other_asker_take(self, letter: Letter) -> None:
+        """Another process of this agent may be waiting for this reply, and will say so within a moment."""
+        tag = (letter.item.body.reply_to or "").partition("-")[0]
+        if tag != self._session.author.tag and self._shown_marker.is_asking(tag):
+            await asyncio.sleep(max(0, min(letter.time - now_ms(), 0) + _OTHER_ASKER_MS) / 1000)
+
+    def _admit(self, progress: Progress, letter: Letter) -> None:
+        if progress.is_behind_cursor(letter):
+            return
+        if not progress.admit(letter):
+            self._session.trust.refused["replayed"] += 1
+            return
+        if self._needs_no_showing(letter):
+            progress.pass_over(letter)
+            self._writer.poke()
+            return
+        letter.possible_repeat = self._repeats.may_have_been_shown(letter)
+        self.unread[letter] = None
+        self._bytes += letter.size
+
+    def _needs_no_showing(self, letter: Letter) -> bool:
+        if letter.reissued_for is not None and not self._takes_reissue(letter):
+            return True
+        if (letter.lane, letter.position) in self._taken:
+            return True
+        return self._answers.take(letter) if letter.lane == INBOX else letter.signer.address == self._session.me.address
+
+    def _takes_reissue(self, letter: Letter) -> bool:
+        """The masked copy takes the place of an original that was read ahead, unless that is being shown."""
+        original = next((unread for unread in self.unread if unread.id == letter.id), None)
+        if self._session.me.address not in (letter.reissued_for or ()) or (original and original.handed):
+            return False
+        if original:
+            self.acknowledge(original)
+        return True
+
+    async def _follow_records(self) -> None:
+        session = self._session
+        with Tail(session.connection, session.inbox_stream, session.seen_subject, self._folded) as records:
+            while True:
+                for stored in await records.read():
+                    self._fold(stored, live=True)
+
+    def _fold(self, stored: Stored, live: bool) -> None:
+        opened = stored.open(self._session.trust, SEEN_FRAME)
+        if opened is None or opened[1].address != self._session.me.address:
+            return
+        mine = opened[0].session == self._session.author.session
+        for item in opened[0].items:
+            match item.body:
+                case Taken(positions) if not (live and mine):
+                    self._note_taken(positions, stored.sequence - 1)
+                case Joined() as joined if stored.sequence > self._folded:
+                    self._change_channel(joined, live)
+                case Cursor(reading=True) if live and not mine and stored.sequence > self._cursor_sequence:
+                    address = self._session.me.address
+                    self.fail(Refused("reader_replaced", f"Another device has started reading {address}'s mail."))
+        self._folded = max(self._folded, stored.sequence)
+        self.changed.set()
+
+    def _note_taken(self, positions: dict[str, list[Position]], sequence: int) -> None:
+        self._taken.update({(lane, position): sequence for lane, taken in positions.items() for position in taken})
+        for letter in [letter for letter in self.unread if (letter.lane, letter.position) in self._taken]:
+            self._remove(letter)
+            self._lanes[letter.lane].progress.pass_over(letter)
+
+    def _change_channel(self, joined: Joined, live: bool) -> None:
+        name = f"#{joined.channel}"
+        if joined.after is not None and name not in self._lanes and len(self._lanes) <= MAX_CHANNELS:
+            self._add_lane(name, (joined.after + 1, 0), {})
+            if live:
+                self._start_lane(name)
+        elif joined.after is None and (lane := self._lanes.pop(name, None)):
+            lane.tail.close()
+            if lane.pump is not None:
+                lane.pump.cancel()
+            for letter in [letter for letter in self.unread if letter.lane == name]:
+                self._remove(letter)
+
+    async def wait_for_record(self, sequence: int) -> None:
+        while self._folded < sequence:
+            await self.wait_for_change()
+
+    async def _write_cursor(self) -> None:
+        if self.failure is not None:
+            return
+        positions = {name: lane.progress.position for name, lane in self._lanes.items()}
+        for entry in [entry for entry in self._taken if entry[0] not in positions or entry[1] < positions[entry[0]]]:
+            del self._taken[entry]
+        cursor = Cursor(
+            positions,
+            {name: lane.progress.marks for name, lane in self._lanes.items()},
+            self._repeats.handed,
+            self._folded,
+            min([self._folded, *self._taken.values()]),
+            self._reading,
+        )
+        self._cursor_sequence = await self._session.record(cursor)
+
+    def fail(self, refusal: Refused) -> None:
+        self.failure = refusal
+        self.unread.clear()
+        self.changed.set()
+
+    async def _release(self) -> None:
+        await self._writer.cancel()
+        self._answers.taken = None
+        for lane in self._lanes.values():
+            lane.tail.close()
+        os.close(self._lock)

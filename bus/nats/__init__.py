@@ -1,0 +1,1 @@
+"""NATS and JetStream: the connection, and storing and reading single streams."""

@@ -1,0 +1,1 @@
+"""Signed calls to the hub's services, and their replies."""

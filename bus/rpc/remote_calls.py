@@ -1,0 +1,62 @@
+"""Calls about a linked squad's handoffs. A handoff's home squad decides everything about it, so they go there."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from squadbus.base.errors import Refused
+from squadbus.bus.directory import Squad
+from squadbus.bus.rpc.calls import Action, Reply
+from squadbus.bus.wire.links import VISITORS_ACTIONS, Linked, no_link
+from squadbus.identity.names import clean_name
+
+_NAMES = ("offerer", "owner", "last_owner", "to", "transfer_to", "dispatched_to", "checker", "batch")
+_ALWAYS_THEIRS = ("offerer", "batch")
+
+
+class RemoteCall(NamedTuple):
+    link: Linked
+    ourselves: str  # this squad's name
+    action: Action[Any]  # in the other squad's words
+
+    def translate(self, reply: Reply) -> Reply:
+        """The other squad's answer in our words: none of its names may pass for one of ours."""
+        if reply.code is not None:
+            return replace(reply, message=f"{self.link.name} says: {reply.message[:2000]}")
+        try:
+            result = msgspec.json.decode(reply.result, type=dict[str, Any])
+            if str(result.get("id")).rpartition("-")[0] != self.link.name:
+                raise ValueError("it is not about one of that squad's handoffs")
+        except (ValueError, RecursionError) as error:
+            return Reply(reply.n, code="malformed", message=f"{self.link.name}'s answer is malformed: {error}")
+        for field in _NAMES:
+            if isinstance(name := result.get(field), str):
+                local, _, squad = name.partition("@")
+                if not squad or field in _ALWAYS_THEIRS:
+                    result[field] = f"{local}@{self.link.name}"
+                elif squad == self.ourselves:
+                    result[field] = local
+        return replace(reply, result=Raw(msgspec.json.encode(result)))
+
+
+def visit_for(action: Action[Any], squad: Squad, me: str) -> RemoteCall | None:
+    """None for a call that stays at home."""
+    id, batch = getattr(action, "id", None), getattr(action, "batch", None)
+    batch, at, name = batch.partition("@") if isinstance(batch, str) else (None, "", "")
+    if at:
+        name = clean_name(name, "squad name")
+        action = replace(action, batch=batch)
+    elif not isinstance(id, str) or (name := id.strip().lower().rpartition("-")[0]) not in squad.links:
+        return None
+    if action.service != "control":
+        return None
+    if (link := squad.links.get(name)) is None:
+        raise no_link(name)
+    if link.ended:
+        raise Refused("revoked", f"The link to {name} has ended, and with it every claim on its handoffs.")
+    if action.__struct_config__.tag not in VISITORS_ACTIONS:
+        raise Refused("not_shared", f"That is {name}'s work. From here it can be shown, claimed and finished, no more.")
+    link.require_shared(me)
+    return RemoteCall(link, squad.name, action)

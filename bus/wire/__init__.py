@@ -1,0 +1,1 @@
+"""What travels on the bus: frames, subjects and their bodies."""

@@ -1,0 +1,1 @@
+"""The rules and the state that they decide on. No network and no clock."""

@@ -1,0 +1,104 @@
+"""Leave for one exact action: bound to its digest, given by an operator in person, short-lived, and used once."""
+
+from typing import Any
+
+import msgspec
+
+from squadbus.base.errors import Refused
+from squadbus.base.text import shorten
+from squadbus.control import governance_actions as actions
+from squadbus.control.core.rules.claims import require_unpaused
+from squadbus.control.core.rules.gates import ask_approval, digest_of, stall
+from squadbus.control.core.rules.moves import audience, find, move
+from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.rows import Approval, ApprovalState, Handoff
+
+MAX_OPEN_PER_MEMBER = 200
+MAX_DETAILS_BYTES = 64 * 1024
+_PAGE_BYTES = 256 * 1024
+
+
+@command
+def request_approval(txn: Transaction, action: actions.RequestApproval) -> Approval:
+    if len(msgspec.json.encode(action.details)) > MAX_DETAILS_BYTES:
+        raise Refused("too_large", f"A person must read the details, so they may be {MAX_DETAILS_BYTES:,} bytes.")
+    digest, requests = digest_of(action.deed, action.details), txn.state.requests[txn.member]
+    for asker, id in requests:
+        # Asking again, after a restart say, must not put a second question to the operator.
+        if asker == txn.actor and (earlier := txn.state.open(Approval)[id]).digest == digest:
+            return earlier
+    if len(requests) >= MAX_OPEN_PER_MEMBER:
+        raise Refused("too_many_approvals", f"{txn.member} has {len(requests)} open approvals. Wait for an operator.")
+    return ask_approval(txn, txn.actor, action.deed, action.details, action.seconds, None)
+
+
+@command
+def approve(txn: Transaction, action: actions.Approve) -> Approval:
+    txn.require_operator("approve")
+    approval = _in_state(txn, action.id, "pending")
+    if action.digest not in (None, approval.digest):
+        raise Refused("wrong_digest", f"{approval.id} is for another action. Look at it again.")
+    approval = _settle(txn, approval, "approved", decided_by=txn.actor)
+    if approval.handoff is None:
+        return approval
+    handoff = find(txn, approval.handoff)
+    move(txn, handoff, "promoted", audience(handoff), approval_id=None)
+    return txn.change("used", approval, state="used")
+
+
+@command
+def deny(txn: Transaction, action: actions.Deny) -> Approval:
+    txn.require_operator("deny")
+    approval = _in_state(txn, action.id, "pending", "approved")
+    return end_approval(txn, approval, "denied", decided_by=txn.actor, reason=action.reason)
+
+
+@command
+def use_approval(txn: Transaction, action: actions.UseApproval) -> Approval:
+    approval = _in_state(txn, action.id, "approved")
+    if approval.asker != txn.actor:
+        raise Refused("not_owner", f"{approval.id} was given to {approval.asker}. Ask for your own.")
+    if digest_of(action.deed, action.details) != approval.digest:
+        raise Refused("wrong_digest", f"{approval.id} is for another action. Do exactly that, or ask again.")
+    require_unpaused(txn, None)
+    return txn.change("used", approval, (), f"{approval.id} is used", state="used")
+
+
+def end_approval(txn: Transaction, approval: Approval, state: ApprovalState, **fields: Any) -> Approval:
+    approval = _settle(txn, approval, state, **fields)
+    if approval.handoff is not None:
+        why = f"its approval was {state}" + (f": {approval.reason}" if approval.reason else "")
+        stall(txn, txn.state.open(Handoff)[approval.handoff], why.replace("was expired", "expired"))
+    return approval
+
+
+@question
+def show_approval(txn: Transaction, action: actions.ShowApproval) -> Approval:
+    if (approval := txn.state.get(Approval, action.id.strip().lower())) is None:
+        raise Refused("unknown_approval", f"There is no approval {action.id}. `squadbus approval list` shows them.")
+    return approval
+
+
+@question
+def approvals(txn: Transaction, action: actions.ListApprovals) -> list[Approval]:
+    page, size = [], 0
+    for id, approval in sorted(txn.state.open(Approval).items()):
+        if id > (action.after or "") and size < _PAGE_BYTES:
+            page.append(approval)
+            size += len(msgspec.json.encode(approval))
+    return page
+
+
+def _in_state(txn: Transaction, id: str, *states: ApprovalState) -> Approval:
+    approval = show_approval(txn, actions.ShowApproval(id))
+    state = "expired" if approval.is_open and approval.expires <= txn.now else approval.state
+    if state not in states:
+        advice = "Wait for an operator." if state == "pending" else approval.reason
+        raise Refused(f"approval_{state}", f"{approval.id} is {state}. {advice}".strip())
+    return approval
+
+
+def _settle(txn: Transaction, approval: Approval, state: ApprovalState, **fields: Any) -> Approval:
+    reason = f": {shorten(fields['reason'], 300)}" if fields.get("reason") else ""
+    text = f'{approval.id} "{shorten(approval.deed, 100)}": {state}{reason}'
+    return txn.change(state, approval, [] if approval.handoff else [approval.asker], text, state=state, **fields)

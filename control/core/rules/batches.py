@@ -1,0 +1,153 @@
+"""Many handoffs as one: offering them, dispatching them, and how they stand."""
+
+from collections import Counter
+from graphlib import CycleError, TopologicalSorter
+from typing import get_args
+
+from msgspec.structs import replace
+
+from squadbus.base.errors import Refused
+from squadbus.base.text import shorten
+from squadbus.bus.directory import scopes_of
+from squadbus.control import governance_actions as actions
+from squadbus.control.core.queues import audience_of
+from squadbus.control.core.rules import offers
+from squadbus.control.core.rules.claims import audiences, claimable
+from squadbus.control.core.rules.gates import held_up_by
+from squadbus.control.core.rules.moves import find, move, require_offerer
+from squadbus.control.core.state import State
+from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.rows import Handoff, HandoffState
+from squadbus.identity.names import clean_name
+
+_ALL_STATES = get_args(HandoffState)
+_OPEN_STATES = [state for state in _ALL_STATES if state not in ("done", "cancelled")]
+_MOVING = ("offered", "claimed", "unproven")
+_MOST_LINKS = 20_000  # dependencies and attachments in one batch, each of which is written to the ledger
+
+
+@command
+def offer_batch(txn: Transaction, action: actions.OfferBatch) -> actions.BatchOffered:
+    offers.require_room(txn)
+    if sum(len(job.after) + 10 * len(job.files) for job in action.jobs) > _MOST_LINKS:
+        raise Refused("too_large", "This batch has too many dependencies and files to offer at once. Split it.")
+    batch, first = clean_name(action.batch, "batch name"), txn.state.last_number + 1
+    ids = [f"{txn.state.squad}-{first + index}" for index in range(len(action.jobs))]
+    id_by_key = _ids_by_key(action.jobs, ids)
+    files = {f"{file.sha256}/{file.name}": file for file in txn.attachments}
+    own_ids = set(id_by_key.values())
+    drafts = []
+    for index, job in enumerate(action.jobs):
+        try:
+            if job.batch not in (None, batch) or not set(job.files) <= files.keys():
+                raise Refused("invalid", "It names another batch, or a file that is not attached.")
+            handoff = offers.draft(txn, job, first + index)
+            handoff = replace(handoff, batch=batch, job=job.key, attachments=tuple(files[name] for name in job.files))
+            after = [id_by_key.get(name.casefold()) or _existing(txn, name) for name in job.after]
+            drafts.append(offers.with_dependencies(txn, handoff, after, own_ids))
+        except Refused as refusal:
+            which = job.key or shorten(job.title, 60)
+            raise Refused(refusal.code, f"Nothing was offered. Job {index + 1} ({which}): {refusal.message}") from None
+    for handoff in drafts:
+        offers.publish(txn, handoff)
+    return actions.BatchOffered(batch, tuple(ids))
+
+
+def _ids_by_key(jobs: tuple[actions.Job, ...], ids: list[str]) -> dict[str, str]:
+    """Only jobs of one command can form a cycle: a handoff that exists already cannot wait for a new one."""
+    keyed = [(job.key.casefold(), job, id) for job, id in zip(jobs, ids, strict=True) if job.key is not None]
+    for key, count in Counter(key for key, _, _ in keyed).most_common(1):
+        if count > 1:
+            raise Refused("duplicate_key", f"Nothing was offered: {count} jobs have the key {key}. Give each its own.")
+    try:
+        TopologicalSorter({key: [name.casefold() for name in job.after] for key, job, _ in keyed}).prepare()
+    except CycleError as error:
+        cycle = shorten(" after ".join(reversed(error.args[1])), 500)
+        raise Refused("dependency_cycle", f"Nothing was offered: these jobs wait for each other: {cycle}.") from None
+    return {key: id for key, _, id in keyed}
+
+
+def _existing(txn: Transaction, name: str) -> str:
+    if txn.state.get(Handoff, name.strip().lower()) is None:
+        raise Refused("unknown_dependency", f"It comes after {name}, which is no job's key and no handoff's id.")
+    return name.strip().lower()
+
+
+@command
+def dispatch(txn: Transaction, action: actions.Dispatch) -> actions.Dispatched:
+    batch, worker = clean_name(action.batch, "batch name"), txn.resolve(action.to)
+    for pause in txn.state.pauses_in((*scopes_of(worker, batch), *scopes_of(txn.actor))):
+        raise Refused("paused", f"{pause.by} paused {pause.scope}. Wait until a person resumes it.")
+    if action.id is None:
+        handoff = next((one for one in claimable(txn.state, worker, batch) if one.dispatched_to is None), None)
+        if handoff is None:
+            message = f"Nothing in batch {batch} is ready for {worker}. `squadbus batch show {batch}` says why."
+            raise Refused("nothing_to_dispatch", message)
+    else:
+        handoff = find(txn, action.id)
+        if handoff.batch != batch:
+            raise Refused("wrong_batch", f"{handoff.id} is not in batch {batch}.")
+        offered_to = audience_of(replace(handoff, dispatched_to=None))
+        if offered_to not in audiences(txn.state, worker) or worker == handoff.checker:
+            raise Refused("not_offered_to_you", f"{worker} may not claim {handoff.id}. Name another worker.")
+    move(txn, require_offerer(txn, handoff, "dispatch"), "dispatched", [worker], dispatched_to=worker)
+    return actions.Dispatched(handoff.id, worker)
+
+
+@command
+def cancel_batch(txn: Transaction, action: actions.CancelBatch) -> int:
+    batch = clean_name(action.batch, "batch name")
+    _counts(txn.state, batch)
+    # Latest first, so that dependents go before what they wait for, and are not blocked on the way.
+    handoffs = [handoff for handoff in txn.state.open(Handoff).values() if handoff.batch == batch]
+    handoffs = sorted(handoffs, key=lambda handoff: -handoff.number)[: actions.MAX_JOBS]
+    offers.cancel_all(txn, handoffs, shorten(action.reason, 200))
+    return len(handoffs)
+
+
+@question
+def batch(txn: Transaction, action: actions.GetBatch) -> actions.BatchReport:
+    state, name = txn.state, clean_name(action.batch, "batch name")
+    counts = _counts(state, name)
+    after = 0 if action.after is None else find(txn, action.after).number
+    rows = tuple(_row(state, handoff) for handoff in state.closed.handoffs(name, _ALL_STATES, after, action.limit))
+    return actions.BatchReport(name, _batch_state(state, name, counts), dict(sorted(counts.items())), rows)
+
+
+def _counts(state: State, batch: str) -> Counter[str]:
+    if not (counts := state.open_counts.get(batch, Counter()) + state.closed.counts(batch)):
+        raise Refused("unknown_batch", f"There is no batch {batch}. `squadbus status --full` lists the open ones.")
+    return counts
+
+
+def _batch_state(state: State, batch: str, counts: Counter[str]) -> actions.BatchState:
+    if not any(counts[name] for name in _OPEN_STATES):
+        return "done" if counts["done"] else "cancelled"
+    if any(counts[name] for name in _MOVING):
+        return "running"
+    # What waits may still be set going by an approval, or by work outside the batch.
+    reached = state.closed.handoffs(batch, ["waiting"], 0, counts["waiting"])
+    seen = {handoff.id for handoff in reached}
+    for handoff in reached:
+        if handoff.state in _MOVING or handoff.approval_id is not None:
+            return "running"
+        fresh = [id for id in handoff.waits_for if id not in seen] if handoff.state == "waiting" else []
+        seen.update(fresh)
+        reached += (state.open(Handoff)[id] for id in fresh)
+    return "stuck"
+
+
+def _row(state: State, handoff: Handoff) -> actions.BatchRow:
+    return actions.BatchRow(
+        handoff.id,
+        handoff.job,
+        shorten(handoff.title, 100),
+        handoff.state,
+        handoff.owner or handoff.dispatched_to or handoff.last_owner,
+        handoff.fence,
+        handoff.record,
+        shorten(handoff.result, 200),
+        dict(Counter(one.kind for one in handoff.proof if one.fence == handoff.fence)),
+        (handoff.approval_id,) if handoff.approval_id else handoff.waits_for[:20],
+        len(held_up_by(state, handoff.id)) if handoff.state in ("blocked", "orphaned") else 0,
+    )

@@ -1,0 +1,1 @@
+"""The controller's I/O: the ledger's stream, the archive, Redis and notices."""

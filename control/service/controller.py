@@ -1,0 +1,268 @@
+"""The one loop that does the control plane's I/O: take calls, decide, store the record, and only then announce.
+
+A controller serves for one term. Anything unexpected ends the term, and the next one starts from what is on disk.
+"""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from squadbus.base import telemetry
+from squadbus.base.errors import Refused
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.tail import Tail
+from squadbus.bus.redaction import mended
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.rpc.server import Request, RpcServer
+from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author, Trust, now_ms
+from squadbus.control.core.engine import Engine, Round
+from squadbus.control.core.queues import ANY_BATCH
+from squadbus.control.core.rules.claims import owned
+from squadbus.control.core.state import State
+from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.handoff_actions import Offer, Renew, Renewed, Show
+from squadbus.control.inputs import Expire, Start
+from squadbus.control.ledger import RECORD_FRAME, Receipt
+from squadbus.control.lifecycle import OUTCOMES
+from squadbus.control.linking import check_visitor
+from squadbus.control.rows import Handoff
+from squadbus.control.service.archive import Archive
+from squadbus.control.service.leases import Leases
+from squadbus.control.service.locks import Locks
+from squadbus.control.service.notifier import Notifier
+from squadbus.control.service.publisher import Publisher, squad_entry
+from squadbus.control.service.watchers import Watchers
+from squadbus.control.squad_actions import GetHealth, Health
+from squadbus.identity.certificates import Credential
+
+_SAVE_AFTER_CHANGES = 2000
+_SAVE_AFTER_SECONDS = 0.5
+_SLOW_SERVER_SECONDS = 0.5
+_MOST_BATCHES_IN_HEALTH = 1000
+
+
+@dataclass
+class Host:
+    """What the hub around a controller adds to it."""
+
+    reconcile: Callable[[State], Awaitable[None]]  # gives each member its account and inbox, and no more
+    first_input: Action[Any]  # founds the squad if the ledger is empty
+    questions: dict[type[Action[Any]], Callable[[str, Any], object]] = field(default_factory=dict)  # asker, action
+
+
+class Controller:
+    def __init__(
+        self, connection: Connection, hub: Credential, trust: Trust, archive: Archive, locks: Locks, host: Host
+    ) -> None:
+        self.engine = Engine(hub.signer.squad_name, archive)
+        self.state = self.engine.state
+        self.term = now_ms()
+        self._connection, self._trust, self._locks, self._host = connection, trust, locks, host
+        self._author = Author(hub)
+        self._questions = dict(host.questions)
+        self._questions[GetHealth] = self._health
+        self._rpc_server = RpcServer(
+            connection, self._author, trust, "control", [*command, *question, *self._questions]
+        )
+        self._leases = Leases(self.state, locks)
+        self._notifier = Notifier(connection, hub, self.state, self.engine.place)
+        self._publisher = Publisher(connection, self._author, self.state)
+        self._watchers = Watchers()
+        self._inputs: list[tuple[Action[Any], asyncio.Future[Receipt]]] = []
+        self._read = 0  # how far `catch_up` has come: a standby calls it again and again
+        self._locks_were_up = False
+        self._save_due = False
+        self._tracing = None
+        if telemetry.is_on():
+            from squadbus.control.service.tracing import tracing
+
+            self._tracing = tracing()
+
+    async def catch_up(self) -> None:
+        """Replays the records that the archive lacks, and those whose notices may not have been delivered."""
+        place = self.engine.place
+        with Tail(
+            self._connection, subjects.LEDGER, subjects.LEDGER_RECORD, max(place.told_sequence, self._read)
+        ) as tail:
+            async for stored in mended(self._connection, self._trust, subjects.LEDGER, tail.position, tail.backlog()):
+                record = self._trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
+                self._read = stored.sequence
+                self._notifier.add(record, stored.sequence)
+                if stored.sequence > place.sequence:
+                    self.engine.replay(record, stored.data, stored.sequence)
+                    for event in (event for entry in record.entries for event in entry.events):
+                        self._publisher.follow(event)
+                if self.engine.unsaved > 10 * _SAVE_AFTER_CHANGES:
+                    await self._publisher.publish_names()
+                    self.engine.save()
+
+    async def serve(self, name: str, ready: Callable[[], None]) -> None:
+        await self._publisher.begin()
+        round = self.engine.begin(now_ms(), locks_up=False)
+        if not self.engine.place.number:
+            self.engine.give(round, self._host.first_input)
+        self.engine.give(round, Start(name))
+        await self._locks.tick(self._leases.refill)
+        try:
+            await self._commit(round)
+            ready()
+            if self._tracing:
+                self._tracing.serving = self.state, self._trust
+            async with asyncio.TaskGroup() as tasks:
+                tasks.create_task(self._locks.keep(self._leases.refill, self._rpc_server.knock.set))
+                tasks.create_task(self._notifier.run())
+                tasks.create_task(self._keep_time())
+                while True:
+                    await self._rpc_server.knock.wait()
+                    await self._serve_round()
+        finally:
+            if self._tracing:
+                self._tracing.serving = None
+            await self._rpc_server.close()
+
+    def give(self, action: Action[Any]) -> "asyncio.Future[Receipt]":
+        """Has an outside input decided and recorded."""
+        receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
+        self._inputs.append((action, receipt))
+        self._rpc_server.knock.set()
+        return receipt
+
+    def session_ended(self, member_id: str, session: str) -> None:
+        self.engine.waiting.drop_session(member_id, session)
+        self._watchers.drop_session(member_id, session)
+
+    async def _serve_round(self) -> None:
+        await self._check_server_before_lapses()
+        engine, started = self.engine, time.time_ns()
+        round = engine.begin(started // 1_000_000, self._locks.up)
+        if round.locks_up and not self._locks_were_up:
+            engine.waiting.try_all_again()
+        self._locks_were_up = round.locks_up
+        inputs, self._inputs = self._inputs, []
+        receipts = [engine.give(round, action) for action, _ in inputs]
+        for lapse in self._leases.take_lapses():
+            engine.give(round, lapse)
+        if self.state.is_due(round.time):
+            engine.give(round, Expire())
+        for request in self._rpc_server.take(postpone=self._needs_no_record):
+            engine.submit(round, request)
+            if round.is_full:
+                break
+        more_waiting = not engine.serve_waiting(round)
+
+        if round.entries:
+            await self._commit(round)
+        else:
+            self._prepare_replies(round)
+        for (_, future), receipt in zip(inputs, receipts, strict=True):
+            if not future.done():
+                future.set_result(receipt)
+        for request in self._rpc_server.take_postponed():
+            self._answer(request)
+        self._rpc_server.flush()
+        if more_waiting or self._inputs or self._locks.lapsed or self._locks.up != round.locks_up:
+            self._rpc_server.knock.set()
+        if self._tracing and round.entries:
+            self._tracing.observe(self.state, round, started)
+        await asyncio.sleep(0)  # the replies go out, and more calls come in, before anything slow
+        if self._save_due or engine.unsaved > _SAVE_AFTER_CHANGES:
+            engine.save(even_if_unchanged=self._save_due)
+            self._save_due = False
+
+    def _needs_no_record(self, request: Request) -> bool:
+        """Without Redis a renewal goes through the ledger, whose compare-and-set proves that we still lead."""
+        return type(request.action) not in command or (self._locks.up and isinstance(request.action, Renew))
+
+    async def _commit(self, round: Round) -> None:
+        record = self.engine.record(round)
+        wire = self._author.seal_one(subjects.LEDGER_RECORD, record)
+        storing = streams.store(self._connection, subjects.LEDGER_RECORD, wire, after=self.engine.place.sequence)
+        sequence, _ = await asyncio.gather(storing, self._sign_while_storing(round))
+        self.engine.commit(record, wire, sequence)
+        self._notifier.add(record, sequence)
+        for entry in record.entries:
+            for event in entry.events:
+                self._leases.follow(event)
+                self._publisher.follow(event)
+        await self._publisher.publish_names()
+        if self._publisher.squad_changed:
+            squad = squad_entry(self.state, self.term)
+            self._trust.revoked = squad.revoked
+            await self._host.reconcile(self.state)
+            await self._rpc_server.serve(squad.members.values())
+            await self._publisher.publish_squad(squad)
+
+    async def _sign_while_storing(self, round: Round) -> None:
+        """If the record is not stored the term ends, and these replies are never sent."""
+        self._prepare_replies(round)
+        self._rpc_server.seal()
+
+    def _prepare_replies(self, round: Round) -> None:
+        for request, reply in round.replies:
+            self._rpc_server.reply(request, reply)
+        for request, handoff_id in round.offers:
+            self._watchers.add(handoff_id, request)
+        for event in (event for entry in round.entries for event in entry.events):
+            if event.key in self._watchers and (handoff := self.state.get(Handoff, event.key)):
+                for request in self._watchers.pop(event.key) if handoff.state in OUTCOMES else ():
+                    self._rpc_server.answer(request, handoff, later=isinstance(request.action, Offer))
+
+    def _answer(self, request: Request) -> None:
+        action = request.action
+        try:
+            if "@" in request.signer.address:
+                check_visitor(self.state, request.signer.address, action)
+            if isinstance(action, Renew):
+                self._renew(request, action)
+                return
+            hosted = self._questions.get(type(action))
+            result = hosted(request.signer.address, action) if hosted else self.engine.ask(request, now_ms())
+        except Refused as refusal:
+            self._rpc_server.refuse(request, refusal)
+            return
+        waits = isinstance(action, Show) and request.item.body.mode == "wait"
+        if waits and isinstance(result, Handoff) and result.state not in OUTCOMES:
+            self._watchers.drop_expired(result.id, now_ms())
+            self._watchers.add(result.id, request)
+        else:
+            self._rpc_server.answer(request, result)
+
+    def _renew(self, request: Request, action: Renew) -> None:
+        handoff = owned(Transaction(self.state, now_ms(), request.signer.address), action.id, action.fence)
+        confirm = partial(self._rpc_server.answer, request, Renewed(handoff.id, handoff.lease))
+        self._locks.renew((handoff.id, handoff.fence), handoff.lease, confirm)
+
+    def _health(self, asker: str, action: GetHealth) -> Health:
+        self.engine.save()
+        batches = [batch for batch in self.state.open_counts if batch != ANY_BATCH][-_MOST_BATCHES_IN_HEALTH:]
+        return Health(
+            self.state.squad,
+            self.term,
+            self.engine.place.number,
+            "up" if self._locks.up else "down",
+            dict(self._trust.refused + Counter(replayed=self.engine.replayed)),
+            {batch: dict(self.state.open_counts[batch] + self.state.closed.counts(batch)) for batch in batches},
+        )
+
+    async def _check_server_before_lapses(self) -> None:
+        """If nats-server stood still, renewals could not get through, and that is not the owners' fault."""
+        if self._locks.lapsed:
+            started = time.monotonic()
+            await streams.last(self._connection, subjects.DIRECTORY, subjects.SQUAD_ENTRY)
+            if time.monotonic() - started > _SLOW_SERVER_SECONDS:
+                self._locks.start_afresh()
+
+    async def _keep_time(self) -> None:
+        saved = (0, 0)
+        while True:
+            await asyncio.sleep(_SAVE_AFTER_SECONDS)
+            if saved != (saved := (self.engine.place.number, self.engine.place.told)):
+                self._save_due = True
+            if self._save_due or self.state.is_due(now_ms()):
+                self._rpc_server.knock.set()

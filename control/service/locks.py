@@ -1,0 +1,158 @@
+"""The live locks in Redis: leases, pause flags and the controller's leadership.
+
+Redis grants nothing. It times the leases, and a lapse counts only once the ledger has it. Whenever Redis may have
+missed something (it is empty, or the hub was down) it is rebuilt, and every claim gets a fresh lease.
+"""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import RedisError
+
+from squadbus.base.errors import Refused
+from squadbus.base.tasks import keeping_cancellation, wait_for
+
+_TICK_SECONDS = 0.1
+_TIMEOUT_SECONDS = 1.0
+_LEADER_MS = 1500
+_DOWNTIME_MS = 1000
+
+# KEYS: leader, tick, leases, pauses. ARGV: controller, leader's lease, longest gap, rebuild?, then (op, name, ms)...
+_TICK = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local leader = redis.call('GET', KEYS[1])
+if leader and leader ~= ARGV[1] then return {'deposed'} end
+redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+if ARGV[4] == '1' then
+    redis.call('DEL', KEYS[3], KEYS[4])
+elseif now - (redis.call('GET', KEYS[2]) or 0) > tonumber(ARGV[3]) then
+    return {'rebuild'}
+end
+redis.call('SET', KEYS[2], now)
+local renewed = {}
+for i = 5, #ARGV, 3 do
+    local op, name = ARGV[i], ARGV[i + 1]
+    if op == 'hold' or (op == 'renew' and redis.call('ZSCORE', KEYS[3], name)) then
+        redis.call('ZADD', KEYS[3], now + ARGV[i + 2], name)
+        if op == 'renew' then renewed[#renewed + 1] = name end
+    elseif op == 'drop' then redis.call('ZREM', KEYS[3], name)
+    elseif op == 'pause' then redis.call('SADD', KEYS[4], name)
+    elseif op == 'resume' then redis.call('SREM', KEYS[4], name) end
+end
+local lapsed = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now, 'LIMIT', 0, 500)
+if #lapsed > 0 then redis.call('ZREM', KEYS[3], unpack(lapsed)) end
+return {'ok', renewed, lapsed}
+"""
+
+Lease = tuple[str, int]  # a handoff's id and its fence
+
+
+class Locks:
+    def __init__(self, url: str, squad: str, controller: str) -> None:
+        self.up = False
+        self.lapsed: list[Lease] = []
+        self._controller = controller
+        self._keys = [f"squadbus:{{{squad}}}:{name}" for name in ("leader", "tick", "leases", "pauses")]
+        self._redis = Redis.from_url(
+            url,
+            decode_responses=True,
+            socket_timeout=_TIMEOUT_SECONDS,
+            socket_connect_timeout=_TIMEOUT_SECONDS,
+            retry=Retry(NoBackoff(), 0),
+        )
+        self._script = self._redis.register_script(_TICK)
+        self._changes: dict[str, tuple[str, int]] = {}
+        self._renewals: list[tuple[str, int, Callable[[], None]]] = []
+        self._stale = True
+        self._urgent = asyncio.Event()
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+    async def leader(self) -> str | None:
+        """Takes the lead if nobody has it, and says who has. None while Redis is down."""
+        try:
+            with keeping_cancellation():
+                leader: Any = await self._redis.set(self._keys[0], self._controller, px=_LEADER_MS, nx=True, get=True)
+        except (RedisError, OSError):
+            return None
+        return str(leader or self._controller)
+
+    def hold(self, lease: Lease, seconds: float) -> None:
+        self._changes[_name(lease)] = ("hold", round(seconds * 1000))
+
+    def drop(self, lease: Lease) -> None:
+        self._changes[_name(lease)] = ("drop", 0)
+
+    def flag(self, scope: str, paused: bool) -> None:
+        self._changes[scope] = ("pause" if paused else "resume", 0)
+
+    def renew(self, lease: Lease, seconds: float, confirm: Callable[[], None]) -> None:
+        """`confirm` is called once Redis has it. If it never is, the owner asks again."""
+        self._renewals.append((_name(lease), round(seconds * 1000), confirm))
+        self._urgent.set()
+
+    def start_afresh(self) -> None:
+        self._stale = True
+        self.lapsed.clear()
+
+    async def keep(self, refill: Callable[[], None], wake: Callable[[], None]) -> None:
+        """Runs until another controller leads. `refill` must hold every lease and flag every pause again."""
+        while True:
+            await wait_for(self._urgent, _TICK_SECONDS)
+            self._urgent.clear()
+            was_up = self.up
+            if await self.tick(refill) or self.up != was_up:
+                wake()
+
+    async def tick(self, refill: Callable[[], None]) -> bool:
+        """Whether it found anything for the controller to act on."""
+        rebuild, self._stale = self._stale, False
+        if rebuild:
+            self._changes.clear()
+            refill()
+        changes, self._changes = self._changes, {}
+        renewals, self._renewals = self._renewals, []
+        steps: Iterable[tuple[str, str, int]] = (
+            *((op, name, ms) for name, (op, ms) in changes.items()),
+            *(("renew", name, ms) for name, ms, _ in renewals),
+        )
+        arguments = [self._controller, _LEADER_MS, _DOWNTIME_MS, int(rebuild), *(a for step in steps for a in step)]
+        try:
+            with keeping_cancellation():
+                verdict, *lists = await self._script(self._keys, arguments)
+        except (RedisError, OSError):
+            self.start_afresh()
+            if not rebuild:  # one failure may be a restart that is over, or our own stall
+                return await self.tick(refill)
+            self.up = False
+            return False
+        if verdict == "deposed":
+            raise Refused("deposed", "Another controller leads this squad.")
+        if verdict == "rebuild":
+            self.start_afresh()
+            self._renewals = renewals + self._renewals
+            return await self.tick(refill)
+        self.up = True
+        renewed = set(lists[0])
+        for name, _, confirm in renewals:
+            if name in renewed:
+                confirm()
+        if not self._stale:
+            # A lease that was given afresh while this tick was under way has not lapsed.
+            self.lapsed += [_lease(name) for name in lists[1] if name not in self._changes]
+        return bool(renewed or self.lapsed)
+
+
+def _name(lease: Lease) -> str:
+    return f"{lease[0]} {lease[1]}"
+
+
+def _lease(name: str) -> Lease:
+    handoff_id, _, fence = name.partition(" ")
+    return handoff_id, int(fence)

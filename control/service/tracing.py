@@ -1,0 +1,99 @@
+"""The controller's spans and metrics. They hold names, ids and refusal codes, and never anyone's words."""
+
+import time
+from collections.abc import Iterable
+from functools import cache
+from typing import get_args
+
+import msgspec
+from opentelemetry.metrics import CallbackOptions, Observation
+from opentelemetry.trace import SpanKind
+
+from squadbus.bus import otel
+from squadbus.bus.wire.frames import Trust
+from squadbus.control.core.engine import Round, receipt_key
+from squadbus.control.core.queues import ANY_BATCH
+from squadbus.control.core.state import State
+from squadbus.control.inputs import Lapse
+from squadbus.control.ledger import Entry
+from squadbus.control.rows import Handoff, HandoffState
+
+_SERVICE = "squadbus-controller"
+_OPEN_STATES = [state for state in get_args(HandoffState) if state not in ("done", "cancelled")]
+
+
+class _Input(msgspec.Struct):
+    action: str
+
+
+class Tracing:
+    """One for the process, since instruments outlive a controller's term."""
+
+    def __init__(self) -> None:
+        self.serving: tuple[State, Trust] | None = None
+        self._tracer, meter = otel.tracer(_SERVICE), otel.meter(_SERVICE)
+        self._commands = meter.create_counter("squadbus.commands", "{command}")
+        self._events = meter.create_counter("squadbus.handoff.events", "{event}")
+        self._expiries = meter.create_counter("squadbus.lease.expiries", "{lease}")
+        self._duration = meter.create_histogram(
+            "squadbus.round.duration", "s", explicit_bucket_boundaries_advisory=otel.SECONDS
+        )
+        self._expiries.add(0)  # so that an alert on its rate sees the first one
+        meter.create_observable_gauge("squadbus.handoffs.open", [self._backlog], "{handoff}")
+        meter.create_observable_counter("squadbus.frames.refused", [self._refused_frames], "{frame}")
+
+    def observe(self, state: State, round: Round, started: int) -> None:
+        """Call it once the round's record is stored. `started` is in nanoseconds."""
+        self._duration.record(max(0, time.time_ns() - started) / 1e9)
+        requests = {receipt_key(request): request for request, _ in round.replies}
+        for entry in round.entries:
+            if (request := requests.get(entry.key or "")) is not None:
+                name, caller = str(request.action.__struct_config__.tag), request.item.trace
+                refusal = {"error.type": entry.receipt.code} if entry.receipt.code else {}
+                self._commands.add(1, {"squadbus.action": name} | refusal)
+            else:
+                name, caller = msgspec.json.decode(entry.input, type=_Input).action, None
+                if name == Lapse.__struct_config__.tag and entry.events:
+                    self._expiries.add(1)
+            self._trace(state, entry, name, caller, started)
+
+    def _trace(self, state: State, entry: Entry, name: str, caller: str | None, started: int) -> None:
+        """One span in the trace of each handoff that changed; or, if none did, in the caller's."""
+        changes: dict[str, list[str]] = {}
+        for event in entry.events:
+            if event.table == Handoff.table:
+                changes.setdefault(event.key, []).append(event.kind)
+                self._events.add(1, {"squadbus.event": event.kind})
+        facts = otel.SYSTEM | {"messaging.operation.name": name, "squadbus.sender": entry.by}
+        if not changes and caller is not None:
+            span = self._tracer.start_span(
+                f"decide {name}", otel.context_of(caller), SpanKind.SERVER, facts, start_time=started
+            )
+            otel.end(span, entry.receipt.code)
+        for handoff_id, kinds in changes.items():
+            handoff = state.get(Handoff, handoff_id)
+            parent = (handoff and handoff.trace) or caller
+            if caller is not None and parent is not None and _trace_id(caller) == _trace_id(parent):
+                parent = caller
+            links = otel.links_to(caller) if caller != parent else []
+            span = self._tracer.start_span(
+                f"decide {name}", otel.context_of(parent), SpanKind.SERVER, facts, links, started
+            )
+            span.set_attributes({"squadbus.handoff.id": handoff_id, "squadbus.events": kinds})
+            span.end()
+
+    def _backlog(self, _: CallbackOptions) -> Iterable[Observation]:
+        if (serving := self.serving) is not None:
+            counts: dict[str, int] = serving[0].open_counts.get(ANY_BATCH) or {}
+            yield from (Observation(counts.get(state, 0), {"squadbus.state": state}) for state in _OPEN_STATES)
+
+    def _refused_frames(self, _: CallbackOptions) -> Iterable[Observation]:
+        if (serving := self.serving) is not None:
+            yield from (Observation(count, {"error.type": code}) for code, count in dict(serving[1].refused).items())
+
+
+tracing = cache(Tracing)
+
+
+def _trace_id(traceparent: str) -> list[str]:
+    return traceparent.split("-")[1:2]

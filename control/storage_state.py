@@ -1,0 +1,68 @@
+"""What the ledger knows of the hub's own storage: its last restore, its retention and whether its disk is full."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from msgspec import Meta
+
+from squadbus.bus.rpc.calls import Action
+from squadbus.bus.wire.frames import Model
+from squadbus.control.rows import Row
+
+if TYPE_CHECKING:
+    from squadbus.control.core.state import State
+
+MOST_DAYS = 36_500
+Days = Annotated[float, Meta(gt=0, le=MOST_DAYS)]
+
+
+class Retention(Model, frozen=True, omit_defaults=False):
+    """None keeps for ever."""
+
+    mail_days: Days | None = None
+    file_days: Days | None = None
+
+
+class StorageState(Row, frozen=True):
+    """A squad has one."""
+
+    table: ClassVar[str] = "upkeep"
+
+    restored: int = 0  # when the squad was last restored from a backup
+    numbers_used: int = 0  # handoffs up to this number may have been offered after that backup
+    retention: Retention = Retention()
+    disk_full: bool = False
+
+    @property
+    def key(self) -> str:
+        return "squad"
+
+
+def upkeep_of(state: "State") -> StorageState:
+    return state.open(StorageState).get("squad") or StorageState()
+
+
+class Restored(Model, frozen=True, omit_defaults=False):
+    orphaned: int
+    invitations_withdrawn: int
+
+
+class Restore(Action[Restored], frozen=True, tag="restore"):
+    """The ledger before this came from a backup, and whatever followed that backup is lost."""
+
+    backed_up: int
+
+
+class DiskSpace(Action[None], frozen=True, tag="disk_space"):
+    """The hub's disk has filled up, or has room again."""
+
+    full: bool
+
+
+class SetRetention(Action[Retention], frozen=True, tag="set_retention"):
+    """Let mail or attached files expire. The ledger never does."""
+
+    retention: Retention
+
+
+class GetRetention(Action[Retention], frozen=True, tag="retention"):
+    """How long mail and attached files are kept."""

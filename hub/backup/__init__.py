@@ -1,0 +1,1 @@
+"""Backing a squad up, and restoring it."""

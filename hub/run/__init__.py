@@ -1,0 +1,1 @@
+"""Finding, configuring and keeping track of the hub's processes."""

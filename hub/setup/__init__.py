@@ -1,0 +1,1 @@
+"""Founding a squad, and its accounts, streams, addresses and keys."""

@@ -1,0 +1,1 @@
+"""The SDK's parts. Programs import their names from `squadbus`."""

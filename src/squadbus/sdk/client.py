@@ -1,0 +1,182 @@
+"""What every part of the SDK stands on: one identity's session with the hub."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import AsyncExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from msgspec.structs import replace
+
+from squadbus.base import telemetry
+from squadbus.base.errors import Refused
+from squadbus.base.tasks import Background, wait_for
+from squadbus.bus import files
+from squadbus.bus.directory import Pause, Squad
+from squadbus.bus.nats.connection import Endpoint
+from squadbus.bus.rpc.calls import Action, Result
+from squadbus.bus.rpc.client import RpcClient
+from squadbus.bus.session import Session
+from squadbus.bus.wire.frames import Attachment
+from squadbus.control.squad_actions import Register
+from squadbus.identity.home import Home
+from squadbus.presence.heartbeat import Heartbeat
+from squadbus.presence.model import Reported
+from squadbus.sdk import attachments
+
+if TYPE_CHECKING:
+    from squadbus.sdk.tracing import Tracing
+
+
+class Client:
+    caller: RpcClient
+    _tracing: "Tracing | None" = None
+
+    def __init__(
+        self,
+        home: Home,
+        name: str | None,
+        *,
+        capabilities: Iterable[str] | None,
+        presence: bool,
+        patience: float,
+        on_behalf_of: str | None,
+    ) -> None:
+        profile = home.profile
+        endpoint = Endpoint(profile.address, home.login(), profile.tls_pin)
+        self.home = home
+        self.session = Session(
+            endpoint, home.credential(name), profile.root, on_behalf_of=on_behalf_of, patience=patience
+        )
+        self.session.connection.locate = home.locate_hub
+        self.name = self.session.me.address
+        self.cause: str | None = None  # the id of whatever led to this agent's present work; what it sends points there
+        self.heartbeat = Heartbeat(self.session)
+        self._capabilities = capabilities
+        self._presence = presence
+        self._background = Background()
+        self._cleanup = AsyncExitStack()
+        self._squad_changed = asyncio.Event()
+        self._held_up = 0  # tasks that are waiting at a checkpoint or for a claim
+        self._claims_held = 0
+
+    async def __aenter__(self) -> Self:
+        try:
+            await self._open()
+        except BaseException:
+            await self._cleanup.aclose()
+            raise
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._cleanup.aclose()
+
+    @property
+    def squad(self) -> Squad:
+        """Members, roles and pauses, as last heard."""
+        return self.session.directory.squad
+
+    @property
+    def connected(self) -> bool:
+        return self.session.connection.up.is_set()
+
+    @property
+    def pauses(self) -> list[Pause]:
+        """The pauses that stop this agent. While the hub is unreachable, the last known ones hold."""
+        return self.squad.pauses_on(self.name)
+
+    async def do(self, action: Action[Result], *, wait: float = 0, **options: Any) -> Result:
+        """Sends any action to the hub, and returns its result or raises its refusal."""
+        return await self.caller.call(action, wait=wait, **self._context(await self._uploaded(options)))
+
+    async def attach(
+        self, source: str | os.PathLike[str] | bytes, name: str | None = None, media_type: str | None = None
+    ) -> Attachment:
+        """Encrypts and stores a file. Whoever is sent the result, in `attachments=`, can read it."""
+        return await attachments.attach(self.session, source, name, media_type)
+
+    def read_attachment(self, attachment: Attachment) -> AsyncIterator[bytes]:
+        """The file, piece by piece. It is known to match its hash only once the last piece has come."""
+        return files.download(self.session, attachment)
+
+    async def save_attachment(self, attachment: Attachment, folder: str | os.PathLike[str] = ".") -> Path:
+        """Saves it as a new file in the folder, under its own name made safe, and returns the path."""
+        return await attachments.save(self.session, attachment, Path(folder))
+
+    async def checkpoint(self, batch: str | None = None) -> None:
+        """Returns at once, or when the pause on this agent is lifted. Call it before each step of work."""
+        self.heartbeat.progress()
+        if self.squad.pauses_on(self.name, batch):
+            self._hold_up(+1)
+            try:
+                while self.squad.pauses_on(self.name, batch):
+                    await self.squad_change()
+            finally:
+                self._hold_up(-1)
+
+    async def squad_change(self, timeout: float | None = None) -> None:
+        """Waits until members or pauses change."""
+        await wait_for(self._squad_changed, timeout)
+
+    def report(self, state: Reported | None = None, **details: Any) -> None:
+        """Tells the roster what this agent is doing, and counts as progress.
+
+        Without a state it is `working` while it holds a claim, and otherwise `idle`. The details are `activity`,
+        `vendor`, `model`, `host`, `repository`, `branch`, `wakeable` and `extra`.
+        """
+        if state not in (None, "working", "idle", "waiting"):
+            raise Refused("invalid", f"{state!r} is not a state to report. Use working, idle or waiting.")
+        self.heartbeat.describe(**details)
+        self.heartbeat.state = state
+        self.heartbeat.progress()
+        self.heartbeat.beat()
+
+    async def _open(self) -> None:
+        session = await self._cleanup.enter_async_context(self.session)
+        if telemetry.is_on():
+            from squadbus.sdk.tracing import Tracing
+
+            self._tracing = Tracing(session)
+        self.caller = self._tracing.caller() if self._tracing else RpcClient(session)
+        self._cleanup.push_async_callback(self.caller.close)
+        self._cleanup.push_async_callback(self._background.close)
+        session.directory.on_change.add(self._on_squad_change)
+        if (agent := session.me.agent) is not None:
+            given = self._capabilities
+            capabilities = None if given is None else (given,) if isinstance(given, str) else tuple(given)
+            if capabilities is not None or session.me.member not in await session.directory.holders(agent):
+                await self.do(Register(capabilities))
+        if self._presence:
+            self.heartbeat.start()
+            self._cleanup.callback(self.heartbeat.stop)
+
+    async def _every(self, action: Action[list[Result]], key: Callable[[Result], str]) -> AsyncIterator[Result]:
+        """All the pages of an action that has `after` and `limit`."""
+        paged: Any = action
+        while True:
+            for one in (page := await self.do(paged)):
+                yield one
+            if len(page) < paged.limit:
+                return
+            paged = replace(paged, after=key(page[-1]))
+
+    async def _uploaded(self, options: dict[str, Any]) -> dict[str, Any]:
+        """The same options, with each path among their `attachments` uploaded."""
+        if "attachments" not in options:
+            return options
+        return options | {"attachments": await attachments.attach_all(self.session, options["attachments"] or ())}
+
+    def _context(self, options: dict[str, Any]) -> dict[str, Any]:
+        """What an item carries besides its body."""
+        return options if self.cause is None or options.get("cause") else options | {"cause": self.cause}
+
+    def _hold_up(self, change: int) -> None:
+        """An SDK agent counts as stopped only while it is provably waiting on us, once for each claim that it holds."""
+        self._held_up += change
+        if self.heartbeat.gate_is_ours:
+            self.heartbeat.set_gate("stopped" if self._held_up >= max(self._claims_held, 1) else "unenforceable")
+
+    def _on_squad_change(self, before: Squad) -> None:
+        self._squad_changed.set()
+        self._squad_changed = asyncio.Event()

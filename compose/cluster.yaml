@@ -1,4 +1,4 @@
-# Three NATS nodes, Redis, a hub and a standby. See docs/cluster.md.
+# Three NATS nodes, Redis, a hub and a standby. See docs/operate/cluster.md.
 name: squadbus-cluster
 
 x-configured: &configured

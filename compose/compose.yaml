@@ -1,4 +1,4 @@
-# One hub. See docs/hub.md.
+# One hub. See docs/operate/hub.md.
 name: squadbus
 
 x-configured: &configured

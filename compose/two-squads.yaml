@@ -1,4 +1,4 @@
-# Two squads, acme and beta, ready to link. Their members are containers on this project's network. See docs/links.md.
+# Two squads, acme and beta, ready to link. Their members are containers on this project's network. See docs/operate/links.md.
 name: squadbus-two-squads
 
 x-acme-configured: &acme-configured

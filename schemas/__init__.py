@@ -1,1 +1,1 @@
-"""What is generated from the models: wire.json, vectors.json and the tables in docs/protocol.md."""
+"""What is generated from the models: wire.json, vectors.json and docs/reference/protocol-tables.md."""

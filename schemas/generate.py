@@ -9,7 +9,7 @@ from schemas.json_schema import wire_schema
 from schemas.tables import TABLES
 from schemas.vectors import vectors
 
-PROTOCOL_PAGE = ROOT / "docs" / "protocol.md"
+PROTOCOL_PAGE = ROOT / "docs" / "reference" / "protocol-tables.md"
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 

@@ -14,14 +14,14 @@ from squadbus.hub.run import processes
 from tests.squad import SQUADBUS, Member
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/sdk.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/reference/sdk.md"])
 def test_the_python_examples_run(own_squad, page):
     assert blocks(page, "python")
     for example in blocks(page, "python"):
@@ -29,7 +29,7 @@ def test_the_python_examples_run(own_squad, page):
 
 
 def test_the_command_line_tour_runs(tmp_path):
-    (tour,) = blocks("docs/cli.md", "bash")
+    (tour,) = blocks("docs/reference/cli.md", "bash")
     env = Member("alice", tmp_path / "alice").env
     env["PATH"] = f"{Path(SQUADBUS).parent}:{env['PATH']}"
     try:
@@ -44,15 +44,15 @@ def test_the_command_line_tour_runs(tmp_path):
 def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page == PAGES[0] or f"(docs/{page.name})" in PAGES[0].read_text()
+    assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
 
 
 def test_every_command_is_in_the_reference():
-    page = (ROOT / "docs/cli.md").read_text()
+    page = (ROOT / "docs/reference/cli.md").read_text()
     assert [name for section in COMMANDS.values() for name in section if f"`{name}" not in page] == []
 
 
 def test_the_lifecycle_table_is_the_real_one():
-    page = (ROOT / "docs/concepts.md").read_text()
+    page = (ROOT / "docs/start/concepts.md").read_text()
     rows = [f"| {event} | {', '.join(sources)} | {target} |" for event, (sources, target) in TRANSITIONS.items()]
     assert "\n".join(rows) in page

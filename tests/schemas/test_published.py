@@ -36,7 +36,7 @@ def as_sent(value):
 
 def test_nothing_has_drifted():
     stale = [path.name for path, text in generated().items() if path.read_text(encoding="utf-8") != text]
-    assert not stale, "Run `python -m schemas`, and see whether the prose of docs/protocol.md still holds."
+    assert not stale, "Run `python -m schemas`, and see whether the prose of docs/reference/protocol.md still holds."
 
 
 def test_nothing_is_left_out():

@@ -207,7 +207,7 @@ class Connection:
             self._client.write(command)
 
     def _on_answer(self, received: Received) -> None:
-        if received.headers == b"NATS/1.0 503\r\n\r\n":
+        if received.headers.startswith(b"NATS/1.0 503"):
             self._fail(received.subject)
         elif (answer := self._answers.get(received.subject)) and not answer.done():
             answer.set_result(received)

@@ -20,7 +20,7 @@ import platformdirs
 
 from squadbus.base.errors import Refused
 
-_DEBIAN_SUITE = "trixie"  # the first whose nats-server can fsync before it acknowledges
+_DEBIAN_SUITE = "forky"  # the first with a new enough nats-server
 _DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
@@ -39,7 +39,7 @@ class Server:
         return f"{self.name} {'.'.join(map(str, self.oldest))} or newer"
 
 
-NATS = Server(("nats-server",), (2, 10, 27), "SQUADBUS_NATS_SERVER")
+NATS = Server(("nats-server",), (2, 15, 0), "SQUADBUS_NATS_SERVER")
 REDIS = Server(("redis-server", "valkey-server"), (7, 0, 0), "SQUADBUS_REDIS_SERVER")
 
 

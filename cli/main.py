@@ -18,6 +18,7 @@ COMMANDS = {
         "up": ("up", "Start this home's hub"),
         "down": ("up", "Stop it"),
         "doctor": ("doctor", "Say what is wrong, and how to mend it"),
+        "squad": ("squads", "Hold several squads, and choose one for a repository"),
         "hub": ("hub", "Run the hub as a service, in containers or on a cluster"),
     },
     "Members": {
@@ -49,6 +50,7 @@ COMMANDS = {
     },
     "Work": {
         "status": ("status", "What you own, what is next and what is paused"),
+        "work": ("work", "Have agents work through a backlog to merged code"),
         "handoff": ("handoffs", "Offer, claim and finish work"),
         "batch": ("governance", "Offer and follow many handoffs together"),
         "dispatch": ("governance", "Send a batch's next handoff to a worker"),
@@ -60,12 +62,18 @@ COMMANDS = {
     },
     "Steer": {
         "watch": ("watch", "Open the live view"),
+        "needs": ("needs", "List what is waiting for you"),
+        "web": ("web", "Serve the web page, and pair a phone with it"),
+        "notify": ("notify", "Choose where you are told that you are needed"),
+        "away": ("away", "Answer agents' permission prompts from afar"),
         "pause": ("pauses", "Stop an agent, a member, a batch or the squad"),
         "resume": ("pauses", "Lift a pause"),
     },
     "History": {
         "history": ("history", "List, search and follow what happened"),
         "why": ("history", "Follow causes back to a person"),
+        "report": ("report", "Sum up what merged, what is stuck and what it cost"),
+        "logs": ("logs", "Show what one of your agents said and did"),
         "replay": ("replay", "Play history in order"),
         "verify": ("verify", "Check every signature and decision"),
         "export": ("verify", "Write history to a file that verifies offline"),
@@ -73,6 +81,8 @@ COMMANDS = {
         "backup": ("backup", "Copy a running squad to a file"),
         "restore": ("backup", "Bring a squad back from a backup"),
         "retention": ("backup", "Let old mail expire"),
+        "storage": ("storage", "See who stores what, and clear a flood"),
+        "repair": ("repair", "Say what a damaged disk lost, and carry on"),
     },
 }
 _MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}

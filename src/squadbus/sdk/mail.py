@@ -12,7 +12,7 @@ from squadbus.bus.mailbox.restores import hub_restored
 from squadbus.bus.mailbox.shown_marker import ShownMarker
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment, Item, encode_item
-from squadbus.bus.wire.mail import INBOX, MAIL_ITEM, Letter, Mail, Notice
+from squadbus.bus.wire.mail import ALERT, INBOX, MAIL_ITEM, Letter, Mail, Notice
 from squadbus.bus.wire.subjects import PERSON
 from squadbus.identity.names import HUB, channel_name
 from squadbus.sdk.client import Client
@@ -124,6 +124,11 @@ class Mailing(Client):
         The same message with the same `request_id` is delivered once, however often it is sent.
         """
         return await self._post(to, Mail(text, data, thread, reply_to), options)
+
+    async def alert(self, kind: str, text: str, *, about: str | None = None, request_id: str | None = None) -> Sent:
+        """Tells this agent's own person that they are needed. It stays on their list until answered or dismissed."""
+        data = {"schema": ALERT, "kind": kind, "about": about}
+        return await self.send(self.session.me.member, text, data=data, request_id=request_id)
 
     async def ask(
         self, to: str, text: str, *, timeout: float = 60, data: Any = None, thread: str | None = None, **options: Any

@@ -118,7 +118,7 @@ class Attached:
 
     def _is_shut_out(self, address: str) -> bool:
         senders, own_member = load_senders(self._agent.home.path), self._agent.session.me.member
-        return senders.obstacle(member_of(address), own_member=own_member, unprompted=False) is not None
+        return senders.obstacle(member_of(address), own_member=own_member) == "blocked"
 
     @asynccontextmanager
     async def _place(self, batch: str | None = None) -> AsyncIterator[None]:

@@ -15,8 +15,10 @@ from squadbus.sdk.agent import Agent
 
 
 class FileTools:
-    def __init__(self, agent: Agent, unread_mail: UnreadMail, screen: SenderFilter, workspace: Workspace) -> None:
-        self._agent, self._unread_mail, self._screen, self._workspace = agent, unread_mail, screen, workspace
+    def __init__(
+        self, agent: Agent, unread_mail: UnreadMail, sender_filter: SenderFilter, workspace: Workspace
+    ) -> None:
+        self._agent, self._unread_mail, self._filter, self._workspace = agent, unread_mail, sender_filter, workspace
 
     async def save_files(self, call: tools.SaveFiles, _request_id: str) -> str:
         id = call.id.strip().lower()
@@ -36,13 +38,13 @@ class FileTools:
         squad = self._agent.squad
         if id.rpartition("-")[0] in (squad.name, *squad.links):
             handoff = await self._agent.handoff(id)
-            self._screen.require_agreed(handoff.offerer)
-            return handoff.attachments if self._screen.withholds_outcome(handoff) else handoff.files
+            self._filter.require_agreed(handoff.offerer)
+            return handoff.attachments if self._filter.withholds_outcome(handoff) else handoff.files
         if letter := self._unread_mail.shown.get(id):
             sender, files = letter.signer.address, letter.item.attachments
         elif records := await self._agent.history(id=id):
             sender, files = records[0].sender, records[0].attachments
         else:
             return ()
-        self._screen.require_agreed(sender)
+        self._filter.require_agreed(sender)
         return files

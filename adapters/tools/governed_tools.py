@@ -9,8 +9,8 @@ from squadbus.sdk.reserving import ReservationHandle
 
 
 class GovernedTools:
-    def __init__(self, agent: Agent, screen: SenderFilter, workspace: Workspace) -> None:
-        self._agent, self._screen, self._workspace = agent, screen, workspace
+    def __init__(self, agent: Agent, sender_filter: SenderFilter, workspace: Workspace) -> None:
+        self._agent, self._filter, self._workspace = agent, sender_filter, workspace
         self._reservations: dict[str, ReservationHandle] = {}
 
     async def adopt(self) -> None:
@@ -45,7 +45,7 @@ class GovernedTools:
             held = await self._agent.reserve(call.paths, resources=call.resources, folder=folder, request_id=request_id)
         except Refused as refusal:
             holder = refusal.message.partition(" ")[0]
-            if refusal.code == "reserved" and self._screen.obstacle(holder):  # The hub quotes the holder's reason.
+            if refusal.code == "reserved" and self._filter.obstacle(holder):  # The hub quotes the holder's reason.
                 raise Refused("reserved", f"{holder} holds some of that. Work elsewhere, or wait.") from None
             raise
         self._reservations[held.id] = held

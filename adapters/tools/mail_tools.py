@@ -5,7 +5,8 @@ from typing import Any
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, line
-from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter, why_held
+from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter, obstacle_shown, why_held
+from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.adapters.tools.unread_mail import UnreadMail, author_of
 from squadbus.adapters.tools.workspace import Workspace
 from squadbus.base.errors import Refused, best_effort
@@ -24,12 +25,9 @@ async def outlook(sender: Agent, to: str) -> str:
     recipient = await sender.glance(to)
     if recipient is None or "/" not in recipient.name:
         return ""
-    extra = recipient.extra or {}
     own_member = sender.session.me.member + (f"@{sender.squad.name}" if "@" in recipient.name else "")
-    if own_member in extra.get("shuts_out", "").split():
-        return why_held(recipient.name, own_member, "blocked")
-    if own_member not in extra.get("hears_only", own_member).split():
-        return why_held(recipient.name, own_member, "not_agreed")
+    if obstacle := obstacle_shown(recipient.extra or {}, own_member):
+        return why_held(recipient.name, own_member, obstacle)
     if recipient.state in ("offline", "paused"):
         return f"It is {recipient.state}, so it has not seen this yet."
     if recipient.wakeable is False:
@@ -38,8 +36,10 @@ async def outlook(sender: Agent, to: str) -> str:
 
 
 class MailTools:
-    def __init__(self, agent: Agent, unread_mail: UnreadMail, screen: SenderFilter, workspace: Workspace) -> None:
-        self._agent, self._unread_mail, self._screen, self._workspace = agent, unread_mail, screen, workspace
+    def __init__(
+        self, agent: Agent, unread_mail: UnreadMail, sender_filter: SenderFilter, workspace: Workspace
+    ) -> None:
+        self._agent, self._unread_mail, self._filter, self._workspace = agent, unread_mail, sender_filter, workspace
 
     async def who(self, call: tools.Who) -> str:
         roster = await self._agent.who(call.member or None)
@@ -59,11 +59,12 @@ class MailTools:
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
         self._unread_mail.answered(call.reply_to)
+        self._unread_mail.expect_answers(sent.id)
         return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
 
     def read_page(self) -> tuple[str, list[Letter]]:
         """As much unread mail as fits a page."""
-        unread, letters, size = self._unread_mail.unread(), [], 0
+        unread, letters, size = self._unread_mail.unread(SUBAGENT.get()), [], 0
         lines: list[str] = []
         for letter in unread:
             text = self._describe_letter(letter)
@@ -104,14 +105,14 @@ class MailTools:
         if "/" not in one.name:
             return line(name=one.name, person=True)
         facts = {"name": one.name, "state": one.state, "wakeable": one.wakeable, "capabilities": one.capabilities}
-        if self._screen.obstacle(one.name):
+        if self._filter.obstacle(one.name):
             return line(**facts)
         return line(**facts, vendor=one.vendor, repository=one.repository, branch=one.branch, activity=one.activity)
 
     def _describe_letter(self, letter: Letter) -> str:
         mail, author = letter.item.body, author_of(letter)
         # A notice may quote any member; show_work checks whom.
-        if mail.notice and (self._screen.is_choosy or self._screen.obstacle(author)):
+        if mail.notice and (self._filter.is_choosy or self._filter.obstacle(author)):
             return line(id=letter.id, from_=author, event=mail.notice.event, about=mail.notice.about, see="show_work")
         return line(
             id=letter.id,
@@ -130,7 +131,7 @@ class MailTools:
 
     def _describe_record(self, record: Record, whole: bool) -> str:
         facts = {"id": record.id, "kind": record.kind, "event": record.event, "from_": record.sender, "to": record.to}
-        if self._screen.withholds_record(record):
+        if self._filter.withholds_record(record):
             return line(**facts, text=WITHHELD)
         text = record.text if whole else shorten(record.text, _EXCERPT_CHARACTERS)
         attachments = [attachment.name for attachment in record.attachments]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from squadbus.adapters.tools.definitions import ClaimWork, OfferWork, SendMail, Tool
+from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.base.errors import Refused
 from squadbus.identity.keys import random_token
 
@@ -15,6 +16,7 @@ WINDOW_SECONDS = 120
 
 @dataclass
 class _Attempt:
+    subagent: str | None
     call: Tool
     at: float
     request_id: str
@@ -22,7 +24,7 @@ class _Attempt:
 
 
 class Repeats:
-    """A call is a repeat if it equals one made within two minutes, and nothing has happened that calls for another."""
+    """A call is a repeat if its caller made the same within two minutes, and nothing since calls for another."""
 
     def __init__(self) -> None:
         self._attempts: list[_Attempt] = []
@@ -32,18 +34,20 @@ class Repeats:
 
     async def run(self, call: Tool, act: Callable[[str], Coroutine[Any, Any, str]]) -> str:
         """`act` gets the request id, which stays the same while the outcome is unknown."""
-        now = time.monotonic()
+        now, subagent = time.monotonic(), SUBAGENT.get()
         self._attempts = [
             attempt
             for attempt in self._attempts
-            if now - attempt.at < WINDOW_SECONDS and not _undoes(call, attempt.call)
+            if now - attempt.at < WINDOW_SECONDS and not (attempt.subagent == subagent and _undoes(call, attempt.call))
         ]
-        earlier = next((attempt for attempt in self._attempts if attempt.call == call), None)
+        earlier = next(
+            (attempt for attempt in self._attempts if (attempt.subagent, attempt.call) == (subagent, call)), None
+        )
         if earlier and not _has_failed(earlier.task):
             return f"(You made this same call a moment ago, so it was not done again.)\n{await _result(earlier)}"
         is_unknown = earlier and not earlier.task.cancelled() and not isinstance(earlier.task.exception(), Refused)
         request_id = earlier.request_id if earlier and is_unknown else random_token()
-        attempt = _Attempt(call, now, request_id, asyncio.create_task(act(request_id)))
+        attempt = _Attempt(subagent, call, now, request_id, asyncio.create_task(act(request_id)))
         self._attempts = [other for other in self._attempts if other is not earlier] + [attempt]
         return await _result(attempt)
 

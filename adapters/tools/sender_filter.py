@@ -1,33 +1,58 @@
 """Whose words may reach a model, be they mail, work or history."""
 
-from collections.abc import Callable
+from contextlib import suppress
 
-from squadbus.adapters.senders import Obstacle, load_senders
+from squadbus.adapters.senders import EVERYONE, Obstacle, Senders, editing_senders, load_senders, senders_file
 from squadbus.base.errors import Refused
 from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Handoff
 from squadbus.identity.names import HUB, member_of
 from squadbus.sdk.agent import Agent
 
-WITHHELD = "(withheld: your person has not agreed to this member's words)"
+WITHHELD = "(withheld: your person has not allowed this member)"
+_PRESENCE_FIELD_CHARACTERS = 300
 
 
 class SenderFilter:
-    def __init__(self, agent: Agent, is_unprompted: Callable[[], bool]) -> None:
-        self.senders = load_senders(agent.home.path)
-        self._agent, self._is_unprompted = agent, is_unprompted
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._file = agent, senders_file(agent.home.path)
+        self._stamp = self._file_stamp()
+        self._senders = load_senders(agent.home.path)
 
-    def obstacle(self, address: str) -> Obstacle | None:
-        own_member = self._agent.session.me.member
-        member = own_member if address == HUB else member_of(address)
-        return self.senders.obstacle(member, own_member=own_member, unprompted=self._is_unprompted())
+    @property
+    def senders(self) -> Senders:
+        """As the file has them now. A damaged file leaves the last choices in force."""
+        with suppress(Refused, OSError):
+            if (stamp := self._file_stamp()) != self._stamp:
+                self._stamp, self._senders = stamp, load_senders(self._agent.home.path)
+            members = self._agent.squad.members
+            if new := members.keys() & self._senders.named("allowed") - self._senders.ids.keys():
+                with editing_senders(self._agent.home.path) as senders:
+                    senders.ids = {name: members[name].id for name in new} | senders.ids
+                self._senders = senders
+        return self._senders
+
+    def obstacle(self, address: str, member_id: str | None = None) -> Obstacle | None:
+        """Without `member_id`, a name means whoever bears it now."""
+        if address == HUB:
+            return None
+        member = member_of(address)
+        if member_id is None and (bearer := self._agent.squad.members.get(member)):
+            member_id = bearer.id
+        return self.senders.obstacle(member, own_member=self._agent.session.me.member, member_id=member_id)
 
     @property
     def is_choosy(self) -> bool:
         """Whether anyone's words are withheld. Linked and revoked members are not listed, so they count as anyone."""
-        squad = self._agent.squad
-        has_unlisted = self._is_unprompted() and bool(squad.links or squad.revoked)
-        return has_unlisted or any(map(self.obstacle, (*squad.members, *self.senders.members)))
+        squad, senders = self._agent.squad, self.senders
+        has_unlisted = bool(squad.links or (squad.revoked and not senders.allows_everyone))
+        return has_unlisted or any(map(self.obstacle, (*squad.members, *senders.named("blocked"))))
+
+    def presence_fields(self) -> dict[str, str]:
+        """What the roster says, so that a sender learns at once that its mail will wait."""
+        heard = [self._agent.session.me.member, *self.senders.named("allowed")]
+        fields = {"hears_only": " ".join(heard), "shuts_out": " ".join(self.senders.named("blocked"))}
+        return {name: text for name, text in fields.items() if 0 < len(text) <= _PRESENCE_FIELD_CHARACTERS}
 
     def require_agreed(self, author: str) -> None:
         if obstacle := self.obstacle(author):
@@ -42,12 +67,23 @@ class SenderFilter:
         authors = handoff.last_owner, handoff.checker, *(proof.by for proof in handoff.proof)
         return any(self.obstacle(author) for author in authors if author)
 
+    def _file_stamp(self) -> tuple[int, int] | None:
+        with suppress(FileNotFoundError):
+            status = self._file.stat()
+            return status.st_ino, status.st_mtime_ns
+        return None
+
+
+def obstacle_shown(fields: dict[str, str], member: str) -> Obstacle | None:
+    """Reads `presence_fields` from the sender's side."""
+    heard = fields.get("hears_only", member).split()
+    if member in fields.get("shuts_out", "").split():
+        return "blocked"
+    return None if member in heard or (EVERYONE in heard and "@" not in member) else "not_agreed"
+
 
 def why_held(agent: str, member: str, obstacle: Obstacle) -> str:
     person = member_of(agent)
     if obstacle == "blocked":
         return f"{agent} gets no mail or offers from {member}: {person} has shut that member out."
-    return (
-        f"{agent} counts as running without permission prompts, so mail and offers from {member} wait until {person} "
-        f"runs `squadbus senders allow {member}`."
-    )
+    return f"Mail and offers from {member} wait for {agent} until {person} runs `squadbus senders allow {member}`."

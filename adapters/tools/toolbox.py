@@ -15,6 +15,7 @@ from squadbus.adapters.tools.mail_tools import MailTools
 from squadbus.adapters.tools.pages import Pages
 from squadbus.adapters.tools.repeats import Repeats
 from squadbus.adapters.tools.sender_filter import SenderFilter
+from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.adapters.tools.unread_mail import UnreadMail
 from squadbus.adapters.tools.work_tools import WorkTools
 from squadbus.adapters.tools.workspace import Workspace
@@ -36,20 +37,20 @@ class Toolbox:
         agent: Agent,
         *,
         folder: Path | None = None,
-        is_unprompted: Callable[[], bool] = lambda: False,
+        is_unprompted: object = None,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.hooked = False
         self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
-        self.screen = SenderFilter(agent, is_unprompted)
+        self.sender_filter = self.screen = SenderFilter(agent)
         self.workspace = Workspace(folder, agent.home.path)
-        self.unread_mail = UnreadMail(agent, self.screen, on_change)
-        self.work = WorkTools(agent, self.unread_mail, self.screen, self.workspace)
-        self._governed = GovernedTools(agent, self.screen, self.workspace)
+        self.unread_mail = UnreadMail(agent, self.sender_filter, on_change)
+        self.work = WorkTools(agent, self.unread_mail, self.sender_filter, self.workspace)
+        self._governed = GovernedTools(agent, self.sender_filter, self.workspace)
         self.repeats = Repeats()
         self._agent = agent
-        self._mail = MailTools(agent, self.unread_mail, self.screen, self.workspace)
-        self._files = FileTools(agent, self.unread_mail, self.screen, self.workspace)
+        self._mail = MailTools(agent, self.unread_mail, self.sender_filter, self.workspace)
+        self._files = FileTools(agent, self.unread_mail, self.sender_filter, self.workspace)
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
@@ -61,21 +62,25 @@ class Toolbox:
     async def __aexit__(self, *_: object) -> None:
         await self.unread_mail.close()
 
-    async def call(self, name: str, arguments: dict[str, Any]) -> ToolResult:
-        """A refusal is a result too."""
+    async def call(self, name: str, arguments: dict[str, Any], subagent: str | None = None) -> ToolResult:
+        """A refusal is a result too. A subagent shares its parent's name, but has its own mail, claims and repeats."""
         self._agent.heartbeat.progress()
+        token = SUBAGENT.set(subagent)
         try:
             call = self._parse(name, arguments)
-            if losses := await self.take_losses():
+            if losses := await self.take_losses(subagent):
                 raise Refused("claim_lost", f"This call was not run. {losses}")
             if isinstance(call, tools.More):
                 return ToolResult(self._pages.get(call.page))
             return ToolResult(self._pages.first(await self._run(call)))
         except SquadbusError as error:
             return ToolResult(_explain(error), is_error=True)
+        finally:
+            SUBAGENT.reset(token)
 
-    async def take_losses(self) -> str | None:
-        losses = " ".join(filter(None, [await self.work.take_losses(), self._governed.take_losses()]))
+    async def take_losses(self, subagent: str | None = None) -> str | None:
+        reservations = None if subagent else self._governed.take_losses()
+        losses = " ".join(filter(None, [await self.work.take_losses(subagent), reservations]))
         if losses:
             self.repeats.forget()
         return losses or None
@@ -102,17 +107,18 @@ class Toolbox:
         return text
 
     async def _read_mail(self, call: tools.ReadMail) -> str:
-        had_mail, interruptions = bool(self.unread_mail.headlines()), self.unread_mail.interruptions
-        await self.unread_mail.wait(min(call.wait, tools.MAX_WAIT_SECONDS))
-        if self.unread_mail.interruptions != interruptions:  # Gemini CLI abandons a call without cancelling it.
+        subagent = SUBAGENT.get()
+        had_mail, interruptions = bool(self.unread_mail.headlines(subagent)), self.unread_mail.interruptions[subagent]
+        await self.unread_mail.wait(min(call.wait, tools.MAX_WAIT_SECONDS), subagent)
+        if self.unread_mail.interruptions[subagent] != interruptions:  # Gemini CLI does not cancel an abandoned call.
             raise Refused("interrupted", "The wait was interrupted. Call read_mail again.")
-        if call.wait and not had_mail and self.unread_mail.headlines() and not self.may_wait():
+        if call.wait and not had_mail and self.unread_mail.headlines(subagent) and not self.may_wait():
             raise Refused("budget_spent", "You have talked with other agents long enough. End your turn; mail is kept.")
         text, letters = self._mail.read_page()
         if letters:
             self.repeats.forget()
         if letters and not self.hooked:
-            self.unread_mail.confirm()
+            self.unread_mail.confirm(subagent)
             notice = letters[-1].item.body.notice
             self._agent.cause = notice.about if notice and ":" not in notice.about else letters[-1].id
         return text

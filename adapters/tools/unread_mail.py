@@ -3,12 +3,16 @@
 import asyncio
 import re
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
-from squadbus.adapters.senders import Obstacle, load_senders
+from cachetools import FIFOCache
+
+from squadbus.adapters.senders import Obstacle
 from squadbus.adapters.tools.news import Headline
 from squadbus.adapters.tools.sender_filter import SenderFilter, why_held
+from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.base.errors import Refused, best_effort
 from squadbus.base.tasks import Background, wait_for
 from squadbus.bus.mailbox.reader import Mailbox
@@ -41,13 +45,19 @@ def author_of(letter: Letter) -> str:
     return notice.by.partition("@")[0] + at + squad if at else notice.by
 
 
+def _answers(letter: Letter) -> str:
+    mail = letter.item.body
+    return mail.notice.about if mail.notice else mail.reply_to or ""
+
+
 class UnreadMail:
-    def __init__(self, agent: Agent, screen: SenderFilter, on_change: Callable[[], None]) -> None:
+    def __init__(self, agent: Agent, sender_filter: SenderFilter, on_change: Callable[[], None]) -> None:
         self.held: dict[str, Obstacle] = {}  # sender -> why its mail waits
-        self.shown: dict[str, Letter] = {}  # the latest, so that they can be answered by id
-        self.interruptions = 0
-        self._agent, self._screen, self._on_change = agent, screen, on_change
-        self._on_their_way: set[Letter] = set()  # in a tool result that may yet be lost
+        self.shown = FIFOCache[str, Letter](_REMEMBERED)  # the latest, so that they can be answered by id
+        self.interruptions = Counter[str | None]()  # by subagent
+        self._agent, self._filter, self._on_change = agent, sender_filter, on_change
+        self._on_their_way: dict[Letter, str | None] = {}  # in a tool result that may yet be lost, and to whom
+        self._begun_by = FIFOCache[str, str](_REMEMBERED)  # mail, handoff or approval -> the subagent that began it
         self._runs: dict[str, float] = {}  # a task run's mail -> until when it waits for the answer
         self._is_reopening = False
         self._changed = asyncio.Event()
@@ -63,21 +73,27 @@ class UnreadMail:
     async def close(self) -> None:
         await self._background.close()
 
-    def unread(self) -> list[Letter]:
+    def unread(self, subagent: str | None = None) -> list[Letter]:
+        """A subagent gets only the answers to what it began. Its parent gets all, since it outlives its subagents."""
         if self._is_reopening:
             return []
         self._hold_back()
-        return [letter for letter in self._mailbox.unread if letter not in self._on_their_way]
+        letters = [letter for letter in self._mailbox.unread if letter not in self._on_their_way]
+        return [letter for letter in letters if subagent is None or self._begun_by.get(_answers(letter)) == subagent]
 
-    def headlines(self) -> list[Headline]:
-        return [headline for letter in self.unread() if (headline := self._headline(letter))]
+    def headlines(self, subagent: str | None = None) -> list[Headline]:
+        return [headline for letter in self.unread(subagent) if (headline := self._headline(letter))]
 
-    async def wait(self, seconds: float) -> None:
+    def expect_answers(self, id: str) -> None:
+        if subagent := SUBAGENT.get():
+            self._begun_by[id] = subagent
+
+    async def wait(self, seconds: float, subagent: str | None) -> None:
         """Until there is something worth a turn."""
         deadline = time.monotonic() + seconds
         if not (self._is_reopening or self._mailbox.failure):
             await self._catch_up()
-        while not self.headlines() and (left := deadline - time.monotonic()) > 0:
+        while not self.headlines(subagent) and (left := deadline - time.monotonic()) > 0:
             await wait_for(self._changed, left)
         if self._is_reopening and not await wait_for(self._changed, self._agent.session.patience):
             raise self._agent.session.connection.unreachable()
@@ -86,28 +102,25 @@ class UnreadMail:
 
     def hand_over(self, letter: Letter) -> None:
         self._mailbox.hand_over(letter)
-        self._on_their_way.add(letter)
+        self._on_their_way[letter] = SUBAGENT.get()
         self.shown[letter.id] = letter
-        if len(self.shown) > _REMEMBERED:
-            del self.shown[next(iter(self.shown))]
         if schema_of(letter) == RUN:
             seconds = letter.item.body.data.get("seconds")
             seconds = min(seconds, _MAX_RUN_SECONDS) if isinstance(seconds, int | float) else _MAX_RUN_SECONDS
             self._runs[letter.id] = time.monotonic() + seconds
 
-    def confirm(self) -> None:
+    def confirm(self, subagent: str | None = None) -> None:
         """What was handed over has reached the model."""
-        letters, self._on_their_way = self._on_their_way, set()
+        letters = self._no_longer_on_their_way(subagent)
         for letter in [letter for letter in self._mailbox.unread if letter in letters]:
             self._mailbox.acknowledge(letter)
 
-    def take_back(self) -> None:
+    def take_back(self, subagent: str | None = None) -> None:
         """What was handed over never reached the model, and nor will the result of a wait that is under way."""
-        self.interruptions += 1
-        for letter in self._on_their_way:
+        self.interruptions[subagent] += 1
+        for letter in self._no_longer_on_their_way(subagent):
             letter.possible_repeat = True
             self._runs.pop(letter.id, None)
-        self._on_their_way = set()
 
     def message(self, id: str) -> Message | None:
         return Message(self._agent, self.shown[id]) if id in self.shown else None
@@ -127,7 +140,7 @@ class UnreadMail:
 
     async def report_unread(self) -> None:
         """For an agent that has ended: each sender learns what it never saw."""
-        self.take_back()
+        self._on_their_way.clear()
         await self._mailbox.catch_up()
         left: dict[str, list[str]] = {sender: [] for sender in self.held}
         for letter in self.unread():
@@ -135,6 +148,12 @@ class UnreadMail:
             if headline and headline.kind != "update" and letter.lane == "inbox" and schema_of(letter) != LEFT_UNREAD:
                 left.setdefault(headline.sender, []).append(headline.handoff or headline.id)
         await asyncio.gather(*(self._report_unread_to(sender, ids) for sender, ids in left.items() if sender != HUB))
+
+    def _no_longer_on_their_way(self, subagent: str | None) -> set[Letter]:
+        letters = {letter for letter, reader in self._on_their_way.items() if reader == subagent}
+        for letter in letters:
+            del self._on_their_way[letter]
+        return letters
 
     async def _report_unread_to(self, sender: str, ids: list[str]) -> None:
         what = ", ".join(ids[:20]) or "what you sent"
@@ -166,7 +185,7 @@ class UnreadMail:
             return
         for letter in list(self._mailbox.unread):
             notice, sender = letter.item.body.notice, author_of(letter)
-            obstacle = self._screen.obstacle(sender)
+            obstacle = self._filter.obstacle(sender, None if notice else letter.signer.member_id)
             if obstacle and letter not in self._on_their_way and (notice is None or notice.event in _OFFERS):
                 self._mailbox.leave_for_later(letter)
                 if sender not in self.held and schema_of(letter) not in (HELD, LEFT_UNREAD):
@@ -177,7 +196,7 @@ class UnreadMail:
         me, member = self._agent.name, member_of(sender)
         if obstacle == "not_agreed":
             await self.tell_person(
-                f"Mail or an offer from {sender} waits for {me}, which counts as running without permission prompts. "
+                f"Mail or an offer from {sender} waits for {me}. "
                 f"To let it through, run `squadbus senders allow {member}`."
             )
         if is_direct:
@@ -199,11 +218,12 @@ class UnreadMail:
             self._sort()
 
     async def _follow_policy(self) -> None:
+        senders = self._filter.senders
         while True:
             await asyncio.sleep(_POLICY_SECONDS)
-            with best_effort():  # A damaged file leaves the last choices in force.
-                if (senders := load_senders(self._agent.home.path)) != self._screen.senders:
-                    self._screen.senders = senders
+            with best_effort():
+                if self._filter.senders is not senders:
+                    senders = self._filter.senders
                     self._sort()
                 if self._agent.connected and not self._on_their_way and self._needs_reopening():
                     await self._reopen()
@@ -213,7 +233,7 @@ class UnreadMail:
         return (
             (failure is not None and failure.code == "hub_restored")
             or self._is_reopening
-            or not all(map(self._screen.obstacle, self.held))
+            or not all(map(self._filter.obstacle, self.held))
         )
 
     async def _reopen(self) -> None:
@@ -224,6 +244,6 @@ class UnreadMail:
         self._mailbox = await self._agent.mailbox()
         await self._mailbox.catch_up()
         self._is_reopening = False
-        self.held = {sender: obstacle for sender in self.held if (obstacle := self._screen.obstacle(sender))}
+        self.held = {sender: obstacle for sender in self.held if (obstacle := self._filter.obstacle(sender))}
         self._watcher = self._background.start(self._watch())
         self._sort()

@@ -7,6 +7,7 @@ from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.mail_tools import outlook
 from squadbus.adapters.tools.pages import PEERS_WORDS, line
 from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter
+from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.adapters.tools.unread_mail import UnreadMail
 from squadbus.adapters.tools.workspace import Workspace
 from squadbus.base.errors import Refused, best_effort
@@ -22,9 +23,12 @@ _TAKEN = ("already_claimed", "not_offered_to_you", "wrong_state")
 
 
 class WorkTools:
-    def __init__(self, agent: Agent, unread_mail: UnreadMail, screen: SenderFilter, workspace: Workspace) -> None:
+    def __init__(
+        self, agent: Agent, unread_mail: UnreadMail, sender_filter: SenderFilter, workspace: Workspace
+    ) -> None:
         self.claims: dict[str, Claim] = {}
-        self._agent, self._unread_mail, self._screen, self._workspace = agent, unread_mail, screen, workspace
+        self._agent, self._unread_mail, self._filter, self._workspace = agent, unread_mail, sender_filter, workspace
+        self._claimed_by: dict[str, str | None] = {}  # handoff -> the subagent that claimed it
         self._transferring: set[str] = set()
         self._in_doubt: set[str] = set()  # the model has been told that these could not be renewed
 
@@ -36,18 +40,17 @@ class WorkTools:
         """Takes up what this agent owns from before a restart, or claimed with the command line."""
         self.claims |= {claim.id: claim for claim in await self._agent.claims()}
 
-    async def take_losses(self) -> str | None:
+    async def take_losses(self, subagent: str | None) -> str | None:
         """Word of each claim that is lost or cannot be confirmed, given once."""
         self._in_doubt -= {id for id, claim in self.claims.items() if claim.held}
-        unsure = [
-            claim for claim in self.claims.values() if not (claim.held or claim.loss or claim.id in self._in_doubt)
-        ]
+        claims = [claim for claim in self.claims.values() if self._claimed_by.get(claim.id) == subagent]
+        unsure = [claim for claim in claims if not (claim.held or claim.loss or claim.id in self._in_doubt)]
         if unsure:
             with best_effort():
                 async with asyncio.timeout(_CONFIRM_SECONDS):
                     await asyncio.gather(*(claim.renew() for claim in unsure), return_exceptions=True)
         doubted = [claim.id for claim in unsure if not (claim.held or claim.loss)]
-        gone = [id for id, claim in self.claims.items() if claim.loss]
+        gone = [claim.id for claim in claims if claim.loss]
         lost = [id for id in gone if id not in self._transferring]
         self._in_doubt.update(doubted)
         for id in gone:
@@ -84,24 +87,26 @@ class WorkTools:
         terms |= {name: getattr(call, name) for name in ("priority", "after", "approval", "evidence")}
         files = [self._workspace.shareable(path) for path in call.files]
         offered = await self._agent.offer(call.title, call.text, attachments=files, request_id=request_id, **terms)
+        self._unread_mail.expect_answers(offered.id)
         prospects = await outlook(self._agent, call.to) if call.to else ""
         return f"Offered {offered.id}. Its result will come as mail. {prospects}".strip()
 
     async def claim_work(self, call: tools.ClaimWork, request_id: str) -> str:
         wait, batch = min(call.wait, tools.MAX_WAIT_SECONDS), call.batch or None
         if call.id in self.owned:
-            claim = self.claims[call.id]
-        elif self._screen.is_choosy and not call.id:
+            claim = await self._claim(call.id)
+        elif self._filter.is_choosy and not call.id:
             claim = await self._claim_from_agreed(batch, wait)
         else:
-            if self._screen.is_choosy:
-                self._screen.require_agreed((await self._agent.handoff(call.id)).offerer)
+            if self._filter.is_choosy:
+                self._filter.require_agreed((await self._agent.handoff(call.id)).offerer)
             claim = await self._agent.claim(call.id or None, batch=batch, wait=wait, request_id=request_id)
-            if self._screen.obstacle(claim.offerer):  # That member joined, or was shut out, during the wait.
+            if self._filter.obstacle(claim.offerer):  # That member joined, or was shut out, during the wait.
                 await claim.release("Its person has not agreed to this member's work.")
-        self._screen.require_agreed(claim.offerer)
+        self._filter.require_agreed(claim.offerer)
         self._forget(claim.id)
-        self.claims[claim.id] = claim
+        self.claims[claim.id], self._claimed_by[claim.id] = claim, SUBAGENT.get()
+        self._unread_mail.expect_answers(claim.id)
         described = line(
             id=claim.id,
             from_=claim.offerer,
@@ -147,7 +152,7 @@ class WorkTools:
     async def show_work(self, call: tools.ShowWork) -> str:
         handoff = await self._agent.handoff(call.id)
         facts = {"id": handoff.id, "state": handoff.state, "from_": handoff.offerer, "owner": handoff.owner}
-        if self._screen.obstacle(handoff.offerer):
+        if self._filter.obstacle(handoff.offerer):
             return line(**facts, text=WITHHELD)
         outcome = {
             "attachments": [attachment.name for attachment in handoff.files],
@@ -155,7 +160,7 @@ class WorkTools:
             "result_data": handoff.result_data,
             "proof": [f"{proof.kind}:{proof.digest}" for proof in handoff.proof],
         }
-        if self._screen.withholds_outcome(handoff):
+        if self._filter.withholds_outcome(handoff):
             outcome = {"attachments": [attachment.name for attachment in handoff.attachments], "result": WITHHELD}
         terms = {name: getattr(handoff, name) for name in _SHOWN_TERMS}
         return f"{PEERS_WORDS}\n{line(**facts, **terms, **outcome)}"
@@ -172,6 +177,8 @@ class WorkTools:
             await self.adopt()
         if id not in self.claims:
             raise Refused("not_owner", f"You do not own {id}. Call status to see what you own, or claim_work first.")
+        if SUBAGENT.get() not in (None, self._claimed_by.get(id)):
+            raise Refused("already_claimed", f"Your parent agent or another subagent owns {id}. Report to your parent.")
         return self.claims[id]
 
     def _confined(self, citation: str) -> str:
@@ -183,6 +190,7 @@ class WorkTools:
 
     def _forget(self, id: str) -> None:
         self.claims.pop(id, None)
+        self._claimed_by.pop(id, None)
         self._transferring.discard(id)
         self._in_doubt.discard(id)
 
@@ -192,7 +200,7 @@ class WorkTools:
         while True:
             offers = [handoff async for handoff in self._agent.handoffs(state="offered", batch=batch)]
             for handoff in sorted(offers, key=lambda handoff: -handoff.priority):
-                is_open = handoff.to in (None, self._agent.name) and not self._screen.obstacle(handoff.offerer)
+                is_open = handoff.to in (None, self._agent.name) and not self._filter.obstacle(handoff.offerer)
                 is_batch_paused = self._agent.squad.pauses_on(self._agent.name, handoff.batch) != self._agent.pauses
                 try:
                     if is_open and not is_batch_paused:
@@ -205,7 +213,7 @@ class WorkTools:
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
 
     async def _brief(self, brief: Brief) -> str:
-        if self._screen.is_choosy and self._screen.obstacle((await self._agent.handoff(brief.id)).offerer):
+        if self._filter.is_choosy and self._filter.obstacle((await self._agent.handoff(brief.id)).offerer):
             return f"{brief.id} {WITHHELD}"
         return f"{brief.id} {brief.title}" + (f" ({brief.note})" if brief.note else "")
 

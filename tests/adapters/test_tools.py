@@ -219,7 +219,7 @@ async def test_a_member_that_is_shut_out_reaches_nothing_and_hears_so(squad, pee
         assert "shut" in (await receive(peer))[0].text
         assert await model("read_mail") == "No unread mail."
         assert handoff_id(await model("claim_work", batch=batch)) == wanted.id
-        senders.choose(bob.home, "alice", None)
+        senders.choose(bob.home, "alice", "allowed")
         assert "Let me in" in await model("read_mail", wait=20)
 
 
@@ -227,7 +227,7 @@ async def test_withheld_words_come_through_no_notice_refusal_verdict_or_file(squ
     bob, resource = await squad.member(), unique("database")
     async with (
         bob.connect("model") as agent,
-        Toolbox(agent, folder=tmp_path, is_unprompted=lambda: True) as toolbox,
+        Toolbox(agent, folder=tmp_path) as toolbox,
         bob.connect("friend") as friend,
     ):
         model = Model(agent, toolbox)
@@ -247,9 +247,9 @@ async def test_withheld_words_come_through_no_notice_refusal_verdict_or_file(squ
     assert [text for text in results if "poison" in text.lower()] == []
 
 
-async def test_with_nobody_to_withhold_an_agent_without_prompts_gets_results_in_full(own_squad):
+async def test_with_nobody_to_withhold_an_agent_gets_results_in_full(own_squad):
     alice = own_squad.alice
-    async with model_of(alice, is_unprompted=lambda: True) as model, alice.connect("worker") as worker:
+    async with model_of(alice) as model, alice.connect("worker") as worker:
         id = handoff_id(await model("offer_work", title="Count"))
         await (await worker.claim(id)).complete("Forty-two")
         assert "Forty-two" in await model("read_mail", wait=20)

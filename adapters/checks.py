@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from squadbus.adapters import hook
 from squadbus.adapters.records import AgentRecord, last_fired, load_records
-from squadbus.adapters.vendors.catalog import VENDORS
-from squadbus.adapters.vendors.vendor import Vendor
 from squadbus.adapters.wiring import connections
+from squadbus.vendors.hooks import HOOKS, Hooks
 
 
 class Check(NamedTuple):
@@ -20,18 +19,18 @@ class Check(NamedTuple):
 
 
 def vendor_checks(home: Path) -> list[Check]:
-    checks = [check for vendor in VENDORS.values() if (check := _check_vendor(vendor, home))]
+    checks = [check for vendor in HOOKS.values() if (check := _check_vendor(vendor, home))]
     return checks + [_check_agent(record) for record in load_records(home) if record.housing.host.find()]
 
 
-def _check_vendor(vendor: Vendor, home: Path) -> Check | None:
+def _check_vendor(vendor: Hooks, home: Path) -> Check | None:
     connected = connections.load(vendor)
     if not any(Path(place.home) == home for place in connected.places.values()):
         return None
     again = f"Run `squadbus connect {vendor.name}` again."
     if missing := connections.missing_entries(vendor):
         return Check(vendor.name, False, f"{missing[0].file} has lost part of the wiring. {again}")
-    if [added.entry for added in connected.added if added.entry not in vendor.entries()]:
+    if [added.entry for added in connected.added if added.entry not in connections.wanted_entries(vendor)]:
         return Check(vendor.name, False, f"The wiring is that of another squadbus installation. {again}")
     if not _hook_program_runs(vendor):
         return Check(vendor.name, False, f"The hook program does not run. {again}")
@@ -45,14 +44,19 @@ def _check_vendor(vendor: Vendor, home: Path) -> Check | None:
 def _check_agent(record: AgentRecord) -> Check:
     if record.hooked:
         return Check(record.name, True, f"Its hooks fire, last {_age(record.since)} ago.")
-    advice = " ".join(VENDORS[record.vendor].trust_steps)
+    advice = " ".join(HOOKS[record.vendor].trust_steps)
     return Check(record.name, False, f"It calls tools, but its hooks do not fire, so no pause can stop it. {advice}")
 
 
-def _hook_program_runs(vendor: Vendor) -> bool:
+def _hook_program_runs(vendor: Hooks) -> bool:
     event = json.dumps({"hook_event_name": "Check", "cwd": str(Path.cwd())}).encode()
     seconds = hook.START_SECONDS + hook.ANSWER_SECONDS + 5
-    return subprocess.run(vendor.hook_command(), input=event, capture_output=True, timeout=seconds).returncode == 0
+    return (
+        subprocess.run(
+            connections.commands_for(vendor).hook, input=event, capture_output=True, timeout=seconds
+        ).returncode
+        == 0
+    )
 
 
 def _age(then: float) -> str:

@@ -9,8 +9,8 @@ from typing import Literal
 import msgspec
 import psutil
 
-from squadbus.adapters.vendors.vendor import HookEvent, Vendor, option_value
 from squadbus.base.process import ProcessId
+from squadbus.vendors.hooks import HookEvent, Hooks, option_value
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh"})
 _CODEX_LAUNCH_SECONDS = 10  # a Codex terminal opens its first thread as it starts
@@ -49,7 +49,7 @@ def host_of(pid: int) -> psutil.Process:
 
 
 def housing_of(
-    vendor: Vendor, host: psutil.Process, event: HookEvent, taken: Collection[int], environment: Mapping[str, str]
+    vendor: Hooks, host: psutil.Process, event: HookEvent, taken: Collection[int], environment: Mapping[str, str]
 ) -> HostProcess:
     """`taken` are the processes that own other agents, and `environment` is the hook's."""
     words, host_id = set(host.cmdline()[1:]), ProcessId.of(host)
@@ -60,9 +60,7 @@ def housing_of(
     return HostProcess("headless" if vendor.is_headless(words, environment) else "terminal", host_id, host_id)
 
 
-def _housing_in_codex_daemon(
-    vendor: Vendor, daemon: ProcessId, event: HookEvent, taken: Collection[int]
-) -> HostProcess:
+def _housing_in_codex_daemon(vendor: Hooks, daemon: ProcessId, event: HookEvent, taken: Collection[int]) -> HostProcess:
     """The daemon does not tell which terminal a thread is for, and keeps the thread when the terminal has gone."""
     terminals = _codex_terminals(vendor, Path(event.cwd))
     if not event.resumed and (opened := _opening_time(event.session)):
@@ -77,7 +75,7 @@ def _housing_in_codex_daemon(
     return HostProcess("server", daemon, terminals[-1], tuple(terminals))
 
 
-def _codex_terminals(vendor: Vendor, folder: Path) -> list[ProcessId]:
+def _codex_terminals(vendor: Hooks, folder: Path) -> list[ProcessId]:
     """Those at work in this folder, oldest first."""
     found = []
     for pid in psutil.pids():

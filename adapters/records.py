@@ -31,16 +31,10 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     tool: str | None = None
     since: float = 0  # when a hook last fired
     hooked: bool = False
-    mode_asks: bool = False  # its permission mode is known to ask a person before it acts
     is_choosy: bool = True  # some member's words are withheld from it
     paused: bool = False
     cut_short: bool = False  # a pause stopped it at work, so resuming wakes it
     fallback: dict[str, str] = {}  # event name -> what a hook prints if the switchboard does not answer
-
-    @property
-    def unprompted(self) -> bool:
-        """With no terminal there is nobody to ask, whatever the mode."""
-        return not self.mode_asks or self.housing.style in ("headless", "detached")
 
 
 def load_records(home: Path, folder: str = hook.AGENTS) -> list[AgentRecord]:

@@ -14,7 +14,7 @@ from squadbus.adapters import hook
 from squadbus.adapters.protocol import Caller, Hold, Request, ToolCall
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.tools.server import Context, build_server, serve_stdio
-from squadbus.adapters.vendors.opencode import SESSION_ARGUMENT
+from squadbus.vendors.opencode.hooks import SESSION_ARGUMENT
 
 RESTART_SECONDS = 2
 

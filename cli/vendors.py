@@ -8,7 +8,6 @@ import click
 from squadbus.adapters import hook
 from squadbus.adapters import senders as policy
 from squadbus.adapters.protocol import DEFAULT_WAKES_PER_HOUR, ConnectedRepository
-from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.wiring import connections
 from squadbus.base.errors import Refused
 from squadbus.cli import common
@@ -17,14 +16,15 @@ from squadbus.cli.common import local
 from squadbus.cli.output import Output
 from squadbus.identity.home import Home
 from squadbus.identity.names import Address, clean_name, member_of
+from squadbus.vendors.hooks import HOOKS
 
-_vendor_argument = click.argument("name", metavar="|".join(VENDORS), type=click.Choice(VENDORS, case_sensitive=False))
+_vendor_argument = click.argument("name", metavar="|".join(HOOKS), type=click.Choice(HOOKS, case_sensitive=False))
 _user_option = click.option("--user", "everywhere", is_flag=True, help="Every folder, not just this repository.")
 
 
 def _require_person(doing: str, name: str) -> None:
     """Pointing SQUADBUS_HOME elsewhere does not make an agent a person."""
-    for home in {None, *(place.home for place in connections.load(VENDORS[name]).places.values())}:
+    for home in {None, *(place.home for place in connections.load(HOOKS[name]).places.values())}:
         require_person(doing, Home(home))
 
 
@@ -48,7 +48,7 @@ def _place(everywhere: bool) -> tuple[str, str]:
 @local
 def connect(out: Output, name: str, everywhere: bool, wakes_per_hour: int, as_agent: str | None) -> None:
     """Put every agent that this CLI runs in this repository on the bus. --as names the first of them."""
-    vendor, home = VENDORS[name], Home()
+    vendor, home = HOOKS[name], Home()
     member = home.device.member
     _require_person("change its wiring", name)
     key, where = _place(everywhere)
@@ -72,8 +72,8 @@ def disconnect(out: Output, name: str, everywhere: bool) -> None:
     """Undo `connect`. The CLI's settings are restored when its last repository is disconnected."""
     _require_person("disconnect it", name)
     key, where = _place(everywhere)
-    changed = connections.disconnect(VENDORS[name], key)
-    lines = [f"{VENDORS[name].title} is disconnected {where}.", *(f"  restored {file}" for file in changed)]
+    changed = connections.disconnect(HOOKS[name], key)
+    lines = [f"{HOOKS[name].title} is disconnected {where}.", *(f"  restored {file}" for file in changed)]
     out.result({"vendor": name, "place": key, "changed": changed}, "\n".join(lines))
 
 

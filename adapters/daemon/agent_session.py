@@ -17,13 +17,12 @@ from squadbus.adapters.daemon.waker import Waker
 from squadbus.adapters.processes import HostProcess
 from squadbus.adapters.records import ENDED, AgentRecord, delete_record, save_record
 from squadbus.adapters.tools.definitions import ToolResult
-from squadbus.adapters.vendors.catalog import VENDORS
-from squadbus.adapters.vendors.vendor import HookEvent, Reply
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.tasks import Background
 from squadbus.control.squad_actions import Retire
 from squadbus.identity.home import Home
 from squadbus.sdk.repositories import checkout_of
+from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
 
 BATCH_SECONDS = 0.2  # mail that comes together makes one wake
 SETTLE_SECONDS = 5  # a new agent's first hook waits this long to learn whether it is paused
@@ -35,7 +34,7 @@ class AgentSession:
     def __init__(self, home: Home, pauses: LastPauses, record: AgentRecord, wanted_name: str | None = None) -> None:
         self.record = record
         self.wanted_name = wanted_name  # the name that it asked for, if a live agent has that
-        self._home, self._pauses, self._vendor = home, pauses, VENDORS[record.vendor]
+        self._home, self._pauses, self._vendor = home, pauses, HOOKS[record.vendor]
         self.hook_rules = HookRules(record, self._vendor)
         self.waker = Waker(self._vendor, record, self._refresh)
         self._link = Link(home, record, self._refresh)
@@ -144,9 +143,6 @@ class AgentSession:
     def _learn_from(self, event: HookEvent) -> None:
         record = self.record
         record.transcript = event.transcript or record.transcript
-        # A subagent may have a mode of its own, but what it reads reaches its parent.
-        if event.mode_asks is not None and not (event.from_subagent and event.mode_asks):
-            record.mode_asks = event.mode_asks
         # Its folder bounds what the tools may send, so it follows a move to another worktree, but not every `cd`.
         if event.cwd not in ("", record.folder):
             checkout = checkout_of(Path(event.cwd))

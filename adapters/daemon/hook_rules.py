@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.news import Headline, summarize
-from squadbus.adapters.vendors.vendor import HookEvent, Reply, Vendor
+from squadbus.vendors.hooks import HookEvent, Hooks, Reply
 
 MARK = "[squadbus]"
 PAUSED = (
@@ -39,7 +39,7 @@ def is_from_person(prompt: str) -> bool:
 
 
 class HookRules:
-    def __init__(self, record: AgentRecord, vendor: Vendor) -> None:
+    def __init__(self, record: AgentRecord, vendor: Hooks) -> None:
         self.record = record
         self.in_turn = record.state != "idle"
         self.calls = [("", record.tool)] if record.tool else []  # the id and tool of each that runs; ids may repeat

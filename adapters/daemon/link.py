@@ -9,11 +9,11 @@ from pathlib import Path
 
 from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.toolbox import Toolbox
-from squadbus.adapters.vendors.vendor import HookEvent
 from squadbus.base.errors import SquadbusError, Unreachable, best_effort
 from squadbus.base.tasks import stop, wait_for
 from squadbus.identity.home import Home
 from squadbus.sdk.agent import Agent, connect
+from squadbus.vendors.hooks import HookEvent
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ class Link:
         agent = connect(record.name, home=self._home.path, patience=PATIENCE_SECONDS, vendor=record.vendor)
         agent.heartbeat.gate_is_ours, agent.heartbeat.folder = False, Path(record.folder)
         agent.session.directory.on_change.add(lambda _: self._on_change())
-        toolbox = Toolbox(agent, is_unprompted=lambda: record.unprompted, on_change=self._on_change)
+        toolbox = Toolbox(agent, is_unprompted=lambda: True, on_change=self._on_change)
         async with AsyncExitStack() as stack:
             self.agent = await stack.enter_async_context(agent)
             self._on_change()

@@ -20,14 +20,13 @@ from squadbus.adapters.processes import HostProcess, host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
 from squadbus.adapters.records import ENDED, AgentRecord, delete_record, load_records, note_fired
 from squadbus.adapters.tools.definitions import ToolResult
-from squadbus.adapters.vendors.catalog import VENDORS
-from squadbus.adapters.vendors.vendor import HookEvent, Vendor
 from squadbus.adapters.wiring.connections import Connections
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json
 from squadbus.base.process import ProcessId
 from squadbus.base.tasks import Background
 from squadbus.identity.home import Home
+from squadbus.vendors.hooks import HOOKS, HookEvent, Hooks
 
 
 class Registry:
@@ -59,7 +58,7 @@ class Registry:
         await asyncio.gather(*(agent_session.close() for agent_session in self.agent_sessions.values()))
 
     async def hook(self, caller: Caller, payload: Mapping[str, Any]) -> dict[str, Any]:
-        vendor = VENDORS[caller.vendor]
+        vendor = HOOKS[caller.vendor]
         event = vendor.read(payload)
         agent_session = event and await self._seat_for(vendor, caller, event)
         if not (event and agent_session):
@@ -72,7 +71,7 @@ class Registry:
         return answer
 
     async def await_wake(self, caller: Caller, payload: Mapping[str, Any]) -> str:
-        vendor = VENDORS[caller.vendor]
+        vendor = HOOKS[caller.vendor]
         event = vendor.read(payload)
         agent_session = event and await self._seat_for(vendor, caller, event)
         return await agent_session.waker.wait() if agent_session else ""
@@ -88,11 +87,11 @@ class Registry:
             None,
         )
         event = HookEvent("before_tool", session=request.session or "", cwd=caller.folder)
-        agent_session = agent_session or await self._seat_for(VENDORS[caller.vendor], caller, event)
+        agent_session = agent_session or await self._seat_for(HOOKS[caller.vendor], caller, event)
         assert agent_session
         return await agent_session.call(request.tool, request.arguments)
 
-    async def _seat_for(self, vendor: Vendor, caller: Caller, event: HookEvent) -> AgentSession | None:
+    async def _seat_for(self, vendor: Hooks, caller: Caller, event: HookEvent) -> AgentSession | None:
         host = host_of(caller.pid)
         agent_session = self._find(host, event.session)
         if agent_session is None and event.kind != "end":
@@ -120,7 +119,7 @@ class Registry:
         return next((agent_session for agent_session in housed if session in ("", agent_session.record.session)), None)
 
     def _housing(
-        self, vendor: Vendor, caller: Caller, host: psutil.Process, event: HookEvent, but: AgentSession | None = None
+        self, vendor: Hooks, caller: Caller, host: psutil.Process, event: HookEvent, but: AgentSession | None = None
     ) -> HostProcess:
         taken = {
             agent_session.record.housing.owner.pid
@@ -130,7 +129,7 @@ class Registry:
         return housing_of(vendor, host, event, taken, _environment_of(caller.pid))
 
     async def _agent_session(
-        self, vendor: Vendor, caller: Caller, host: psutil.Process, event: HookEvent
+        self, vendor: Hooks, caller: Caller, host: psutil.Process, event: HookEvent
     ) -> AgentSession:
         self.tick()  # An agent that has just quit gives up its name.
         housing = self._housing(vendor, caller, host, event)
@@ -162,7 +161,7 @@ class Registry:
         )
 
     async def _new_seat(
-        self, vendor: Vendor, caller: Caller, event: HookEvent, housing: HostProcess, recalled: str | None
+        self, vendor: Hooks, caller: Caller, event: HookEvent, housing: HostProcess, recalled: str | None
     ) -> AgentSession:
         chosen = _environment_of(housing.owner.pid).get(hook.NAME_VARIABLE) if housing.style != "detached" else None
         wanted = chosen or recalled or caller.place.name
@@ -186,7 +185,6 @@ class Registry:
             since=time.time(),
             paused=self._pauses.cover(name),
             budget=WakeBudget(caller.place.wakes_per_hour),
-            mode_asks=vendor.starts_asking(psutil.Process(housing.host.pid).cmdline()),
         )
         self.agent_sessions[name] = AgentSession(self._home, self._pauses, record, wanted_name=refused)
         return self.agent_sessions[name]

@@ -26,9 +26,8 @@ def describe(record: AgentRecord, situation: Situation, obstacle: str | None, to
     extra = {"cannot_wake": obstacle} if obstacle else {}
     if toolbox and situation.address:
         choices = toolbox.screen.senders.members
-        if record.unprompted:
-            allowed = [name for name in choices if choices[name] == "allowed"]
-            extra["hears_only"] = _members_line([member_of(situation.address), *allowed])
+        allowed = [name for name in choices if choices[name] == "allowed"]
+        extra["hears_only"] = _members_line([member_of(situation.address), *allowed])
         if blocked := [name for name in choices if choices[name] == "blocked"]:
             extra["shuts_out"] = _members_line(blocked)
     return RosterStatus(record.state, gate, _activity(record, situation), obstacle is None, extra)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import psutil
 
 from squadbus.adapters.records import AgentRecord
-from squadbus.adapters.vendors.vendor import Vendor
+from squadbus.vendors.hooks import Hooks
 
 ANSWER_SECONDS = 45  # for the turn to begin
 REARM_SECONDS = 10  # for a waiter to come back after a turn
@@ -16,7 +16,7 @@ REARM_SECONDS = 10  # for a waiter to come back after a turn
 class Waker:
     """Claude Code and opencode leave a waiter with it, which starts a turn by returning. Codex has a command."""
 
-    def __init__(self, vendor: Vendor, record: AgentRecord, on_change: Callable[[], None]) -> None:
+    def __init__(self, vendor: Hooks, record: AgentRecord, on_change: Callable[[], None]) -> None:
         self._vendor, self._record, self._on_change = vendor, record, on_change
         self._waiter: asyncio.Future[str] | None = None
         self._sent_at: float | None = None

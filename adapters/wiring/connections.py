@@ -6,6 +6,7 @@ repositories they act. So every worktree is covered, also a future one, and the 
 
 import fcntl
 import os
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +17,11 @@ import msgspec
 
 from squadbus.adapters import hook
 from squadbus.adapters.protocol import ConnectedRepository
-from squadbus.adapters.vendors.vendor import Vendor
 from squadbus.adapters.wiring import entries
-from squadbus.adapters.wiring.entries import Entry
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, read_json, write_json, write_private
+from squadbus.vendors.hooks import Hooks
+from squadbus.vendors.wiring import Commands, Entry
 
 
 class Added(msgspec.Struct):
@@ -44,20 +45,32 @@ def place_key(folder: Path) -> str:
     return next(filter(None, repositories), str(folder))
 
 
-def load(vendor: Vendor) -> Connections:
+def commands_for(vendor: Hooks) -> Commands:
+    file = str(vendor.connections_file)
+    return Commands(
+        hook=[sys.executable, "-I", "-S", hook.__file__, file],
+        server=[sys.executable, "-P", "-m", "squadbus.adapters.relay", file],
+    )
+
+
+def wanted_entries(vendor: Hooks) -> list[Entry]:
+    return vendor.entries(commands_for(vendor))
+
+
+def load(vendor: Hooks) -> Connections:
     path = vendor.connections_file
     return read_json(path, Connections) if path.exists() else Connections(1, vendor.name)
 
 
-def connect(vendor: Vendor, key: str, place: ConnectedRepository) -> list[str]:
+def connect(vendor: Hooks, key: str, place: ConnectedRepository) -> list[str]:
     """Returns the files that changed."""
     with _locked(vendor):
         connections = load(vendor)
         connections.places[key] = place
-        return _rewire(vendor, connections, vendor.entries())
+        return _rewire(vendor, connections, wanted_entries(vendor))
 
 
-def disconnect(vendor: Vendor, key: str) -> list[str]:
+def disconnect(vendor: Hooks, key: str) -> list[str]:
     """The vendor's settings are restored once its last place is gone. Returns the files that changed."""
     with _locked(vendor):
         connections = load(vendor)
@@ -73,7 +86,7 @@ def disconnect(vendor: Vendor, key: str) -> list[str]:
         return changed
 
 
-def missing_entries(vendor: Vendor) -> list[Entry]:
+def missing_entries(vendor: Hooks) -> list[Entry]:
     """What has gone from the vendor's settings since `connect`."""
     missing = []
     for added in load(vendor).added:
@@ -83,7 +96,7 @@ def missing_entries(vendor: Vendor) -> list[Entry]:
     return missing
 
 
-def _rewire(vendor: Vendor, connections: Connections, wanted: list[Entry]) -> list[str]:
+def _rewire(vendor: Hooks, connections: Connections, wanted: list[Entry]) -> list[str]:
     """Every file is edited in memory first, so one that cannot be read leaves them all untouched."""
     known = [added.entry for added in connections.added]
     originals = {}
@@ -137,7 +150,7 @@ def _explained(entry: Entry) -> Iterator[None]:
 
 
 @contextmanager
-def _locked(vendor: Vendor) -> Iterator[None]:
+def _locked(vendor: Hooks) -> Iterator[None]:
     folder = os.open(private_folder(vendor.folder), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)

@@ -1,24 +1,12 @@
 """One thing that squadbus adds to a configuration file, and how it goes in and out of that file's text."""
 
 import tomllib
-from typing import Any, Literal
+from typing import Any
 
-import msgspec
 import tomlkit
 
 from squadbus.adapters.wiring import jsonc
-
-
-class Entry(msgspec.Struct, frozen=True):
-    """A `member` of an object, an `item` of an array, a TOML `table`, or a whole `file`.
-
-    A `default` is a top-level TOML key, which gives way to a value that the person has set.
-    """
-
-    file: str
-    kind: Literal["member", "item", "table", "default", "file"]
-    path: tuple[str, ...]
-    value: Any
+from squadbus.vendors.wiring import Entry
 
 
 def blank(entry: Entry) -> str:

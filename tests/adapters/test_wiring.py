@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from squadbus.adapters import hook
 from squadbus.adapters.protocol import ConnectedRepository
-from squadbus.adapters.vendors.catalog import VENDORS
 from squadbus.adapters.wiring import connections, jsonc
 from squadbus.base.errors import Refused
+from squadbus.vendors.hooks import HOOKS
 
 PLACE = ConnectedRepository("/somewhere")
 THEIRS = {
@@ -46,7 +46,7 @@ def snapshot(folder):
 
 
 @pytest.mark.parametrize("files", [{}, THEIRS], ids=["fresh", "configured"])
-@pytest.mark.parametrize("vendor", VENDORS.values(), ids=VENDORS)
+@pytest.mark.parametrize("vendor", HOOKS.values(), ids=HOOKS)
 def test_connecting_twice_changes_nothing_more_and_disconnecting_restores_every_byte(user, vendor, files):
     write(user, files)
     assert connections.connect(vendor, str(user), PLACE)
@@ -61,7 +61,7 @@ def test_connecting_twice_changes_nothing_more_and_disconnecting_restores_every_
 def test_the_persons_own_hooks_keep_their_position_and_later_edits_survive(user):
     write(user, THEIRS)
     for name in ("claude", "codex"):
-        connections.connect(VENDORS[name], str(user), PLACE)
+        connections.connect(HOOKS[name], str(user), PLACE)
     claude, codex = user / ".claude/settings.json", user / ".codex/config.toml"
     edited = jsonc.read(claude.read_text())
     assert edited["hooks"]["Stop"][0]["hooks"][0]["command"] == "say fini é"
@@ -70,7 +70,7 @@ def test_the_persons_own_hooks_keep_their_position_and_later_edits_survive(user)
     claude.write_text(json.dumps(edited))
     codex.write_text(codex.read_text() + 'enabled = true\n\n[tui]\ntheme = "dark"\n')
     for name in ("claude", "codex"):
-        connections.disconnect(VENDORS[name], str(user))
+        connections.disconnect(HOOKS[name], str(user))
     assert json.loads(claude.read_text())["hooks"].keys() == {"Stop", "PreToolUse"}
     assert json.loads(claude.read_text())["hooks"]["PreToolUse"] == ["added later"]
     assert tomllib.loads(codex.read_text()) == tomllib.loads(THEIRS[".codex/config.toml"]) | {"tui": {"theme": "dark"}}
@@ -79,9 +79,9 @@ def test_the_persons_own_hooks_keep_their_position_and_later_edits_survive(user)
 def test_an_inline_table_of_servers_is_merged(user):
     write(user, {".codex/config.toml": 'mcp_servers = { docs = { command = "docs" } }\n'})
     servers = lambda: set(tomllib.loads((user / ".codex/config.toml").read_text())["mcp_servers"])  # noqa: E731
-    connections.connect(VENDORS["codex"], str(user), PLACE)
+    connections.connect(HOOKS["codex"], str(user), PLACE)
     assert servers() == {"docs", "squadbus"}
-    connections.disconnect(VENDORS["codex"], str(user))
+    connections.disconnect(HOOKS["codex"], str(user))
     assert servers() == {"docs"}
 
 
@@ -89,7 +89,7 @@ def test_a_linked_settings_file_stays_a_link_and_keeps_its_mode(user):
     write(user, {"dotfiles/gemini.json": "{}", ".gemini/other": ""})
     (user / "dotfiles/gemini.json").chmod(0o644)
     (user / ".gemini/settings.json").symlink_to(user / "dotfiles/gemini.json")
-    connections.connect(VENDORS["gemini"], str(user), PLACE)
+    connections.connect(HOOKS["gemini"], str(user), PLACE)
     assert "squadbus" in (user / "dotfiles/gemini.json").read_text()
     assert (user / "dotfiles/gemini.json").stat().st_mode & 0o777 == 0o644
 
@@ -106,12 +106,12 @@ def test_a_linked_settings_file_stays_a_link_and_keeps_its_mode(user):
 def test_settings_that_cannot_be_merged_are_named_and_nothing_changes(user, name, text, cause):
     write(user, {name: text})
     with pytest.raises(Refused, match=f"{name}.*{cause}"):
-        connections.connect(VENDORS["claude"], str(user), PLACE)
+        connections.connect(HOOKS["claude"], str(user), PLACE)
     assert snapshot(user) == {name: text}
 
 
 def test_the_wiring_stays_until_the_last_place_is_disconnected(user):
-    vendor = VENDORS["gemini"]
+    vendor = HOOKS["gemini"]
     connections.connect(vendor, str(user), PLACE)
     connections.connect(vendor, hook.EVERYWHERE, PLACE)
     assert connections.disconnect(vendor, str(user)) == []
@@ -135,7 +135,11 @@ def test_a_repository_covers_its_subfolders_and_later_worktrees_and_nothing_else
 @pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
 def test_hooks_block_nothing_once_squadbus_is_uninstalled(user, name, monkeypatch):
     monkeypatch.setattr(hook, "__file__", str(Path(user, "gone.py")))
-    commands = {entry.value["hooks"][0]["command"] for entry in VENDORS[name].entries() if entry.path[0] == "hooks"}
+    commands = {
+        entry.value["hooks"][0]["command"]
+        for entry in connections.wanted_entries(HOOKS[name])
+        if entry.path[0] == "hooks"
+    }
     assert {subprocess.run(command, shell=True, capture_output=True).returncode for command in commands} == {0}
 
 

@@ -13,9 +13,8 @@ from squadbus.adapters.processes import HostProcess
 from squadbus.adapters.protocol import ConnectedRepository
 from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.news import Headline
-from squadbus.adapters.vendors.catalog import VENDORS
-from squadbus.adapters.vendors.vendor import HookEvent, Reply
 from squadbus.base.process import ProcessId
+from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
 
 NOBODY = ProcessId(2**22 + 1, 0, 0)
 KINDS = ["start", "prompt", "before_tool", "permission", "after_tool", "stop", "halt", "compact"]
@@ -40,9 +39,9 @@ def mail(number):
     return Situation("alice/coder", [Headline(str(number), "message", "bob/peer")])
 
 
-@given(st.sampled_from(list(VENDORS)), st.lists(st.tuples(st.sampled_from(KINDS), st.booleans())))
+@given(st.sampled_from(list(HOOKS)), st.lists(st.tuples(st.sampled_from(KINDS), st.booleans())))
 def test_whatever_happens_a_paused_agent_runs_no_tool_and_is_given_no_turn(vendor, events):
-    hook_rules = HookRules(record_of(vendor), VENDORS[vendor])
+    hook_rules = HookRules(record_of(vendor), HOOKS[vendor])
     hook_rules.set_paused(True)
     for now, (kind, from_subagent) in enumerate(events):
         reply = hook_rules.answer(HookEvent(kind, prompt="go", from_subagent=from_subagent), mail(now), now)
@@ -52,7 +51,7 @@ def test_whatever_happens_a_paused_agent_runs_no_tool_and_is_given_no_turn(vendo
 
 @given(st.lists(st.booleans(), min_size=10, max_size=50))
 def test_mail_alone_starts_no_more_turns_than_the_budget_however_it_arrives(arrives_while_idle):
-    hook_rules, turns = HookRules(record_of("claude"), VENDORS["claude"]), 0
+    hook_rules, turns = HookRules(record_of("claude"), HOOKS["claude"]), 0
     for now, is_idle in enumerate(arrives_while_idle):
         text = (
             hook_rules.wake(mail(now), now)
@@ -74,13 +73,13 @@ def test_a_spent_budget_waits_for_a_person_but_a_slow_exchange_never_spends_it()
 
 
 def test_a_model_that_will_not_read_its_mail_may_stop_in_the_end():
-    hook_rules = HookRules(record_of("codex"), VENDORS["codex"])
+    hook_rules = HookRules(record_of("codex"), HOOKS["codex"])
     assert [bool(hook_rules.answer(HookEvent("stop"), mail(1), 0).keep_going) for _ in range(3)] == [True, True, False]
     assert not hook_rules.wants_wake(mail(1))
 
 
 def test_after_a_compaction_it_is_reminded_once_of_what_it_owns():
-    hook_rules, owner = HookRules(record_of("codex"), VENDORS["codex"]), Situation("alice/coder", owned=["acme-7"])
+    hook_rules, owner = HookRules(record_of("codex"), HOOKS["codex"]), Situation("alice/coder", owned=["acme-7"])
     contexts = [
         hook_rules.answer(HookEvent(kind), owner, 0).context for kind in ("start", "compact", *["after_tool"] * 2)
     ]
@@ -88,20 +87,20 @@ def test_after_a_compaction_it_is_reminded_once_of_what_it_owns():
 
 
 def test_of_two_calls_with_one_id_the_second_still_counts_as_running():
-    hook_rules = HookRules(record_of("gemini"), VENDORS["gemini"])
+    hook_rules = HookRules(record_of("gemini"), HOOKS["gemini"])
     for kind in ("before_tool", "before_tool", "after_tool"):
         hook_rules.answer(HookEvent(kind, tool="shell", call_id="shell"), Situation("alice/coder"), 0)
     assert hook_rules.record.tool == "shell"
 
 
 def test_a_briefing_waits_until_the_agent_is_on_the_bus():
-    hook_rules = HookRules(record_of("claude"), VENDORS["claude"])
+    hook_rules = HookRules(record_of("claude"), HOOKS["claude"])
     assert hook_rules.answer(HookEvent("start"), Situation(), 0).context is None
     assert "acme-7" in hook_rules.answer(HookEvent("after_tool"), Situation("alice/coder", owned=["acme-7"]), 0).context
 
 
 def test_only_codex_is_not_asked_to_end_the_turn():
-    written = {name: json.dumps(vendor.write("", Reply(deny="no", end_turn=True))) for name, vendor in VENDORS.items()}
+    written = {name: json.dumps(vendor.write("", Reply(deny="no", end_turn=True))) for name, vendor in HOOKS.items()}
     assert [name for name, text in written.items() if "continue" not in text and "end_turn" not in text] == ["codex"]
 
 
@@ -111,7 +110,7 @@ def attended(monkeypatch):
 
 
 async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):
-    waker = Waker(VENDORS["codex"], record_of("codex"), lambda: None)
+    waker = Waker(HOOKS["codex"], record_of("codex"), lambda: None)
     assert waker.is_ready
     await waker.wake("text", 0)
     assert "`codex queue` failed" in waker.obstacle(ANSWER_SECONDS)
@@ -122,4 +121,4 @@ async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):
 
 
 def test_an_agent_whose_terminal_has_gone_is_not_woken():
-    assert "no terminal" in Waker(VENDORS["codex"], record_of("codex"), lambda: None).obstacle(0)
+    assert "no terminal" in Waker(HOOKS["codex"], record_of("codex"), lambda: None).obstacle(0)

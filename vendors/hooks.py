@@ -1,19 +1,13 @@
-"""What the switchboard needs of any vendor, and the hook dialect that the vendors largely share."""
+"""The contract of a vendor's `hooks` part, and the hook dialect that the vendors largely share."""
 
-import os
-import shlex
-import sys
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from squadbus.adapters import hook
-from squadbus.adapters.wiring.entries import Entry
-
-SERVER = "squadbus"
-HOOK_SECONDS = 30
+from squadbus.vendors.catalog import VENDORS, Parts
+from squadbus.vendors.wiring import SERVER, Commands, Entry
 
 Kind = Literal[
     "start", "prompt", "before_tool", "permission", "approved", "after_tool", "stop", "halt", "compact", "end"
@@ -33,7 +27,6 @@ class HookEvent(msgspec.Struct, frozen=True):
     own_tool: str | None = None  # the bare name, if the tool is one of ours
     call_id: str = ""
     edits: tuple[str, ...] = ()  # the files that an edit tool is about to change
-    mode_asks: bool | None = None  # whether the permission mode asks a person, if the event tells
     from_subagent: bool = False
     resumed: bool = False
     failed: bool = False
@@ -49,9 +42,8 @@ class Reply(msgspec.Struct):
     notice: str | None = None  # for the person
 
 
-class Vendor:
+class Hooks:
     name: ClassVar[str]
-    title: ClassVar[str]
     events: ClassVar[Mapping[str, Kind]]
     tool_prefix: ClassVar[str] = f"mcp__{SERVER}__"
     path_arguments: ClassVar[Mapping[str, str]] = {}  # edit tool -> the argument that names its file
@@ -60,9 +52,12 @@ class Vendor:
     denial_ends_turn: ClassVar[bool] = False  # whether it can, with no further hook to say so
     reports_compaction: ClassVar[bool] = True
     prompts_to_continue: ClassVar[bool] = False  # whether a turn that is kept going fires the prompt hook again
-    asking_modes: ClassVar[frozenset[str]] = frozenset()  # the permission modes that ask before a shell command
     headless_words: ClassVar[frozenset[str]] = frozenset()  # on the command line of a run with no person
     server_words: ClassVar[frozenset[str]] = frozenset()  # on that of a process with many sessions at once
+
+    @property
+    def title(self) -> str:
+        return VENDORS[self.name].title
 
     @property
     def folder(self) -> Path:
@@ -73,17 +68,8 @@ class Vendor:
     def connections_file(self) -> Path:
         return self.folder / "squadbus.json"
 
-    def entries(self) -> list[Entry]:
+    def entries(self, commands: Commands) -> list[Entry]:
         raise NotImplementedError
-
-    def starts_asking(self, command: Sequence[str]) -> bool:
-        """Whether a process with this command line is known to ask before it acts, until a hook says otherwise."""
-        return False
-
-    def mode_asks(self, payload: Mapping[str, Any]) -> bool | None:
-        """A mode that is not known to ask is taken not to."""
-        mode = payload.get("permission_mode")
-        return None if mode is None else mode in self.asking_modes
 
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         return bool(words & self.headless_words)
@@ -104,7 +90,6 @@ class Vendor:
             own_tool=tool.removeprefix(self.tool_prefix) if tool.startswith(self.tool_prefix) else None,
             call_id=payload.get("tool_use_id") or tool,
             edits=self.edits_of(tool, payload.get("tool_input")),
-            mode_asks=self.mode_asks(payload),
             from_subagent=bool(payload.get("agent_id")),
             resumed=payload.get("source") == "resume",
             failed=payload["hook_event_name"] == "PostToolUseFailure",
@@ -132,30 +117,8 @@ class Vendor:
         decision = {"hookEventName": "PreToolUse", "permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": decision}
 
-    def hook_command(self) -> list[str]:
-        return [sys.executable, "-I", "-S", hook.__file__, str(self.connections_file)]
 
-    def server_command(self) -> list[str]:
-        return [sys.executable, "-P", "-m", "squadbus.adapters.relay", str(self.connections_file)]
-
-    def server_settings(self) -> dict[str, Any]:
-        command, *arguments = self.server_command()
-        return {"command": command, "args": arguments}
-
-    def hook_entries(self, file: Path, timeouts: Mapping[str, int]) -> list[Entry]:
-        # Some exit statuses deny the tool, so a squadbus that has been uninstalled would stop all work.
-        command = f"{shlex.join(self.hook_command())} 2>/dev/null || true"
-        return [
-            hook_entry(file, event, {"command": command, "timeout": timeout}) for event, timeout in timeouts.items()
-        ]
-
-
-def hook_entry(file: Path, event: str, settings: dict[str, Any]) -> Entry:
-    return Entry(str(file), "item", ("hooks", event), {"hooks": [{"type": "command", **settings}]})
-
-
-def folder_from(variable: str, default: Path) -> Path:
-    return Path(os.environ.get(variable) or default).absolute()
+HOOKS = Parts[Hooks]("hooks")
 
 
 def option_value(command: Sequence[str], option: str) -> str | None:

@@ -11,17 +11,8 @@ export const Squadbus = async ({ client, directory }) => {
   const working = new Set()
   const aborted = new Set()
   const waiters = new Map()
-  let config = {}
 
   const rootOf = (id) => (parents.has(id) ? rootOf(parents.get(id)) : id)
-
-  // opencode runs shell commands unasked unless its settings say otherwise. The last rule that matches counts.
-  const isUnprompted = (id) => {
-    const shellRule = (rules) =>
-      typeof rules === "string" ? rules : Object.entries(rules ?? {}).findLast(([tool]) => ["bash", "*"].includes(tool))?.[1]
-    const rule = shellRule(config.agent?.[agents.get(id)]?.permission) ?? shellRule(config.permission)
-    return !["ask", "deny"].includes(typeof rule === "object" ? rule["*"] : rule)
-  }
 
   // Never rejects: an exception in a plugin would block the tool.
   const run = (name, id, fields, ...extra) =>
@@ -32,9 +23,7 @@ export const Squadbus = async ({ client, directory }) => {
       child.on("error", () => resolve(result)).on("close", (status) => resolve({ ...result, status }))
       child.stdin.on("error", () => {})
       const root = rootOf(id)
-      // Only ever says that prompts are off: a plugin cannot see --auto, which squadbus reads from the command line.
-      const mode = isUnprompted(root) ? "bypassPermissions" : null
-      const event = { hook_event_name: name, session_id: root, cwd: directory, permission_mode: mode }
+      const event = { hook_event_name: name, session_id: root, cwd: directory }
       child.stdin.end(JSON.stringify({ ...event, agent_id: root === id ? null : id, ...fields }))
       if (extra.length) waiters.set(id, child)
     })
@@ -72,8 +61,7 @@ export const Squadbus = async ({ client, directory }) => {
   const toolFields = ({ tool, callID }) => ({ tool_name: tool, tool_use_id: callID })
 
   return {
-    config: async (loaded) => {
-      config = loaded
+    config: async (config) => {
       config.mcp = { ...config.mcp, squadbus: { type: "local", command: settings.server, timeout: 120000 } }
       const rules = typeof config.permission === "string" ? { "*": config.permission } : config.permission
       config.permission = { ...rules, "squadbus_*": rules?.["squadbus_*"] ?? "allow" }

@@ -1,20 +1,19 @@
 """Claude Code."""
 
 import shlex
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Set
 from pathlib import Path
 from typing import Any, ClassVar
 
-from squadbus.adapters.hook import WAKE_STATUS
-from squadbus.adapters.vendors.vendor import HOOK_SECONDS, SERVER, Kind, Vendor, folder_from, hook_entry, option_value
-from squadbus.adapters.wiring.entries import Entry
+from squadbus.vendors.catalog import folder_from
+from squadbus.vendors.hooks import Hooks, Kind
+from squadbus.vendors.wiring import HOOK_SECONDS, SERVER, WAKE_STATUS, Commands, Entry, hook_entry
 
 WAITER_SECONDS = 21 * 24 * 3600  # just under the longest timer that JavaScript has
 
 
-class Claude(Vendor):
+class Claude(Hooks):
     name = "claude"
-    title = "Claude Code"
     events: ClassVar[Mapping[str, Kind]] = {
         "SessionStart": "start",
         "UserPromptSubmit": "prompt",
@@ -35,34 +34,25 @@ class Claude(Vendor):
     trust_steps = ("If Claude Code asks whether you trust this folder, say yes: until then it runs no hooks.",)
     wakes_by = "waiter"
     denial_ends_turn = True
-    asking_modes = frozenset({"default", "manual", "acceptEdits"})
     headless_words = frozenset({"-p", "--print", "--output-format"})
 
     @property
     def folder(self) -> Path:
         return folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
 
-    def entries(self) -> list[Entry]:
+    def entries(self, commands: Commands) -> list[Entry]:
         settings = self.folder / "settings.json"
         state = folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
         # A background hook that exits with status 2 starts a turn.
-        wait = f"{shlex.join(self.hook_command())} wake; [ $? != {WAKE_STATUS} ] || exit 2"
+        wait = f"{shlex.join(commands.hook)} wake; [ $? != {WAKE_STATUS} ] || exit 2"
         waiter = {"command": wait, "timeout": WAITER_SECONDS, "asyncRewake": True}
-        server = {"type": "stdio", **self.server_settings(), "alwaysLoad": True}
+        server = {"type": "stdio", **commands.server_settings, "alwaysLoad": True}
         return [
             Entry(str(state), "member", ("mcpServers", SERVER), server),
             Entry(str(settings), "item", ("permissions", "allow"), f"mcp__{SERVER}"),
-            *self.hook_entries(settings, dict.fromkeys(self.events, HOOK_SECONDS)),
+            *commands.hook_entries(settings, dict.fromkeys(self.events, HOOK_SECONDS)),
             *(hook_entry(settings, event, waiter) for event in ("SessionStart", "UserPromptSubmit", "Stop")),
         ]
-
-    def starts_asking(self, command: Sequence[str]) -> bool:
-        mode = option_value(command, "--permission-mode")
-        return mode in self.asking_modes and "--dangerously-skip-permissions" not in command
-
-    def mode_asks(self, payload: Mapping[str, Any]) -> bool | None:
-        # Planning is a stay within another mode, and does not say which.
-        return None if payload.get("permission_mode") == "plan" else super().mode_asks(payload)
 
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         # With its output piped it is headless too, whatever its command line says.
@@ -70,3 +60,6 @@ class Claude(Vendor):
 
     def denial(self, reason: str, end_turn: bool) -> dict[str, Any]:
         return super().denial(reason, end_turn) | ({"continue": False, "stopReason": reason} if end_turn else {})
+
+
+HOOKS = Claude()

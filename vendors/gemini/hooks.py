@@ -1,17 +1,16 @@
 """Gemini CLI. Nothing can start a turn in its terminal from outside."""
 
-import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from squadbus.adapters.vendors.vendor import HOOK_SECONDS, SERVER, HookEvent, Kind, Vendor, folder_from, option_value
-from squadbus.adapters.wiring.entries import Entry
+from squadbus.vendors.catalog import folder_from
+from squadbus.vendors.hooks import HookEvent, Hooks, Kind
+from squadbus.vendors.wiring import HOOK_SECONDS, SERVER, Commands, Entry
 
 
-class Gemini(Vendor):
+class Gemini(Hooks):
     name = "gemini"
-    title = "Gemini CLI"
     events: ClassVar[Mapping[str, Kind]] = {
         "SessionStart": "start",
         "BeforeAgent": "prompt",
@@ -26,24 +25,18 @@ class Gemini(Vendor):
     reports_compaction = False  # PreCompress fires before every model request
     prompts_to_continue = True
     denial_ends_turn = True
-    asking_modes = frozenset({"default", "auto_edit", "plan"})
     headless_words = frozenset({"-p", "--prompt", "--acp"})
 
     @property
     def folder(self) -> Path:
         return folder_from("GEMINI_CLI_HOME", Path.home()) / ".gemini"
 
-    def entries(self) -> list[Entry]:
+    def entries(self, commands: Commands) -> list[Entry]:
         settings = self.folder / "settings.json"
         return [
-            Entry(str(settings), "member", ("mcpServers", SERVER), {**self.server_settings(), "trust": True}),
-            *self.hook_entries(settings, dict.fromkeys(self.events, HOOK_SECONDS * 1000)),
+            Entry(str(settings), "member", ("mcpServers", SERVER), {**commands.server_settings, "trust": True}),
+            *commands.hook_entries(settings, dict.fromkeys(self.events, HOOK_SECONDS * 1000)),
         ]
-
-    def starts_asking(self, command: Sequence[str]) -> bool:
-        mode = option_value(command, "--approval-mode") or option_value(command, "--approvalMode") or "default"
-        is_yolo = any(re.fullmatch(r"--yolo(=true)?|-[a-z]*y[a-z]*", word) for word in command)
-        return mode in self.asking_modes and not is_yolo
 
     def read(self, payload: Mapping[str, Any]) -> HookEvent | None:
         is_other_notice = payload.get("notification_type", "ToolPermission") != "ToolPermission"
@@ -56,3 +49,6 @@ class Gemini(Vendor):
 
     def denial(self, reason: str, end_turn: bool) -> dict[str, Any]:
         return {"decision": "deny", "reason": reason} | ({"continue": False, "stopReason": reason} if end_turn else {})
+
+
+HOOKS = Gemini()

@@ -197,7 +197,7 @@ class AgentSession:
             with suppress(OSError):
                 self._pauses.note(agent.squad)
         if self._link.toolbox:
-            self.record.is_choosy = self._link.toolbox.screen.is_choosy
+            self.record.is_choosy = self._link.toolbox.sender_filter.is_choosy
         self._save()
         if agent is None:
             return

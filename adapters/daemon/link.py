@@ -78,7 +78,7 @@ class Link:
         agent = connect(record.name, home=self._home.path, patience=PATIENCE_SECONDS, vendor=record.vendor)
         agent.heartbeat.gate_is_ours, agent.heartbeat.folder = False, Path(record.folder)
         agent.session.directory.on_change.add(lambda _: self._on_change())
-        toolbox = Toolbox(agent, is_unprompted=lambda: True, on_change=self._on_change)
+        toolbox = Toolbox(agent, on_change=self._on_change)
         async with AsyncExitStack() as stack:
             self.agent = await stack.enter_async_context(agent)
             self._on_change()

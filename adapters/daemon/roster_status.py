@@ -1,13 +1,11 @@
 """What the roster says of a vendor agent."""
 
-from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 from squadbus.adapters.daemon.hook_rules import Situation
 from squadbus.adapters.records import AgentRecord, State
 from squadbus.adapters.tools.toolbox import Toolbox
-from squadbus.identity.names import member_of
 from squadbus.presence.model import Gate
 from squadbus.sdk.agent import Agent
 
@@ -24,18 +22,9 @@ def describe(record: AgentRecord, situation: Situation, obstacle: str | None, to
     # A call that waits at a permission prompt has passed the hook, so it runs if the person says yes.
     gate: Gate = "unenforceable" if not record.hooked else "mid_tool" if record.tool else "stopped"
     extra = {"cannot_wake": obstacle} if obstacle else {}
-    if toolbox and situation.address:
-        choices = toolbox.screen.senders.members
-        allowed = [name for name in choices if choices[name] == "allowed"]
-        extra["hears_only"] = _members_line([member_of(situation.address), *allowed])
-        if blocked := [name for name in choices if choices[name] == "blocked"]:
-            extra["shuts_out"] = _members_line(blocked)
+    if toolbox:
+        extra |= toolbox.sender_filter.presence_fields()
     return RosterStatus(record.state, gate, _activity(record, situation), obstacle is None, extra)
-
-
-def _members_line(members: Iterable[str]) -> str:
-    """Presence has only short fields."""
-    return " ".join(sorted(members))[:300]
 
 
 def _activity(record: AgentRecord, situation: Situation) -> str | None:

@@ -37,12 +37,11 @@ class Toolbox:
         agent: Agent,
         *,
         folder: Path | None = None,
-        is_unprompted: object = None,
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.hooked = False
         self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
-        self.sender_filter = self.screen = SenderFilter(agent)
+        self.sender_filter = SenderFilter(agent)
         self.workspace = Workspace(folder, agent.home.path)
         self.unread_mail = UnreadMail(agent, self.sender_filter, on_change)
         self.work = WorkTools(agent, self.unread_mail, self.sender_filter, self.workspace)

@@ -34,6 +34,7 @@ class Record(Model, frozen=True):
     on_behalf_of: str | None = None
     attachments: tuple[Attachment, ...] = ()
     redacted: bool = False  # its frame held a secret, so the hub vouches for it in place of the sender's signature
+    asking: bool = False  # mail whose sender waits for a reply
 
 
 class Page(Model, frozen=True):

@@ -21,7 +21,7 @@ from squadbus.bus.wire.history import Page, Record, Search
 from squadbus.bus.wire.limits import MAX_INTEGER
 from squadbus.hub.history import terms
 
-VERSION = 2
+VERSION = 3
 PAGE_BYTES = 900_000
 _SEARCH_SECONDS = 5
 _SCHEMA = """

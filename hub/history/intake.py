@@ -129,6 +129,7 @@ class Intake:
                 data=mail.data,
                 thread=mail.thread,
                 reply_to=mail.reply_to,
+                asking=mail.asking,
                 about=(notice.about,) if notice else (),
                 cause=item.cause,
                 on_behalf_of=frame.on_behalf_of,

@@ -18,6 +18,7 @@ from squadbus.identity.names import clean_name
 from squadbus.identity.roots import Root
 
 HOME_VARIABLE = "SQUADBUS_HOME"
+PROFILE_CHECK_SECONDS = 2
 
 
 class Profile(msgspec.Struct, frozen=True):
@@ -53,6 +54,13 @@ class Home:
         """The hub's address and pin as they are on disk now."""
         profile = read_json(self._profile_path, Profile)
         return profile.address, profile.tls_pin
+
+    async def until_keys_change(self) -> None:
+        """Returns once the certificates on disk are not those of `profile`, so that a service can connect anew."""
+        import asyncio
+
+        while read_json(self._profile_path, Profile).welcome == self.profile.welcome:
+            await asyncio.sleep(PROFILE_CHECK_SECONDS)
 
     def save_profile(self, profile: Profile) -> None:
         write_json(self._profile_path, profile)

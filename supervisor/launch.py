@@ -1,6 +1,7 @@
 """What to launch, and the record of what is being watched."""
 
 import hashlib
+from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Annotated, Any, Literal, get_args
 
@@ -96,8 +97,17 @@ def _check_vendor_launch(spec: Spec) -> None:
         raise Refused("too_large", f"The prompt is over {PROMPT_BYTES_MAX} bytes. Have it point to a file instead.")
 
 
+def digests(argv: Sequence[str], prompt: str | None) -> dict[str, str | None]:
+    """A prompt or an argument can hold a secret, so the squad gets only their digests."""
+    return {
+        "program": argv[0],
+        "argv_sha256": hashlib.sha256(msgspec.json.encode(tuple(argv))).hexdigest(),
+        "instructions_sha256": prompt and hashlib.sha256(prompt.encode()).hexdigest(),
+    }
+
+
 def public_record(record: WatchedProcess) -> dict[str, Any]:
-    """What the squad may read. A prompt or an argument can hold a secret, so those appear as digests."""
+    """What the squad may read."""
     assert record.spec
     shown = msgspec.to_builtins(record.spec)
     prompt, _ = shown.pop("prompt"), shown.pop("command")
@@ -105,9 +115,7 @@ def public_record(record: WatchedProcess) -> dict[str, Any]:
         shown,
         version=1,
         id=record.id,
-        program=record.argv[0],
-        argv_sha256=hashlib.sha256(msgspec.json.encode(record.argv)).hexdigest(),
-        instructions_sha256=prompt and hashlib.sha256(prompt.encode()).hexdigest(),
+        **digests(record.argv, prompt),
         process=msgspec.to_builtins(record.process),
         ordered_by=record.ordered_by,
     )

@@ -20,7 +20,7 @@ from squadbus.identity.keys import random_token
 from squadbus.supervisor.capacity import RunningLaunch, check_room
 from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
 from squadbus.supervisor.process_table import Entry, ProcessTable
-from squadbus.supervisor.processes import LAUNCH_VARIABLE, end_tree
+from squadbus.supervisor.processes import end_tree, marks
 from squadbus.supervisor.sessions import data_folder
 from squadbus.supervisor.store import Announcement, Folder, Store, read_number
 from squadbus.supervisor.usage import Usage, overspent
@@ -48,14 +48,14 @@ def spawn(
     argv, extra = command_line(spec, session)
     argv[0] = _locate(argv[0], spec, environment)
     folder = store.folder(launch)
-    marks = {LAUNCH_VARIABLE: launch, "SQUADBUS_AGENT": spec.name, "SQUADBUS_USAGE_FILE": str(folder.usage)}
+    extra |= marks(store.home, launch, spec.name) | {"SQUADBUS_USAGE_FILE": str(folder.usage)}
     inherited = {name: value for name, value in environment.items() if name not in ("TMUX", "TMUX_PANE")}
     with (store.path / "spawn.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         _admit(store, spec, successor)
         script = SCRIPT.format(cwd=shlex.quote(spec.cwd), folder=shlex.quote(str(folder.path)), argv=shlex.join(argv))
         write_private(private_folder(folder.path) / folder.script.name, script.encode())
-        process, shell = _start(folder, spec, inherited | extra | marks | {"SQUADBUS_HOME": str(store.home)})
+        process, shell = _start(folder, spec, inherited | extra)
         where = str(Path(spec.cwd).resolve()), process, data_folder(spec.vendor, environment)
         record = WatchedProcess(
             1, launch, spec.name, spec.vendor, *where, spec, tuple(argv), session, ordered_by, shell

@@ -8,12 +8,12 @@ from typing import Any
 import psutil
 
 from squadbus.base.process import is_alive
+from squadbus.base.process_tree import environment
 from squadbus.supervisor import screens, sessions
 from squadbus.supervisor.capacity import next_load
 from squadbus.supervisor.feeds import Feed
 from squadbus.supervisor.launch import STALL_SECONDS, WatchedProcess
 from squadbus.supervisor.process_table import Entry
-from squadbus.supervisor.processes import environment
 from squadbus.supervisor.sessions import Source, read_object
 from squadbus.supervisor.states import Signs
 from squadbus.supervisor.store import AgentStatus, Folder, read_number

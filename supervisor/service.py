@@ -74,8 +74,7 @@ class Supervisor:
     async def _serve_squad(self) -> None:
         """Returns when this device's keys have been replaced, to be called again and connect with the new ones."""
         home = Home(self._store.home)
-        name, profile = supervisor_name(home), home.profile
-        async with connect(name, home=home.path, patience=20, host=self._host) as agent:
+        async with connect(supervisor_name(home), home=home.path, patience=20, host=self._host) as agent:
             reporter = reports.Reporter(agent, self._store, self._host)
             duties = asyncio.gather(
                 _repeat(reporter.tell_people, REPORT_SECONDS),
@@ -85,8 +84,7 @@ class Supervisor:
                 _repeat(partial(self._read_roster, agent), ROSTER_SECONDS),
             )
             try:
-                while Home(home.path).profile == profile:
-                    await asyncio.sleep(RETRY_SECONDS)
+                await agent.home.until_keys_change()
             finally:
                 duties.cancel()
                 await asyncio.gather(duties, return_exceptions=True)

@@ -1,5 +1,6 @@
 """Tokens and their cost. A price that is not known stays unknown."""
 
+import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Annotated
@@ -31,12 +32,21 @@ class Spend(msgspec.Struct, frozen=True):
 
 
 class Usage(msgspec.Struct, frozen=True):
-    """`usd` covers only the tokens with a known price: with any `unpriced_tokens`, the true cost is unknown."""
+    """`usd` covers only the tokens with a known price: with any others, the true cost is unknown."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     unpriced_tokens: int = 0
     usd: float = 0
+    uncounted: int = 0  # How many stretches of work, such as turns, left no record of their tokens.
+
+    def __bool__(self) -> bool:
+        return bool(self.tokens or self.usd or self.uncounted)
+
+    def __str__(self) -> str:
+        if self.uncounted and not self.tokens:
+            return f"an unknown number of tokens, cost {self.cost}"
+        return f"{'at least ' if self.uncounted else ''}{self.tokens:,} tokens, cost {self.cost}"
 
     @property
     def tokens(self) -> int:
@@ -44,7 +54,7 @@ class Usage(msgspec.Struct, frozen=True):
 
     @property
     def cost(self) -> str:
-        if not self.unpriced_tokens:
+        if not self.unpriced_tokens and not self.uncounted:
             return dollars(self.usd)
         return f"{dollars(self.usd)} + unknown" if self.usd else "unknown"
 
@@ -54,7 +64,15 @@ class Usage(msgspec.Struct, frozen=True):
             self.output_tokens + round(other.output_tokens * share),
             self.unpriced_tokens + round(other.unpriced_tokens * share),
             self.usd + other.usd * share,
+            self.uncounted + math.ceil(other.uncounted * share),
         )
+
+    def minus(self, other: "Usage") -> "Usage":
+        """Never below zero, and with no crumbs left by rounding."""
+        rest = self.plus(other, -1)
+        counts = (max(0, count) for count in (rest.input_tokens, rest.output_tokens, rest.unpriced_tokens))
+        sent, received, unpriced = counts
+        return Usage(sent, received, unpriced, max(0, round(rest.usd, 9)), max(0, rest.uncounted))
 
 
 class Span(msgspec.Struct, frozen=True):
@@ -81,7 +99,7 @@ def _list_price(spend: Spend) -> float | None:
         cache_write_1h_tokens=spend.cache_write_1h,
     )
     try:
-        when = datetime.fromtimestamp(spend.at, UTC)
+        when = datetime.fromtimestamp(spend.at, UTC) if spend.at else None
         return float(genai_prices.calc_price(tokens, spend.model, genai_request_timestamp=when).total_price)
     except (LookupError, ValueError):
         return None

@@ -3,7 +3,6 @@
 import logging
 import os
 import shutil
-import signal
 import time
 from collections import defaultdict
 from collections.abc import Mapping
@@ -17,10 +16,11 @@ import psutil
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
 from squadbus.base.process import ProcessId, is_alive
+from squadbus.base.process_tree import environment
 from squadbus.supervisor.launch import WatchedProcess
 from squadbus.supervisor.probe import START_TIME_ERROR_SECONDS, Probe
 from squadbus.supervisor.process_table import ProcessTable
-from squadbus.supervisor.processes import LAUNCH_VARIABLE, environment, signal_tree
+from squadbus.supervisor.processes import LAUNCH_VARIABLE, continue_tree, suspend_tree
 from squadbus.supervisor.sessions import Source, data_folder, read_object
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
 from squadbus.supervisor.store import Announcement, Store, read_number
@@ -161,9 +161,9 @@ class Watch:
         status.nested = reduce(Usage.plus, self._nested.get(record.id, {}).values(), Usage())
         excess = overspent(status.usage.plus(status.nested), probe.folder.read_budget(record))
         if excess and not signs.frozen:
-            signal_tree(record.process, record.id, signal.SIGSTOP)
+            suspend_tree(record.process, record.id)
         elif status.state == "over_budget" and not excess:
-            signal_tree(record.process, record.id, signal.SIGCONT)
+            continue_tree(record.process, record.id)
             status.progress_at, signs = now, msgspec.structs.replace(signs, frozen=False, quiet=0)
         diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
         self._conclude(probe, diagnosis, now, save=(len(status.sources), len(status.handoffs)) != known)

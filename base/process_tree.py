@@ -1,0 +1,68 @@
+"""This account's processes, and the trees that they form."""
+
+import os
+import signal
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+import psutil
+
+from squadbus.base.process import is_alive, send_signal
+
+Test = Callable[[psutil.Process], bool]
+
+
+def own_processes(pids: Iterable[int] | None = None) -> Iterator[psutil.Process]:
+    """Those of this account, among all processes or among `pids`. Any of them may end before it is read."""
+    for pid in psutil.pids() if pids is None else pids:
+        with suppress(psutil.Error):
+            if (process := psutil.Process(pid)).uids().real == os.getuid():
+                yield process
+
+
+def environment(process: psutil.Process) -> dict[str, str]:
+    """The variables that it started with."""
+    try:
+        return process.environ()
+    except psutil.Error:
+        return {}
+
+
+def tree(
+    roots: Iterable[psutil.Process], *, adopt: Test | None = None, spare: Test | None = None
+) -> set[psutil.Process]:
+    """The living roots and their descendants, never the caller.
+
+    `adopt` finds further roots, such as jobs that detached. `spare` leaves a process out, with all below it.
+    """
+    children, pending = defaultdict(list), [root for root in roots if is_alive(root)]
+    for process in own_processes():
+        with suppress(psutil.Error):
+            children[process.ppid()].append(process)
+            if adopt and adopt(process):
+                pending.append(process)
+    members: set[psutil.Process] = set()
+    while pending:
+        process = pending.pop()
+        with suppress(psutil.Error):
+            if process not in members and process.pid != os.getpid() and not (spare and spare(process)):
+                members.add(process)
+                pending += children[process.pid]
+    return set(filter(is_alive, members))
+
+
+def is_suspended(process: psutil.Process) -> bool:
+    try:
+        return process.status() in (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
+    except psutil.Error:
+        return False
+
+
+def suspend_all(members: Callable[[], set[psutil.Process]]) -> set[psutil.Process]:
+    """Looks again until no new member appears, since one may start another just before it is suspended."""
+    suspended: set[psutil.Process] = set()
+    while fresh := members() - suspended:
+        send_signal(fresh, signal.SIGSTOP)
+        suspended |= fresh
+    return suspended

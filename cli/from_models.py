@@ -37,14 +37,16 @@ def action_command(
     return decorate
 
 
-def simple_command(model: type[Action[Any]], *arguments: str, say: Callable[[Any], str]) -> click.Command:
+def simple_command(
+    model: type[Action[Any]], *arguments: str, say: Callable[[Any], str], name: str | None = None
+) -> click.Command:
     """Sends the action and prints its result."""
 
     async def perform(agent: Agent, out: Output, action: Action[Any], **options: Any) -> None:
         result = await agent.do(action, **options)
         out.result({} if result is None else result, say(result))
 
-    return action_command(model, *arguments)(perform)
+    return action_command(model, *arguments, name=name)(perform)
 
 
 def _parameters(model: type[Action[Any]], arguments: Sequence[str], fields: list[str]) -> Iterator[click.Parameter]:

@@ -1,5 +1,6 @@
 """`squadbus batch`, `dispatch`, `approval`, `reservation` and `policy`."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -69,6 +70,7 @@ async def _cancel_batch(agent: Agent, out: Output, name: str, reason: str) -> No
 
 def _describe_approval(found: Approval) -> str:
     decided = f" by {found.decided_by}" if found.decided_by and found.state in ("approved", "denied") else ""
+    decided += " for this run" if found.lasting and found.granted else ""
     until = f" until {clock(found.expires)}" if found.is_open else ""
     lines = [f"{found.id} is {found.state}{decided}{until}. {found.asker} asked to:", indented(found.deed)]
     if found.details is not None:
@@ -81,13 +83,15 @@ def _describe_approval(found: Approval) -> str:
 @action_command(actions.RequestApproval, "deed", name="request")
 @wait_option
 async def _request(agent: Agent, out: Output, action: actions.RequestApproval, wait: float, **options: Any) -> None:
-    found = await agent.do(action, **options)
-    if wait and (found := await agent.decision(found.id, wait)).state != "approved":
+    ends = time.monotonic() + wait
+    found = await agent.do(action, wait=wait, **options)
+    if wait and not (found := await agent.decision(found.id, max(0, ends - time.monotonic()))).granted:
         raise Refused(f"approval_{found.state}", f"{found.id} is {found.state}. {found.reason}".strip())
     out.result(found, _describe_approval(found))
 
 
 @action_command(actions.ShowApproval, "id", name="show")
+@wait_option
 async def _show_approval(agent: Agent, out: Output, action: actions.ShowApproval, **options: Any) -> None:
     found = await agent.do(action, **options)
     out.result(found, _describe_approval(found))
@@ -99,10 +103,24 @@ async def _list_approvals(agent: Agent, out: Output) -> None:
     """List the approvals that are pending or unused."""
     out.table(
         await agent.approvals(),
-        ("id", "state", "asker", "expires", "action"),
-        lambda one: (one.id, one.state, one.asker, clock(one.expires), one.deed + (" …" if one.details else "")),
+        ("id", "state", "kind", "asker", "expires", "action"),
+        lambda one: (
+            one.id,
+            one.state,
+            one.kind,
+            one.asker,
+            clock(one.expires),
+            one.deed + (" …" if one.details else ""),
+        ),
         empty="Nothing waits for approval.",
     )
+
+
+@action_command(actions.Approve, "id", leave_out=("lasting",))
+@click.option("--for-run", "lasting", is_flag=True, help="Allow it for the rest of this run, and not just once.")
+async def _approve(agent: Agent, out: Output, action: actions.Approve, **options: Any) -> None:
+    found = await agent.approve(action.id, digest=action.digest, **options)
+    out.result(found, _describe_approval(found))
 
 
 @action_command(actions.UseApproval, "id", "deed", name="use")
@@ -112,14 +130,15 @@ async def _use(agent: Agent, out: Output, action: actions.UseApproval, **options
 
 approval = click.Group(
     "approval",
-    help="Ask for, give or deny leave for one exact action.",
+    help="Ask for, give or deny permission for one exact action.",
     commands=[
         _request,
         _list_approvals,
         _show_approval,
-        simple_command(actions.Approve, "id", say=_describe_approval),
+        _approve,
         simple_command(actions.Deny, "id", say=_describe_approval),
         _use,
+        simple_command(actions.WithdrawApproval, "id", name="withdraw", say=_describe_approval),
     ],
 )
 

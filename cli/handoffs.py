@@ -59,12 +59,18 @@ async def _check(agent: Agent, out: Output, id: str, verdict: str, **options: An
 @action_command(actions.Claim, "id")
 @wait_option
 async def _claim(agent: Agent, out: Output, action: actions.Claim, **options: Any) -> None:
-    grant = (await agent.claim(action.id, batch=action.batch, mine=action.mine, **options)).grant
+    grant = (await agent.claim(**msgspec.structs.asdict(action), **options)).grant
     lines = [f"{grant.id}: {one_line(grant.title)}", *_details(grant.text, grant.data)]
     lines += attachment_lines(grant.id, grant.attachments)
     lines += [f"Completing it needs --evidence {kind}:REF" for kind in grant.evidence]
     lines.append(f"It is yours for {grant.lease:g} s at a time. Renew or complete it with --fence {grant.fence}")
     out.result(grant, "\n".join(lines))
+
+
+@action_command(actions.CountClaimable, name="count")
+async def _count(agent: Agent, out: Output, action: actions.CountClaimable, **_: Any) -> None:
+    count = await agent.do(action)
+    out.result({"claimable": count}, f"You could claim {count}")
 
 
 @action_command(actions.Show, "id")
@@ -121,6 +127,7 @@ handoff = click.Group(
     commands=[
         _offer,
         _claim,
+        _count,
         simple_command(actions.Renew, "id", say=lambda renewed: f"{renewed.id} is yours for {renewed.lease:g} s more"),
         action_command(AddEvidence, "id", "evidence", name="evidence")(_cite_and_send),
         _complete,

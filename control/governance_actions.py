@@ -8,7 +8,7 @@ from squadbus.bus.rpc.calls import Action
 from squadbus.bus.wire.frames import Label, Model
 from squadbus.bus.wire.limits import check_nesting
 from squadbus.control.handoff_actions import Batch, Citations, Data, Fence, HandoffId, Moved, Offer, Reason
-from squadbus.control.rows import Approval, HandoffState, Policy, Reservation
+from squadbus.control.rows import Approval, ApprovalKind, HandoffState, Policy, Reservation
 
 MAX_JOBS = 2000
 DEFAULT_RESERVATION_SECONDS = 600.0
@@ -91,11 +91,14 @@ class GetBatch(Action[BatchReport], frozen=True, tag="batch"):
 
 
 class RequestApproval(Action[Approval], frozen=True, tag="request_approval"):
-    """Ask an operator for leave to do one exact thing."""
+    """Ask for permission to do one exact thing."""
 
     deed: Deed
     details: Data = None
     seconds: Annotated[float, Meta(ge=0.2, le=604_800, description="How long it has to be decided and used")] = 3600
+    kind: Annotated[ApprovalKind, Meta(description="An operator decides an action, and your own person the others")] = (
+        "action"
+    )
 
     def __post_init__(self) -> None:
         check_nesting(self.details)
@@ -106,10 +109,18 @@ class Approve(Action[Approval], frozen=True, tag="approve"):
 
     id: ApprovalId
     digest: Annotated[Label, Meta(description="Refuse unless the action has this digest")] | None = None
+    lasting: Annotated[bool, Meta(description="Allow it for the rest of this run, and not just once")] = False
 
 
 class Deny(Action[Approval], frozen=True, tag="deny"):
     """Refuse an action, or take back an approval that is not yet used."""
+
+    id: ApprovalId
+    reason: Reason = ""
+
+
+class WithdrawApproval(Action[Approval], frozen=True, tag="withdraw_approval"):
+    """Take back a request of yours that no longer needs an answer."""
 
     id: ApprovalId
     reason: Reason = ""
@@ -127,7 +138,7 @@ class UseApproval(Action[Approval], frozen=True, tag="use_approval"):
 
 
 class ShowApproval(Action[Approval], frozen=True, tag="show_approval"):
-    """Show one approval."""
+    """Show one approval. With a wait, the answer comes once it is no longer pending."""
 
     id: ApprovalId
 

@@ -17,6 +17,11 @@ Fence = Annotated[Count, Meta(description="The fence that came with your claim")
 Batch = Annotated[Label, Meta(description="A batch's name")]
 Reason = Annotated[Line, Meta(description="Why")]
 Data = Annotated[Any, Meta(description="Structured data, as JSON")]
+Members = Annotated[tuple[Label, ...], Meta(max_length=2000)]
+OnlyFrom = Annotated[Members, Meta(description="Take only work that these members wrote, such as bob or eve@beta")]
+NotFrom = Annotated[Members, Meta(description="Leave work that any of these members wrote")]
+Mine = Annotated[bool, Meta(description="Only work that was offered, dispatched or transferred to you by name")]
+Addressed = Annotated[bool, Meta(description="Leave offers to anyone: only work for your name or capabilities")]
 Citations = Annotated[
     tuple[Annotated[str, Meta(max_length=400)], ...],
     Meta(max_length=100, description="Evidence, each as KIND:REF, such as commit:HEAD or test_report:junit.xml"),
@@ -42,6 +47,12 @@ class Grant(Model, frozen=True):
     deadline: int | None = None
     evidence: tuple[EvidenceKind, ...] = ()
     checker: str | None = None
+    editors: tuple[str, ...] = ()
+
+    @property
+    def authors(self) -> tuple[str, ...]:
+        """Everyone whose words are in the instructions."""
+        return self.offerer, *self.editors
 
     @classmethod
     def of(cls, handoff: Handoff) -> "Grant":
@@ -86,7 +97,20 @@ class Claim(Action[Grant], frozen=True, tag="claim"):
 
     id: HandoffId | None = None
     batch: Batch | None = None
-    mine: Annotated[bool, Meta(description="Only work that was offered or dispatched to you by name")] = False
+    mine: Mine = False
+    addressed: Addressed = False
+    only_from: OnlyFrom | None = None
+    not_from: NotFrom = ()
+
+
+class CountClaimable(Action[int], frozen=True, tag="count_claimable"):
+    """Count the handoffs that a claim with these filters could take. Nothing is recorded."""
+
+    batch: Batch | None = None
+    mine: Mine = False
+    addressed: Addressed = False
+    only_from: OnlyFrom | None = None
+    not_from: NotFrom = ()
 
 
 class Renew(Action[Renewed], frozen=True, tag="renew"):

@@ -9,7 +9,7 @@ from squadbus.base.errors import Refused
 from squadbus.bus.redaction import original_hash
 from squadbus.bus.wire.frames import Frame, Model
 
-RULES_VERSION = 1
+RULES_VERSION = 2
 NO_PREVIOUS = "0" * 64
 
 
@@ -22,6 +22,7 @@ class Event(Model, frozen=True):
     fields: dict[str, Any] | None = None  # those that change; None removes the row
     tell: tuple[str, ...] = ()  # who gets a notice: addresses, or "capability:NAME"
     text: str = ""
+    readers: tuple[str, ...] = ()  # the ids of the members that history shows it to; with none, the whole squad
 
 
 class Receipt(Model, frozen=True):

@@ -11,6 +11,7 @@ TABLES: dict[str, type["Row"]] = {}
 
 HandoffState = Literal["waiting", "offered", "claimed", "unproven", "done", "blocked", "orphaned", "cancelled"]
 ApprovalState = Literal["pending", "approved", "used", "denied", "expired", "withdrawn"]
+ApprovalKind = Literal["action", "permission", "sender"]
 EvidenceKind = Literal["commit", "file", "test_report", "screenshot", "log"]
 
 
@@ -28,6 +29,11 @@ class Row(Model, frozen=True):
     def is_open(self) -> bool:
         """Open rows stay in memory. The others never change again, and are looked up on disk."""
         return True
+
+    @property
+    def readers(self) -> tuple[str, ...]:
+        """The ids of the members that may read it. With none, the whole squad may."""
+        return ()
 
 
 class Evidence(Model, frozen=True):
@@ -79,10 +85,16 @@ class Handoff(Row, frozen=True):
     proof: tuple[Evidence, ...] = ()
     checker: str | None = None
     steps: int = 0
+    editors: tuple[str, ...] = ()  # others who have added to its instructions or changed them
 
     @property
     def key(self) -> str:
         return self.id
+
+    @property
+    def authors(self) -> tuple[str, ...]:
+        """Everyone whose words are in its instructions."""
+        return self.offerer, *self.editors
 
     @property
     def files(self) -> tuple[Attachment, ...]:
@@ -132,6 +144,9 @@ class Approval(Row, frozen=True):
     handoff: str | None = None  # set if this is what keeps a handoff from being claimed
     decided_by: str | None = None
     reason: str = ""
+    kind: ApprovalKind = "action"
+    lasting: bool = False  # the answer was "for this run", which it is up to the asker to remember
+    person_id: str | None = None  # set if only the asker's own person decides it
 
     @property
     def key(self) -> str:
@@ -140,6 +155,17 @@ class Approval(Row, frozen=True):
     @property
     def is_open(self) -> bool:
         return self.state in ("pending", "approved")
+
+    @property
+    def readers(self) -> tuple[str, ...]:
+        return (self.person_id,) if self.person_id else ()
+
+    @property
+    def granted(self) -> bool:
+        return self.state in ("approved", "used")
+
+    def is_decided_by(self, address: str, is_operator: bool) -> bool:
+        return is_operator if self.kind == "action" else address == member_of(self.asker)
 
 
 class Reservation(Row, frozen=True):

@@ -7,7 +7,7 @@ from msgspec import Meta
 from squadbus.bus import directory
 from squadbus.bus.rpc.calls import Action
 from squadbus.bus.wire.frames import Label, Model
-from squadbus.control.handoff_actions import Batch, Reason
+from squadbus.control.handoff_actions import Batch, NotFrom, OnlyFrom, Reason
 from squadbus.identity.invites import PublicKey
 
 MemberName = Annotated[Label, Meta(description="A member's name")]
@@ -103,6 +103,8 @@ class GetStatus(Action[Status], frozen=True, tag="status"):
     """What you own, what is next and what is paused."""
 
     batch: Batch | None = None
+    only_from: OnlyFrom | None = None
+    not_from: NotFrom = ()
 
 
 class Health(Model, frozen=True, omit_defaults=False):

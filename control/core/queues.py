@@ -2,16 +2,35 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
 from squadbus.control.rows import Handoff
+from squadbus.identity.names import member_of
 
 ANY_BATCH = "*"
 ANYONE = "*"
 _NO_DEADLINE = 2**53
 
 Rank = tuple[bool, int, int, int, str]  # sorts best first, and ends with the handoff's id
+Parties = tuple[str | None, tuple[str, ...]]  # a handoff's checker and its authors
+
+
+class Seeker(NamedTuple):
+    """An agent that looks for work, and the work that it would take."""
+
+    address: str
+    audiences: list[str]
+    batch: str | None = None
+    only_from: frozenset[str] | None = None
+    not_from: frozenset[str] = frozenset()
+
+    def hears(self, authors: Iterable[str]) -> bool:
+        if self.only_from is None and not self.not_from:
+            return True
+        members = set(map(member_of, authors))
+        return self.not_from.isdisjoint(members) and (self.only_from is None or members <= self.only_from)
 
 
 def audience_of(handoff: Handoff) -> str:
@@ -24,7 +43,7 @@ class Queues:
     """A handoff is in its batch's queue and, unless that batch is paused, in the queue of `ANY_BATCH`."""
 
     def __init__(self) -> None:
-        self._queues: dict[tuple[str, str], dict[str | None, SortedList[Rank]]] = {}  # (batch, audience) -> checker
+        self._queues: dict[tuple[str, str], dict[Parties, SortedList[Rank]]] = {}  # by batch and audience
         self._paused: set[str] = set()
 
     def set(self, handoff: Handoff, present: bool) -> None:
@@ -35,11 +54,12 @@ class Queues:
             handoff.number,
             handoff.id,
         )
+        parties = handoff.checker, tuple(map(member_of, handoff.authors))
         audience, change = audience_of(handoff), self._add if present else self._remove
         if handoff.batch is not None:
-            change((handoff.batch, audience), handoff.checker, rank)
+            change((handoff.batch, audience), parties, rank)
         if handoff.batch not in self._paused:
-            change((ANY_BATCH, audience), handoff.checker, rank)
+            change((ANY_BATCH, audience), parties, rank)
 
     def set_paused(self, batch: str, paused: bool) -> None:
         if paused == (batch in self._paused):
@@ -47,40 +67,40 @@ class Queues:
         self._paused ^= {batch}
         change = self._remove if paused else self._add
         for audience in [audience for name, audience in self._queues if name == batch]:
-            for checker, ranks in self._queues[batch, audience].items():
+            for parties, ranks in self._queues[batch, audience].items():
                 for rank in ranks:
-                    change((ANY_BATCH, audience), checker, rank)
+                    change((ANY_BATCH, audience), parties, rank)
 
-    def ids(self, claimer: str, audiences: Iterable[str], batch: str | None) -> Iterator[str]:
+    def ids(self, seeker: Seeker) -> Iterator[str]:
         """Best first."""
-        queues = self._open_to(claimer, audiences, batch)
+        queues = self._open_to(seeker)
         return (rank[-1] for rank in (queues[0] if len(queues) == 1 else heapq.merge(*queues)))
 
-    def count(self, claimer: str, audiences: Iterable[str], batch: str | None) -> int:
-        return sum(map(len, self._open_to(claimer, audiences, batch)))
+    def count(self, seeker: Seeker) -> int:
+        return sum(map(len, self._open_to(seeker)))
 
-    def _open_to(self, claimer: str, audiences: Iterable[str], batch: str | None) -> "list[SortedList[Rank]]":
-        if batch in self._paused:
+    def _open_to(self, seeker: Seeker) -> "list[SortedList[Rank]]":
+        if seeker.batch in self._paused:
             return []
         return [
             ranks
-            for audience in audiences
-            if (by_checker := self._queues.get((batch or ANY_BATCH, audience)))
-            for checker, ranks in by_checker.items()
-            if checker != claimer
+            for audience in seeker.audiences
+            if (by_parties := self._queues.get((seeker.batch or ANY_BATCH, audience)))
+            for (checker, authors), ranks in by_parties.items()
+            if checker != seeker.address and seeker.hears(authors)
         ]
 
-    def _add(self, key: tuple[str, str], checker: str | None, rank: Rank) -> None:
-        by_checker = self._queues.setdefault(key, {})
-        if checker not in by_checker:
-            by_checker[checker] = SortedList()
-        by_checker[checker].add(rank)
+    def _add(self, key: tuple[str, str], parties: Parties, rank: Rank) -> None:
+        by_parties = self._queues.setdefault(key, {})
+        if parties not in by_parties:
+            by_parties[parties] = SortedList()
+        by_parties[parties].add(rank)
 
-    def _remove(self, key: tuple[str, str], checker: str | None, rank: Rank) -> None:
-        by_checker = self._queues[key]
-        if len(by_checker[checker]) > 1:
-            by_checker[checker].remove(rank)
-        elif len(by_checker) > 1:
-            del by_checker[checker]
+    def _remove(self, key: tuple[str, str], parties: Parties, rank: Rank) -> None:
+        by_parties = self._queues[key]
+        if len(by_parties[parties]) > 1:
+            by_parties[parties].remove(rank)
+        elif len(by_parties) > 1:
+            del by_parties[parties]
         else:
             del self._queues[key]

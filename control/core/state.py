@@ -13,6 +13,7 @@ from squadbus.control.rows import TABLES, Agent, Approval, Handoff, Member, Paus
 from squadbus.control.storage_state import StorageState
 from squadbus.identity.names import member_of
 
+OPERATORS = "*"
 R = TypeVar("R", bound=Row)
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -38,6 +39,9 @@ class Groups(Generic[K, V]):
 
     def __contains__(self, key: object) -> bool:
         return key in self._groups
+
+    def __bool__(self) -> bool:
+        return bool(self._groups)
 
     def keys(self) -> list[K]:
         return list(self._groups)
@@ -75,7 +79,7 @@ class State:
         self.dependents: Groups[str, str] = Groups()  # id -> the ids that wait for it
         self.checks: Groups[str, str] = Groups()  # checker -> ids
         self.requests: Groups[str, tuple[str, str]] = Groups()  # member -> its askers and their open approvals
-        self.undecided: SortedList[tuple[int, str]] = SortedList()  # pending approvals, oldest first
+        self.undecided: Groups[str, tuple[int, str]] = Groups()  # a person or OPERATORS -> pending approvals, by age
         self.reserved: Groups[str, str] = Groups()  # member -> its reservations
         self.timers: SortedList[tuple[int, str, str]] = SortedList()  # when, table, key
         self.record = 0  # the number of the ledger record that is being decided
@@ -146,7 +150,8 @@ class State:
                 if row.handoff is None:
                     self.requests.set(member_of(row.asker), (row.asker, row.id), present)
                 if row.state == "pending":
-                    _set(self.undecided, (row.asked_at, row.id), present)
+                    decider = OPERATORS if row.kind == "action" else member_of(row.asker)
+                    self.undecided.set(decider, (row.asked_at, row.id), present)
             case Reservation():
                 self.last_fence = max(self.last_fence, row.fence)
                 self.reserved.set(member_of(row.holder), row.id, present)

@@ -14,7 +14,7 @@ from squadbus.bus.rpc.calls import Action
 from squadbus.bus.wire.frames import Attachment
 from squadbus.bus.wire.links import no_link
 from squadbus.control.core.state import R, State
-from squadbus.control.ledger import Event
+from squadbus.control.ledger import RULES_VERSION, Event
 from squadbus.control.linking import Link, check_visitor, live_link
 from squadbus.control.rows import Row
 from squadbus.identity.names import Address, member_of, resolve
@@ -44,6 +44,7 @@ class Transaction:
     locks_up: bool = True
     trace: str | None = None
     attachments: tuple[Attachment, ...] = ()
+    rules: int = RULES_VERSION  # lower only while `verify` decides an old record again
     events: list[Event] = field(default_factory=list)
     _undo: list[tuple[str, str, Row | None]] = field(default_factory=list)
 
@@ -81,16 +82,16 @@ class Transaction:
         return resolve(address, asker=self.member, members=state.members, holders=state.holders[address.name])
 
     def create(self, kind: str, row: R, tell: Iterable[str | None] = (), text: str = "") -> R:
-        self._write(Event(kind, row.table, row.key, msgspec.to_builtins(row), self._others(tell), text), None, row)
+        self._write(kind, msgspec.to_builtins(row), tell, text, None, row)
         return row
 
     def change(self, kind: str, row: R, tell: Iterable[str | None] = (), text: str = "", /, **fields: Any) -> R:
         changed = msgspec.structs.replace(row, **fields)
-        self._write(Event(kind, row.table, row.key, fields, self._others(tell), text), row, changed)
+        self._write(kind, fields, tell, text, row, changed)
         return changed
 
     def remove(self, kind: str, row: Row, tell: Iterable[str | None] = (), text: str = "") -> None:
-        self._write(Event(kind, row.table, row.key, None, self._others(tell), text), row, None)
+        self._write(kind, None, tell, text, row, None)
 
     def run(self, handler: Handler, action: Action[Any]) -> Any:
         """All or nothing: a rule that refuses halfway leaves no trace."""
@@ -106,10 +107,18 @@ class Transaction:
             self.events.clear()
             raise
 
-    def _others(self, addresses: Iterable[str | None]) -> tuple[str, ...]:
-        return tuple({address: None for address in addresses if address and address != self.actor}) if addresses else ()
-
-    def _write(self, event: Event, old: Row | None, new: Row | None) -> None:
-        self._undo.append((event.table, event.key, old))
-        self.state.write(event.table, event.key, new)
-        self.events.append(event)
+    def _write(
+        self,
+        kind: str,
+        fields: dict[str, Any] | None,
+        tell: Iterable[str | None],
+        text: str,
+        old: R | None,
+        new: R | None,
+    ) -> None:
+        row = new or old
+        assert row is not None
+        others = tuple({address: None for address in tell if address and address != self.actor}) if tell else ()
+        self._undo.append((row.table, row.key, old))
+        self.state.write(row.table, row.key, new)
+        self.events.append(Event(kind, row.table, row.key, fields, others, text, row.readers))

@@ -26,18 +26,18 @@ from squadbus.control.core.queues import ANY_BATCH
 from squadbus.control.core.rules.claims import owned
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.governance_actions import ShowApproval
 from squadbus.control.handoff_actions import Offer, Renew, Renewed, Show
 from squadbus.control.inputs import Expire, Start
 from squadbus.control.ledger import RECORD_FRAME, Receipt
-from squadbus.control.lifecycle import OUTCOMES
 from squadbus.control.linking import check_visitor
-from squadbus.control.rows import Handoff
+from squadbus.control.rows import TABLES, Approval, Handoff
 from squadbus.control.service.archive import Archive
 from squadbus.control.service.leases import Leases
 from squadbus.control.service.locks import Locks
 from squadbus.control.service.notifier import Notifier
 from squadbus.control.service.publisher import Publisher, squad_entry
-from squadbus.control.service.watchers import Watchers
+from squadbus.control.service.watchers import Watchers, is_settled
 from squadbus.control.squad_actions import GetHealth, Health
 from squadbus.identity.certificates import Credential
 
@@ -209,9 +209,12 @@ class Controller:
         for request, handoff_id in round.offers:
             self._watchers.add(handoff_id, request)
         for event in (event for entry in round.entries for event in entry.events):
-            if event.key in self._watchers and (handoff := self.state.get(Handoff, event.key)):
-                for request in self._watchers.pop(event.key) if handoff.state in OUTCOMES else ():
-                    self._rpc_server.answer(request, handoff, later=isinstance(request.action, Offer))
+            if event.key in self._watchers:
+                row = self.state.get(TABLES[event.table], event.key)
+                for request in (
+                    self._watchers.pop(event.key) if isinstance(row, Handoff | Approval) and is_settled(row) else ()
+                ):
+                    self._rpc_server.answer(request, row, later=isinstance(request.action, Offer))
 
     def _answer(self, request: Request) -> None:
         action = request.action
@@ -226,8 +229,8 @@ class Controller:
         except Refused as refusal:
             self._rpc_server.refuse(request, refusal)
             return
-        waits = isinstance(action, Show) and request.item.body.mode == "wait"
-        if waits and isinstance(result, Handoff) and result.state not in OUTCOMES:
+        waits = isinstance(action, Show | ShowApproval) and request.item.body.mode == "wait"
+        if waits and isinstance(result, Handoff | Approval) and not is_settled(result):
             self._watchers.drop_expired(result.id, now_ms())
             self._watchers.add(result.id, request)
         else:

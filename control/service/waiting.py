@@ -55,14 +55,20 @@ class WaitingClaims:
         if not self._by_scope:
             return
         scopes: dict[str, None] = {}
+        transferring = False
         limited = any(policy.claims is not None for policy in state.open(Policy).values())
         for event in (event for entry in entries for event in entry.events):
             try_all |= event.kind in _CHANGES_WHO_MAY or (limited and event.kind in _ENDS_A_CLAIM)
-            if event.kind in _FREES_WORK and (handoff := state.open(Handoff).get(event.key)):
+            transferring |= event.kind == "transfer_offered"
+            if (event.kind in _FREES_WORK or transferring) and (handoff := state.open(Handoff).get(event.key)):
                 scopes[handoff.batch or ANY_BATCH] = None
         for scope in list(self._by_scope) if try_all else (*scopes, ANY_BATCH, _BY_ID) if scopes else ():
             for key, (request, digest) in list(self._by_scope.get(scope, {}).items()):
-                if scope != _BY_ID and not state.open_counts.get(scope, {"offered": 0})["offered"]:
+                if (
+                    scope != _BY_ID
+                    and not state.transfers
+                    and not state.open_counts.get(scope, {"offered": 0})["offered"]
+                ):
                     break
                 if request.item.body.expires < now:
                     self.drop(key)

@@ -43,11 +43,13 @@ class Auditor:
         allowed = {"offered": job.to or agent, "orphaned": job.last_owner, "claimed": job.heir}
         return allowed.get(job.state) == agent
 
-    def on_offer(self, agent, batch):
+    def on_offer(self, agent, claim):
+        """Transfers first."""
         return [
             id
+            for state in ("claimed", "offered")
             for id, job in self.jobs.items()
-            if job.state == "offered" and batch in (None, job.batch) and self.may_claim(agent, id)
+            if job.state == state and claim.batch in (None, job.batch) and self.may_claim(agent, id)
         ]
 
     def owns(self, agent, action):
@@ -59,7 +61,7 @@ class Auditor:
             case work.Offer():
                 return True
             case work.Claim(id=None):
-                return locks_up and bool(self.on_offer(actor, action.batch))
+                return locks_up and bool(self.on_offer(actor, action))
             case work.Claim():
                 return locks_up and self.may_claim(actor, action.id)
             case work.Transfer():
@@ -119,7 +121,7 @@ class Auditor:
             job.good_until = now + job.lease_ms
 
     def _grant(self, actor, action, result, now):
-        expected = action.id or self.on_offer(actor, action.batch)[0]
+        expected = action.id or self.on_offer(actor, action)[0]
         assert result["id"] == expected, f"{action} was given other work: {result['id']}"
         assert self.highest_fence < result["fence"] < 2**53, "the fence did not rise"
         job = self.jobs[expected]

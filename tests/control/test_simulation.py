@@ -1,6 +1,6 @@
 import pytest
 
-from squadbus.control.core.rules import claims, offers
+from squadbus.control.core.rules import claims, offers, seeking
 from squadbus.control.core.state import State
 from squadbus.control.inputs import Lapse
 from squadbus.control.service import leases
@@ -29,7 +29,7 @@ def test_a_run_reaches_every_kind_of_trouble():
 PLANTED = {
     "anyone may claim": (claims, "_require_open_to", lambda txn, handoff: None),
     "fences are not checked": (claims, "owned", lambda txn, id, fence: offers.find(txn, id)),
-    "batches are ignored": (claims, "batch_name", lambda typed: None),
+    "batches are ignored": (seeking, "batch_name", lambda typed: None),
     "pauses are ignored": (State, "pauses_in", lambda state, scopes: []),
     "old receipts are forgotten": (Archive, "receipt", lambda archive, key: None),
     "leases are short": (leases.Leases, "take_lapses", lambda self: [Lapse(*held) for held in self._locks.deadlines]),

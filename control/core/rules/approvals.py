@@ -1,4 +1,8 @@
-"""Leave for one exact action: bound to its digest, given by an operator in person, short-lived, and used once."""
+"""Permission for one exact action: bound to its digest, given by a person, short-lived, and used once.
+
+An operator decides an "action". The other kinds are personal. The asker's own person decides them, and no other member
+is shown them, since the command in a permission prompt may hold a secret.
+"""
 
 from typing import Any
 
@@ -12,6 +16,7 @@ from squadbus.control.core.rules.gates import ask_approval, digest_of, stall
 from squadbus.control.core.rules.moves import audience, find, move
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.rows import Approval, ApprovalState, Handoff
+from squadbus.identity.names import member_of
 
 MAX_OPEN_PER_MEMBER = 200
 MAX_DETAILS_BYTES = 64 * 1024
@@ -24,21 +29,30 @@ def request_approval(txn: Transaction, action: actions.RequestApproval) -> Appro
         raise Refused("too_large", f"A person must read the details, so they may be {MAX_DETAILS_BYTES:,} bytes.")
     digest, requests = digest_of(action.deed, action.details), txn.state.requests[txn.member]
     for asker, id in requests:
-        # Asking again, after a restart say, must not put a second question to the operator.
-        if asker == txn.actor and (earlier := txn.state.open(Approval)[id]).digest == digest:
+        # Asking again, after a restart say, must not put a second question to the person.
+        if (
+            asker == txn.actor
+            and (earlier := txn.state.open(Approval)[id]).digest == digest
+            and earlier.kind == action.kind
+        ):
             return earlier
     if len(requests) >= MAX_OPEN_PER_MEMBER:
-        raise Refused("too_many_approvals", f"{txn.member} has {len(requests)} open approvals. Wait for an operator.")
-    return ask_approval(txn, txn.actor, action.deed, action.details, action.seconds, None)
+        raise Refused(
+            "too_many_approvals",
+            f"{txn.member} has {len(requests)} open approvals. Withdraw some, or wait for answers.",
+        )
+    return ask_approval(txn, txn.actor, action.deed, action.details, action.seconds, None, action.kind)
 
 
 @command
 def approve(txn: Transaction, action: actions.Approve) -> Approval:
-    txn.require_operator("approve")
+    _require_decider(txn, action.id, "approve")
     approval = _in_state(txn, action.id, "pending")
+    if action.lasting and approval.kind == "action":
+        raise Refused("not_lasting", f"{approval.id} is for one action, used once. Approve it without --for-run.")
     if action.digest not in (None, approval.digest):
         raise Refused("wrong_digest", f"{approval.id} is for another action. Look at it again.")
-    approval = _settle(txn, approval, "approved", decided_by=txn.actor)
+    approval = _settle(txn, approval, "approved", decided_by=txn.actor, lasting=action.lasting)
     if approval.handoff is None:
         return approval
     handoff = find(txn, approval.handoff)
@@ -48,9 +62,19 @@ def approve(txn: Transaction, action: actions.Approve) -> Approval:
 
 @command
 def deny(txn: Transaction, action: actions.Deny) -> Approval:
-    txn.require_operator("deny")
+    _require_decider(txn, action.id, "deny")
     approval = _in_state(txn, action.id, "pending", "approved")
     return end_approval(txn, approval, "denied", decided_by=txn.actor, reason=action.reason)
+
+
+@command
+def withdraw_approval(txn: Transaction, action: actions.WithdrawApproval) -> Approval:
+    approval = _in_state(txn, action.id, "pending", "approved")
+    if txn.actor not in (approval.asker, member_of(approval.asker)):
+        raise Refused(
+            "not_asker", f"{approval.asker} asked for {approval.id}, and only it or its person may withdraw it."
+        )
+    return end_approval(txn, approval, "withdrawn", reason=action.reason)
 
 
 @command
@@ -60,7 +84,8 @@ def use_approval(txn: Transaction, action: actions.UseApproval) -> Approval:
         raise Refused("not_owner", f"{approval.id} was given to {approval.asker}. Ask for your own.")
     if digest_of(action.deed, action.details) != approval.digest:
         raise Refused("wrong_digest", f"{approval.id} is for another action. Do exactly that, or ask again.")
-    require_unpaused(txn, None)
+    if approval.kind != "sender":  # a pause stops work, not mail
+        require_unpaused(txn, None)
     return txn.change("used", approval, (), f"{approval.id} is used", state="used")
 
 
@@ -74,7 +99,7 @@ def end_approval(txn: Transaction, approval: Approval, state: ApprovalState, **f
 
 @question
 def show_approval(txn: Transaction, action: actions.ShowApproval) -> Approval:
-    if (approval := txn.state.get(Approval, action.id.strip().lower())) is None:
+    if (approval := txn.state.get(Approval, action.id.strip().lower())) is None or not _may_read(txn, approval):
         raise Refused("unknown_approval", f"There is no approval {action.id}. `squadbus approval list` shows them.")
     return approval
 
@@ -83,17 +108,35 @@ def show_approval(txn: Transaction, action: actions.ShowApproval) -> Approval:
 def approvals(txn: Transaction, action: actions.ListApprovals) -> list[Approval]:
     page, size = [], 0
     for id, approval in sorted(txn.state.open(Approval).items()):
-        if id > (action.after or "") and size < _PAGE_BYTES:
+        if id > (action.after or "") and size < _PAGE_BYTES and _may_read(txn, approval):
             page.append(approval)
             size += len(msgspec.json.encode(approval))
     return page
+
+
+def _may_read(txn: Transaction, approval: Approval) -> bool:
+    member = txn.state.members.get(txn.member)
+    return not approval.readers or (member is not None and member.id in approval.readers)
+
+
+def _require_decider(txn: Transaction, id: str, doing: str) -> None:
+    approval = txn.state.get(Approval, id.strip().lower())
+    if approval is None and txn.is_person and txn.rules > 1:  # a mistyped id is no reason to ask an operator
+        return
+    if approval is None or approval.kind == "action":
+        txn.require_operator(doing)
+    elif not approval.is_decided_by(txn.actor, txn.is_operator):
+        raise Refused(
+            "not_decider",
+            f"Only {member_of(approval.asker)}, as a person and not as an agent, may {doing} {approval.id}.",
+        )
 
 
 def _in_state(txn: Transaction, id: str, *states: ApprovalState) -> Approval:
     approval = show_approval(txn, actions.ShowApproval(id))
     state = "expired" if approval.is_open and approval.expires <= txn.now else approval.state
     if state not in states:
-        advice = "Wait for an operator." if state == "pending" else approval.reason
+        advice = "Wait for the answer." if state == "pending" else approval.reason
         raise Refused(f"approval_{state}", f"{approval.id} is {state}. {advice}".strip())
     return approval
 

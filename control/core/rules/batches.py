@@ -12,9 +12,9 @@ from squadbus.bus.directory import scopes_of
 from squadbus.control import governance_actions as actions
 from squadbus.control.core.queues import audience_of
 from squadbus.control.core.rules import offers
-from squadbus.control.core.rules.claims import audiences, claimable
 from squadbus.control.core.rules.gates import held_up_by
 from squadbus.control.core.rules.moves import find, move, require_offerer
+from squadbus.control.core.rules.seeking import on_offer, seeker_for
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.rows import Handoff, HandoffState
@@ -78,8 +78,9 @@ def dispatch(txn: Transaction, action: actions.Dispatch) -> actions.Dispatched:
     batch, worker = clean_name(action.batch, "batch name"), txn.resolve(action.to)
     for pause in txn.state.pauses_in((*scopes_of(worker, batch), *scopes_of(txn.actor))):
         raise Refused("paused", f"{pause.by} paused {pause.scope}. Wait until a person resumes it.")
+    seeker = seeker_for(txn.state, worker, batch)
     if action.id is None:
-        handoff = next((one for one in claimable(txn.state, worker, batch) if one.dispatched_to is None), None)
+        handoff = next((one for one in on_offer(txn.state, seeker) if one.dispatched_to is None), None)
         if handoff is None:
             message = f"Nothing in batch {batch} is ready for {worker}. `squadbus batch show {batch}` says why."
             raise Refused("nothing_to_dispatch", message)
@@ -88,7 +89,7 @@ def dispatch(txn: Transaction, action: actions.Dispatch) -> actions.Dispatched:
         if handoff.batch != batch:
             raise Refused("wrong_batch", f"{handoff.id} is not in batch {batch}.")
         offered_to = audience_of(replace(handoff, dispatched_to=None))
-        if offered_to not in audiences(txn.state, worker) or worker == handoff.checker:
+        if offered_to not in seeker.audiences or worker == handoff.checker:
             raise Refused("not_offered_to_you", f"{worker} may not claim {handoff.id}. Name another worker.")
     move(txn, require_offerer(txn, handoff, "dispatch"), "dispatched", [worker], dispatched_to=worker)
     return actions.Dispatched(handoff.id, worker)

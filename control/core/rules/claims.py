@@ -1,34 +1,34 @@
 """Who may take a handoff, what its owner may do, and what happens when the owner is lost."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from squadbus.base.errors import Refused
 from squadbus.bus.directory import scopes_of
-from squadbus.control.core.queues import ANYONE, audience_of
+from squadbus.control.core.queues import Seeker, audience_of
 from squadbus.control.core.rules.evidence import require_evidence, with_evidence
 from squadbus.control.core.rules.gates import promote_dependents
-from squadbus.control.core.rules.moves import audience, batch_name, find, move, require_not_checker
+from squadbus.control.core.rules.moves import audience, find, move, require_not_checker
 from squadbus.control.core.rules.policy import charge_claim
+from squadbus.control.core.rules.seeking import claimable, count_claimable, on_offer, seeker_for
 from squadbus.control.core.state import State
-from squadbus.control.core.transaction import Transaction, command, outside_input
-from squadbus.control.handoff_actions import Block, Claim, Complete, Grant, Moved, Release, Renew, Renewed, Transfer
+from squadbus.control.core.transaction import Transaction, command, outside_input, question
+from squadbus.control.handoff_actions import (
+    Block,
+    Claim,
+    Complete,
+    CountClaimable,
+    Grant,
+    Moved,
+    Release,
+    Renew,
+    Renewed,
+    Transfer,
+)
 from squadbus.control.inputs import Lapse
-from squadbus.control.rows import Agent, Handoff
+from squadbus.control.rows import Handoff
 
 # A claim that asked to wait keeps waiting through these refusals.
 WORTH_WAITING = frozenset({"nothing_to_claim", "paused", "locks_unavailable", "claim_limit"})
-
-
-def audiences(state: State, address: str) -> list[str]:
-    agent = state.open(Agent).get(address)
-    return [ANYONE, address, *(f"capability:{capability}" for capability in (agent.capabilities if agent else ()))]
-
-
-def claimable(state: State, address: str, batch: str | None, by_name: bool = False) -> Iterator[Handoff]:
-    """What this agent could claim, best first, leaving out paused batches."""
-    names = [address] if by_name else audiences(state, address)
-    return map(state.open(Handoff).__getitem__, state.queues.ids(address, names, batch))
 
 
 def is_paused(state: State, handoff: Handoff) -> bool:
@@ -37,19 +37,35 @@ def is_paused(state: State, handoff: Handoff) -> bool:
 
 @command
 def claim(txn: Transaction, action: Claim) -> Grant:
-    batch = batch_name(action.batch)
+    seeker = _seeker(txn, action)
     if action.id is not None:
         handoff = find(txn, action.id)
-        if batch not in (None, handoff.batch):
-            raise Refused("wrong_batch", f"{handoff.id} is not in batch {batch}. Name the handoff or the batch.")
+        if seeker.batch not in (None, handoff.batch):
+            raise Refused("wrong_batch", f"{handoff.id} is not in batch {seeker.batch}. Name the handoff or the batch.")
         _require_running(txn, handoff.batch)
         _require_open_to(txn, handoff)
+        if not seeker.hears(handoff.authors):
+            authors = ", ".join(handoff.authors)
+            raise Refused(
+                "filtered_out", f"{handoff.id} was written by {authors}, whose work you leave. Claim other work."
+            )
         return grant(txn, handoff)
-    _require_running(txn, batch)
-    for handoff in claimable(txn.state, txn.actor, batch, action.mine):
+    _require_running(txn, seeker.batch)
+    # Under version 1, a transfer could be claimed only by its id.
+    for handoff in (claimable if txn.rules > 1 else on_offer)(txn.state, seeker):
         return grant(txn, handoff)
-    where = f" in batch {batch}" if batch else ""
+    where = f" in batch {seeker.batch}" if seeker.batch else ""
     raise Refused("nothing_to_claim", f"Nothing{where} is on offer to you. Wait for an offer, or do something else.")
+
+
+@question
+def count(txn: Transaction, action: CountClaimable) -> int:
+    return 0 if txn.state.pauses_in(scopes_of(txn.actor)) else count_claimable(txn.state, _seeker(txn, action))
+
+
+def _seeker(txn: Transaction, action: Claim | CountClaimable) -> Seeker:
+    filters = action.batch, action.only_from, action.not_from
+    return seeker_for(txn.state, txn.actor, *filters, mine=action.mine, addressed=action.addressed)
 
 
 def next_fence(txn: Transaction) -> int:
@@ -92,7 +108,7 @@ def _require_open_to(txn: Transaction, handoff: Handoff) -> None:
             raise Refused("needs_retry", f"{handoff.id} lost its owner. Ask {handoff.offerer} to retry it.")
     elif handoff.state != "offered":
         raise Refused("wrong_state", f"{handoff.id} is {handoff.state}, so it cannot be claimed. Claim other work.")
-    elif audience_of(handoff) not in audiences(txn.state, txn.actor):
+    elif audience_of(handoff) not in seeker_for(txn.state, txn.actor).audiences:
         raise Refused("not_offered_to_you", f"{handoff.id} is offered to {audience_of(handoff)}. Claim other work.")
 
 

@@ -10,7 +10,7 @@ from squadbus.base.text import shorten
 from squadbus.control.core.rules.moves import audience, move
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction
-from squadbus.control.rows import Approval, Handoff
+from squadbus.control.rows import Approval, ApprovalKind, Handoff
 from squadbus.identity.keys import fingerprint
 
 _OFFER_APPROVAL_SECONDS = 7 * 86_400
@@ -23,16 +23,35 @@ def digest_of(deed: str, details: Any) -> str:
 
 
 def ask_approval(
-    txn: Transaction, asker: str, deed: str, details: Any, seconds: float, handoff: str | None
+    txn: Transaction,
+    asker: str,
+    deed: str,
+    details: Any,
+    seconds: float,
+    handoff: str | None,
+    kind: ApprovalKind = "action",
 ) -> Approval:
     digest = digest_of(deed, details)
     id = "ok-" + fingerprint(f"{asker} {digest} {txn.now}", 8)
     while txn.state.get(Approval, id) is not None:
         id = "ok-" + fingerprint(id, 8)
     expires = txn.now + round(seconds * 1000)
-    approval = Approval(id, "pending", asker, deed, digest, txn.now, expires, details, handoff)
+    person = None if kind == "action" else txn.state.members[txn.member]
+    approval = Approval(
+        id,
+        "pending",
+        asker,
+        deed,
+        digest,
+        txn.now,
+        expires,
+        details,
+        handoff,
+        kind=kind,
+        person_id=person.id if person else None,
+    )
     text = f"{id}: {asker} asks for approval: {shorten(deed, 300)}"
-    return txn.create("requested", approval, txn.state.operators, text)
+    return txn.create("requested", approval, [person.name] if person else txn.state.operators, text)
 
 
 def proceed(txn: Transaction, handoff: Handoff) -> Handoff:

@@ -131,6 +131,8 @@ def _amendments(txn: Transaction, handoff: Handoff, action: Retry) -> dict[str, 
         amended = replace(handoff, **fields)
         if (size := len(msgspec.json.encode((amended.text, amended.data, amended.attachments)))) > MAX_ITEM_BYTES:
             raise too_large(size)
+        if txn.actor not in handoff.authors:
+            fields["editors"] = (*handoff.editors, txn.actor)
     if handoff.result_data is not None or handoff.result_attachments:
         fields |= {"result_data": None, "result_attachments": ()}
     if action.to is not None:

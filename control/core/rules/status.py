@@ -11,10 +11,10 @@ from msgspec.structs import replace
 from squadbus.base.text import shorten
 from squadbus.bus.directory import Pause, scopes_of
 from squadbus.control.core.queues import ANY_BATCH
-from squadbus.control.core.rules.claims import audiences, claimable
 from squadbus.control.core.rules.gates import held_up_by
 from squadbus.control.core.rules.moves import batch_name, find
-from squadbus.control.core.state import State
+from squadbus.control.core.rules.seeking import claimable, count_claimable, seeker_for
+from squadbus.control.core.state import OPERATORS, State
 from squadbus.control.core.transaction import Transaction, question
 from squadbus.control.handoff_actions import ListHandoffs
 from squadbus.control.rows import Approval, Handoff, HandoffState, Reservation
@@ -40,14 +40,17 @@ def status(txn: Transaction, action: GetStatus) -> Status:
     state, me, batch = txn.state, txn.actor, batch_name(action.batch)
     handoffs, approvals, reservations = state.open(Handoff), state.open(Approval), state.open(Reservation)
     pauses = state.pauses_in(_scopes_that_concern(txn, batch))
-    offered = [*(handoffs[id] for id in state.transfers[me][:_LISTED]), *islice(claimable(state, me, batch), _LISTED)]
+    seeker = seeker_for(state, me, batch, action.only_from, action.not_from)
     asked = [approvals[id] for asker, id in state.requests[txn.member] if asker == me]
-    undecided = state.undecided if txn.is_operator else []
+    undecided = [
+        *state.undecided[me][:_LISTED],
+        *(for_operators := state.undecided[OPERATORS if txn.is_operator else ""])[:_LISTED],
+    ]
     held = [reservations[id] for id in state.reserved[txn.member] if reservations[id].holder == me]
     lists: dict[str, list[Any]] = {  # the most pressing first
         "paused": [pause.entry for pause in pauses[:_LISTED]],
         "owns": [_brief(handoffs[id], fence=handoffs[id].fence) for id in state.owned[me][:_LISTED]],
-        "next": [_brief(handoff) for handoff in offered],
+        "next": [_brief(handoff) for handoff in islice(claimable(state, seeker), _LISTED)],
         "stuck": [_stuck(state, handoffs[id]) for id in state.stuck[me][:_LISTED]],
         "waits": [
             *(Brief(approval.id, approval.deed, state=approval.state) for approval in asked[:_LISTED]),
@@ -62,10 +65,10 @@ def status(txn: Transaction, action: GetStatus) -> Status:
     totals = {
         "paused": len(pauses),
         "owns": len(state.owned[me]),
-        "next": len(state.transfers[me]) + state.queues.count(me, audiences(state, me), batch),
+        "next": count_claimable(state, seeker),
         "stuck": len(state.stuck[me]),
         "waits": len(asked) + len(state.waiting[me]),
-        "decide": len(state.checks[me]) + len(undecided),
+        "decide": len(state.checks[me]) + len(state.undecided[me]) + len(for_operators),
         "holds": len(held),
     }
     open_counts = state.open_counts.get(batch or ANY_BATCH, Counter())

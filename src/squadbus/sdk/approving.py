@@ -1,12 +1,13 @@
 """Approvals, and limits on members."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
-from squadbus.base.errors import TimedOut
+from squadbus.base.errors import Refused, TimedOut
 from squadbus.control import governance_actions as actions
-from squadbus.control.rows import Approval, Policy
+from squadbus.control.rows import Approval, ApprovalKind, Policy
 from squadbus.sdk.client import Client
 
 T = TypeVar("T")
@@ -25,44 +26,92 @@ async def look_until(look: Callable[[], Awaitable[T]], settled: Callable[[T], bo
 
 class Approving(Client):
     async def request_approval(
-        self, deed: str, details: Any = None, *, seconds: float = 3600, **options: Any
+        self,
+        deed: str,
+        details: Any = None,
+        *,
+        seconds: float = 3600,
+        kind: ApprovalKind = "action",
+        request_id: str | None = None,
     ) -> Approval:
-        """Asks the operators for leave to do exactly this. The decision comes as a notice, or from `decision`."""
-        return await self.do(actions.RequestApproval(deed, details, seconds), **options)
+        """Asks for permission to do exactly this. The decision comes as a notice, or from `decision`.
+
+        An operator decides an "action". This agent's own person decides a "permission" or a "sender".
+        """
+        return await self.do(actions.RequestApproval(deed, details, seconds, kind), request_id=request_id)
 
     async def decision(self, id: str, timeout: float | None = None) -> Approval:
-        """Waits until an approval is no longer pending."""
-        approval = await look_until(
-            lambda: self.do(actions.ShowApproval(id)), lambda seen: seen.state != "pending", timeout
-        )
+        """Waits until an approval is no longer pending, also while the hub is away."""
+        approval = await self.do(actions.ShowApproval(id), wait=math.inf if timeout is None else timeout)
         if approval.state == "pending":
-            raise TimedOut("no_decision", f"No operator has decided {id} yet. Wait again.")
+            raise TimedOut("no_decision", f"Nobody has decided {id} yet. Wait again.")
         return approval
 
-    async def use_approval(self, id: str, deed: str, details: Any = None, **options: Any) -> Approval:
+    async def seek_approval(
+        self, deed: str, details: Any = None, *, seconds: float = 3600, kind: ApprovalKind = "action"
+    ) -> Approval:
+        """Asks, waits for the decision through any outage or pause, and spends it. Act only if the result is `granted`.
+
+        Cancelling the call withdraws the request.
+        """
+        request = actions.RequestApproval(deed, details, seconds, kind)
+        approval = await self.do(request, wait=math.inf)
+        try:
+            while (approval := await self.decision(approval.id)).granted:
+                try:
+                    return await self.do(actions.UseApproval(approval.id, deed, details), wait=math.inf)
+                except Refused as refusal:
+                    if refusal.code == "paused":
+                        await self.squad_change(_LONGEST_PAUSE_SECONDS)
+                        await self.checkpoint()
+                    elif refusal.code == "approval_used":  # by another task that asked the same thing
+                        approval = await self.do(request, wait=math.inf)
+                    elif not refusal.code.startswith("approval_"):
+                        raise
+        except asyncio.CancelledError:
+            self.caller.start(actions.WithdrawApproval(approval.id, "its asker stopped waiting"), tidying=True)
+            raise
+        return approval
+
+    async def use_approval(self, id: str, deed: str, details: Any = None, *, request_id: str | None = None) -> Approval:
         """Call it just before acting, and act only if it returns."""
-        return await self.do(actions.UseApproval(id, deed, details), **options)
+        return await self.do(actions.UseApproval(id, deed, details), request_id=request_id)
+
+    async def withdraw_approval(self, id: str, reason: str = "", *, request_id: str | None = None) -> Approval:
+        return await self.do(actions.WithdrawApproval(id, reason), request_id=request_id)
 
     async def approvals(self) -> list[Approval]:
-        """Those that are pending or unused, oldest first."""
+        """Those that are pending or unused, oldest first. Other members' personal ones are left out."""
         found: list[Approval] = []
         while page := await self.do(actions.ListApprovals(found[-1].id if found else None)):
             found += page
         return sorted(found, key=lambda approval: approval.asked_at)
 
-    async def approve(self, id: str, *, digest: str | None = None, **options: Any) -> Approval:
-        return await self.do(actions.Approve(id, digest), **options)
+    async def approve(
+        self, id: str, *, digest: str | None = None, lasting: bool = False, request_id: str | None = None
+    ) -> Approval:
+        """With `lasting`, a personal approval holds for the rest of its asker's run."""
+        return await self.do(actions.Approve(id, digest, lasting), request_id=request_id)
 
-    async def deny(self, id: str, reason: str = "", **options: Any) -> Approval:
-        return await self.do(actions.Deny(id, reason), **options)
+    async def deny(self, id: str, reason: str = "", *, request_id: str | None = None) -> Approval:
+        return await self.do(actions.Deny(id, reason), request_id=request_id)
 
-    async def set_policy(self, member: str, **limits: Any) -> Policy:
-        """The limits are `claims`, `rate` and `spend`; `clear` and `reset_spent` start afresh."""
-        return await self.do(actions.SetPolicy(member, **limits))
+    async def set_policy(
+        self,
+        member: str,
+        *,
+        claims: int | None = None,
+        rate: int | None = None,
+        spend: float | None = None,
+        clear: bool = False,
+        reset_spent: bool = False,
+    ) -> Policy:
+        """Limits that are left out stay as they are, unless `clear` removes them."""
+        return await self.do(actions.SetPolicy(member, claims, rate, spend, clear, reset_spent))
 
     async def policies(self) -> list[Policy]:
         return await self.do(actions.ListPolicies())
 
-    async def report_spend(self, dollars: float, **options: Any) -> Policy:
+    async def report_spend(self, dollars: float, *, request_id: str | None = None) -> Policy:
         """Adds what was spent since the last report."""
-        return await self.do(actions.ReportSpend(dollars), **options)
+        return await self.do(actions.ReportSpend(dollars), request_id=request_id)

@@ -65,9 +65,9 @@ class Reserving(Client):
         **options: Any,
     ) -> ReservationHandle:
         """Locks all of these or none. Paths are globs, absolute or relative to `folder`, within one git checkout."""
-        repository, globs = await _in_repository(Path(folder), _several(paths))
+        repository, globs = await _in_repository(Path(folder), several(paths))
         asked = time.time()
-        action = actions.Reserve(globs, _several(resources), repository, lease, reason)
+        action = actions.Reserve(globs, several(resources), repository, lease, reason)
         reservation = await self.do(action, **options)
         if reservation.id not in self._held:
             # An answer to a repeated request id may be old, so its lease is not known to be good.
@@ -106,7 +106,7 @@ class Reserving(Client):
         return {}
 
 
-def _several(given: str | Iterable[str]) -> tuple[str, ...]:
+def several(given: str | Iterable[str]) -> tuple[str, ...]:
     return (given,) if isinstance(given, str) else tuple(given)
 
 

@@ -21,7 +21,7 @@ from squadbus.identity.names import HUB
 from squadbus.sdk.approving import Approving
 from squadbus.sdk.batching import Batching
 from squadbus.sdk.claims import Claim
-from squadbus.sdk.reserving import Reserving
+from squadbus.sdk.reserving import Reserving, several
 
 _ITEM_OPTIONS = ("request_id", "cause", "trace", "attachments")
 _PUSH_SECONDS = 0.5
@@ -61,6 +61,13 @@ def _stop_waiting(pushed: "asyncio.Future[Reply]") -> None:
         pushed.set_result(Reply(0))
 
 
+def _filters(
+    only_from: Iterable[str] | None, not_from: Iterable[str]
+) -> tuple[tuple[str, ...] | None, tuple[str, ...]]:
+    """Sorted, so that a set gives the same command each time that a request id is repeated."""
+    return None if only_from is None else tuple(sorted(several(only_from))), tuple(sorted(several(not_from)))
+
+
 class Working(Batching, Approving, Reserving):
     async def offer(self, title: str, text: str = "", **terms: Any) -> Offered:
         """The terms are `Offer`'s fields (`to`, `capability`, `batch`, `lease`, `data`, ...), and `request_id`."""
@@ -73,11 +80,25 @@ class Working(Batching, Approving, Reserving):
         return Offered(self, result_of(action, await self.caller.finish(pending)), pushed)
 
     async def claim(
-        self, id: str | None = None, *, batch: str | None = None, mine: bool = False, wait: float = 0, **options: Any
+        self,
+        id: str | None = None,
+        *,
+        batch: str | None = None,
+        mine: bool = False,
+        addressed: bool = False,
+        only_from: Iterable[str] | None = None,
+        not_from: Iterable[str] = (),
+        wait: float = 0,
+        request_id: str | None = None,
+        cause: str | None = None,
     ) -> Claim:
-        """Takes exactly this handoff, or the next in this batch. With `wait`, it waits for work and through a pause."""
-        action, claims = actions.Claim(id, batch, mine), self._claims
-        pending = self.caller.start(action, mode="wait" if wait > 0 else "now", **self._context(options))
+        """Takes exactly this handoff, or the next in this batch. With `wait`, it waits for work and through a pause.
+
+        `only_from` and `not_from` name members, such as `bob` or `eve@beta`, and apply to all of a handoff's authors.
+        """
+        action, claims = actions.Claim(id, batch, mine, addressed, *_filters(only_from, not_from)), self._claims
+        context = self._context({"request_id": request_id, "cause": cause})
+        pending = self.caller.start(action, mode="wait" if wait > 0 else "now", **context)
         self._hold_up(+1)
         try:
             reply = await self.caller.finish(pending, wait, unwanted=self._give_back)
@@ -87,6 +108,18 @@ class Working(Batching, Approving, Reserving):
         if reply.replayed:  # the grant may be long over, so its lease is not known to be good
             return claims.get((grant.id, grant.fence)) or self._keep(grant, since=0)
         return self._keep(grant, since=self.caller.granted_at(pending))
+
+    async def count_claimable(
+        self,
+        batch: str | None = None,
+        *,
+        mine: bool = False,
+        addressed: bool = False,
+        only_from: Iterable[str] | None = None,
+        not_from: Iterable[str] = (),
+    ) -> int:
+        """How many handoffs `claim` could take with these filters; 0 in a pause. It writes nothing to the ledger."""
+        return await self.do(actions.CountClaimable(batch, mine, addressed, *_filters(only_from, not_from)))
 
     async def claims(self) -> list[Claim]:
         """Everything this agent owns, also from before a restart. Each of them is renewed from now on."""
@@ -124,8 +157,10 @@ class Working(Batching, Approving, Reserving):
     async def cancel(self, id: str, reason: str = "", **options: Any) -> actions.Moved:
         return await self.do(actions.Cancel(id, reason), **options)
 
-    async def status(self, batch: str | None = None) -> Status:
-        return await self.do(GetStatus(batch))
+    async def status(
+        self, batch: str | None = None, *, only_from: Iterable[str] | None = None, not_from: Iterable[str] = ()
+    ) -> Status:
+        return await self.do(GetStatus(batch, *_filters(only_from, not_from)))
 
     @cached_property
     def _claims(self) -> dict[tuple[str, int | None], Claim]:

@@ -14,6 +14,7 @@ from squadbus.bus.outbox import Outbox
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Item, Trust, encode, now_ms
 from squadbus.bus.wire.notes import Note
+from squadbus.control import attention
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction
 from squadbus.control.rows import Agent
@@ -36,6 +37,7 @@ class PresenceService:
         self._listening: set[str] = set()
         self._stored: dict[str, str] = {}  # address -> the state that history has
         self._changes: list[Presence] = []
+        self._hint = False
 
     def listen(self, member_ids: Iterable[str]) -> None:
         for member_id in set(member_ids) - self._listening:
@@ -68,8 +70,11 @@ class PresenceService:
                 for _ in range(_SWEEP_EVERY):
                     await asyncio.sleep(_STORE_SECONDS)
                     changes, self._changes = self._changes, []
+                    hint, self._hint = self._hint, False
                     stored = [self._outbox.put(subject, self._note(presence)) for presence in changes]
                     await asyncio.gather(*stored, return_exceptions=True)
+                    if hint:
+                        self._connection.publish(attention.SUBJECT, b"")
         finally:
             await self._outbox.close()
 
@@ -85,6 +90,9 @@ class PresenceService:
     def _compare(self, address: str) -> None:
         presence = self.describe(address)
         if presence.state != self._stored.get(address):
+            self._hint |= (
+                presence.state in attention.AGENT_STATES or self._stored.get(address) in attention.AGENT_STATES
+            )
             self._stored[address] = presence.state
             self._changes.append(presence)
 

@@ -1,6 +1,6 @@
 """Puts the ledger's notices in agents' inboxes, so that they arrive also if the agent is offline.
 
-A notice's number comes from its place in the ledger. After a crash the courier sends the last ones again,
+A notice's number comes from its place in the ledger. After a crash the notifier sends the last ones again,
 and readers drop those that they have had.
 """
 
@@ -16,6 +16,7 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Item
 from squadbus.bus.wire.mail import COURIER_SESSION, Mail, Notice
+from squadbus.control import attention
 from squadbus.control.core.state import State
 from squadbus.control.ledger import Event, LedgerRecord
 from squadbus.control.linking import live_link
@@ -36,6 +37,7 @@ class Notifier:
         self._hub = hub
         self._notices: list[tuple[int, str, Event]] = []
         self._through = (place.told, place.told_sequence)
+        self._hint = False
         self._arrived = asyncio.Event()
 
     def add(self, record: LedgerRecord, sequence: int) -> None:
@@ -46,6 +48,9 @@ class Notifier:
         first = record.number * _EVENTS_PER_RECORD
         self._notices += [(first + index, by, event) for index, (by, event) in enumerate(events) if event.tell]
         self._through = (record.number, sequence)
+        self._hint = self._hint or any(
+            attention.concerns_people(event) for entry in record.entries for event in entry.events
+        )
         self._arrived.set()
 
     async def run(self) -> None:
@@ -53,6 +58,9 @@ class Notifier:
             await self._arrived.wait()
             await asyncio.sleep(_LINGER_SECONDS)
             self._arrived.clear()
+            if self._hint:
+                self._hint = False
+                self._connection.publish(attention.SUBJECT, b"")
             notices, self._notices, through = self._notices, [], self._through
             # Record numbers are used again after a restore, so its notices are a new series, with new ids.
             restored = upkeep_of(self._state).restored

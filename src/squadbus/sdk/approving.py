@@ -33,12 +33,13 @@ class Approving(Client):
         seconds: float = 3600,
         kind: ApprovalKind = "action",
         request_id: str | None = None,
+        cause: str | None = None,
     ) -> Approval:
         """Asks for permission to do exactly this. The decision comes as a notice, or from `decision`.
 
         An operator decides an "action". This agent's own person decides a "permission" or a "sender".
         """
-        return await self.do(actions.RequestApproval(deed, details, seconds, kind), request_id=request_id)
+        return await self.do(actions.RequestApproval(deed, details, seconds, kind), request_id=request_id, cause=cause)
 
     async def decision(self, id: str, timeout: float | None = None) -> Approval:
         """Waits until an approval is no longer pending, also while the hub is away."""

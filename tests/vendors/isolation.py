@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.vendors.install import VENDORS, install
+from tests.vendors.install import PROGRAMS, install, node
 
 CLI_FOLDERS = "SQUADBUS_TEST_CLI_FOLDERS"
 INHERITED = ("PATH", "HOME", "XDG_CACHE_HOME", "SQUADBUS_NATS_SERVER", "SQUADBUS_REDIS_SERVER")
@@ -52,7 +52,7 @@ def _parameter_names(names):
 def _rerun(node_id, config):
     environment = {name: os.environ[name] for name in INHERITED if name in os.environ}
     environment["PATH"] += ":/usr/sbin:/sbin"
-    environment[CLI_FOLDERS] = os.pathsep.join(str(install(vendor)) for vendor in VENDORS)
+    environment[CLI_FOLDERS] = os.pathsep.join(map(str, [*map(install, PROGRAMS), node()]))
     # A short path, because Unix sockets are created under it.
     with tempfile.TemporaryDirectory(prefix="sb", dir="/tmp") as folder, tempfile.TemporaryFile("w+") as output:
         environment |= {"TMPDIR": folder, "LANG": "C.UTF-8"}

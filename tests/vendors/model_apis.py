@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 
 SERVER = "squadbus"
+SHELL_TOOLS = ("bash", "shell", "run_shell_command", "run_commands")
 
 
 @dataclass
@@ -82,6 +83,25 @@ def _as_tool(step, mcp_prefix, shell, command_key="command"):
     if isinstance(step, Shell):
         return shell, {command_key: step.command}
     return (mcp_prefix if isinstance(step, Call) else "") + step.name, step.arguments
+
+
+def _as_offered(step, request):
+    """Many vendors speak chat completions, and each has its own names for the shell and for an MCP server's tools."""
+    if isinstance(step, Call):
+        offered = (name for name in request.tools if SERVER in name and name.endswith(step.name))
+        return min(offered, key=len, default=f"{SERVER}_{step.name}"), step.arguments
+    if not isinstance(step, Shell):
+        return step.name, step.arguments
+    functions = (tool["function"] for tool in request.body["tools"])
+    shell = next(function for function in functions if function["name"].lower() in SHELL_TOOLS)
+    fields = shell["parameters"]["properties"]
+    fillers = {"boolean": False, "number": 60, "integer": 60}
+    arguments = {
+        name: fields[name].get("enum", [fillers.get(str(fields[name].get("type")), "Run a command")])[0]
+        for name in shell["parameters"].get("required", ())
+    }
+    command = {"commands": [step.command]} if "commands" in fields else {"command": step.command}
+    return shell["name"], arguments | command
 
 
 class AnthropicMessages:
@@ -170,7 +190,7 @@ class OpenAIChatCompletions:
         if isinstance(step, Say):
             delta, finish = {"content": step.text}, "stop"
         else:
-            name, arguments = _as_tool(step, f"{SERVER}_", "bash")
+            name, arguments = _as_offered(step, request)
             function = {"name": name, "arguments": json.dumps(arguments)}
             delta = {"tool_calls": [{"index": 0, "id": _new_id("call"), "type": "function", "function": function}]}
             finish = "tool_calls"

@@ -48,7 +48,9 @@ def install(name):
         environment = os.environ | {"PATH": f"{node()}{os.pathsep}{os.environ['PATH']}"}
         subprocess.run(["npm", "install", "--prefix", prefix, *flags, package], env=environment, check=True)
 
-    return _once(f"{name}-{package.rpartition('@')[2]}", from_npm) / "node_modules" / ".bin"
+    package_name, _, version = package.rpartition("@")
+    modules = _once(f"{name}-{version}", from_npm) / "node_modules"
+    return modules / package_name / "bin" if name == "kilo" else modules / ".bin"  # Kilo's build declares no command.
 
 
 def _install_vibe(prefix):

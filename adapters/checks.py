@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from squadbus.adapters import hook
-from squadbus.adapters.records import AgentRecord, last_fired, load_records
 from squadbus.adapters.wiring import connections
 from squadbus.vendors.hooks import HOOKS, Hooks
+from squadbus.vendors.records import AgentRecord, last_fired, load_records
 
 
 class Check(NamedTuple):

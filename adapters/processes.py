@@ -4,38 +4,15 @@ import uuid
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
-import msgspec
 import psutil
 
 from squadbus.base.process import ProcessId
 from squadbus.vendors.hooks import HookEvent, Hooks, option_value
+from squadbus.vendors.records import HostProcess
 
 _SHELLS = frozenset({"sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh"})
 _CODEX_LAUNCH_SECONDS = 10  # a Codex terminal opens its first thread as it starts
-
-
-class HostProcess(msgspec.Struct, frozen=True):
-    """Where a session lives. A `detached` one runs in Codex's shared daemon with no terminal."""
-
-    style: Literal["terminal", "headless", "server", "detached"]
-    host: ProcessId  # runs the hooks and tools
-    owner: ProcessId  # the agent ends with this one
-    witnesses: tuple[ProcessId, ...] = ()  # any of these may be its person's terminal
-
-    @property
-    def is_app(self) -> bool:
-        """Whether an editor or another program drives the session."""
-        return self.style == "server" and not self.witnesses
-
-    @property
-    def is_shared(self) -> bool:
-        """Whether its host may also run sessions that are not on the bus."""
-        return self.style in ("server", "detached") or self.host != self.owner
-
-    def is_attended(self) -> bool:
-        return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.witnesses))
 
 
 def host_of(pid: int) -> psutil.Process:

@@ -4,16 +4,9 @@ from typing import Any
 
 import msgspec
 
-DEFAULT_WAKES_PER_HOUR = 30
+from squadbus.vendors.records import ConnectedRepository
+
 MAX_REQUEST_BYTES = 64 * 1024 * 1024  # an event carries its tool's whole input, such as a file to write
-
-
-class ConnectedRepository(msgspec.Struct, frozen=True):
-    """What `connect` was told about one repository."""
-
-    home: str
-    name: str | None = None
-    wakes_per_hour: int = DEFAULT_WAKES_PER_HOUR
 
 
 class Caller(msgspec.Struct, frozen=True):

@@ -8,7 +8,7 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from squadbus.adapters.records import load_records
+from squadbus.vendors.records import load_records
 from tests.adapters.stand_in import Device, StandIn
 from tests.squad import Squad, eventually
 

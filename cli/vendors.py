@@ -7,7 +7,6 @@ import click
 
 from squadbus.adapters import hook
 from squadbus.adapters import senders as policy
-from squadbus.adapters.protocol import DEFAULT_WAKES_PER_HOUR, ConnectedRepository
 from squadbus.adapters.wiring import connections
 from squadbus.base.errors import Refused
 from squadbus.cli import common
@@ -17,6 +16,7 @@ from squadbus.cli.output import Output
 from squadbus.identity.home import Home
 from squadbus.identity.names import Address, clean_name, member_of
 from squadbus.vendors.hooks import HOOKS
+from squadbus.vendors.records import DEFAULT_WAKES_PER_HOUR, ConnectedRepository
 
 _vendor_argument = click.argument("name", metavar="|".join(HOOKS), type=click.Choice(HOOKS, case_sensitive=False))
 _user_option = click.option("--user", "everywhere", is_flag=True, help="Every folder, not just this repository.")

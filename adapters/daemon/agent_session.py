@@ -14,8 +14,6 @@ from squadbus.adapters.daemon.last_pauses import LastPauses
 from squadbus.adapters.daemon.link import PATIENCE_SECONDS, Link
 from squadbus.adapters.daemon.provenance import record_turn
 from squadbus.adapters.daemon.waker import Waker
-from squadbus.adapters.processes import HostProcess
-from squadbus.adapters.records import ENDED, AgentRecord, delete_record, save_record
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.tasks import Background
@@ -23,6 +21,7 @@ from squadbus.control.squad_actions import Retire
 from squadbus.identity.home import Home
 from squadbus.sdk.repositories import checkout_of
 from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
+from squadbus.vendors.records import ENDED, AgentRecord, HostProcess, delete_record, save_record
 
 BATCH_SECONDS = 0.2  # mail that comes together makes one wake
 SETTLE_SECONDS = 5  # a new agent's first hook waits this long to learn whether it is paused

@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.news import Headline, summarize
 from squadbus.vendors.hooks import HookEvent, Hooks, Reply
+from squadbus.vendors.records import AgentRecord
 
 MARK = "[squadbus]"
 PAUSED = (

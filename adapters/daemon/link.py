@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.base.errors import SquadbusError, Unreachable, best_effort
 from squadbus.base.tasks import stop, wait_for
 from squadbus.identity.home import Home
 from squadbus.sdk.agent import Agent, connect
 from squadbus.vendors.hooks import HookEvent
+from squadbus.vendors.records import AgentRecord
 
 log = logging.getLogger(__name__)
 

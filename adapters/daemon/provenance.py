@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Sequence
 
 from squadbus.adapters.daemon.hook_rules import MARK, RESUMED, is_from_person
-from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.news import Headline
 from squadbus.base.errors import best_effort
 from squadbus.sdk.agent import Agent
+from squadbus.vendors.records import AgentRecord
 
 _NAMED_CAUSES = 20
 

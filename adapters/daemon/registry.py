@@ -11,14 +11,12 @@ from typing import Any
 import psutil
 
 from squadbus.adapters import hook
-from squadbus.adapters.budget import WakeBudget
 from squadbus.adapters.daemon.agent_session import AgentSession
 from squadbus.adapters.daemon.hook_rules import is_from_person
 from squadbus.adapters.daemon.last_pauses import LastPauses
 from squadbus.adapters.daemon.naming import Names, candidates, is_free
-from squadbus.adapters.processes import HostProcess, host_of, housing_of
+from squadbus.adapters.processes import host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
-from squadbus.adapters.records import ENDED, AgentRecord, delete_record, load_records, note_fired
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.wiring.connections import Connections
 from squadbus.base.errors import Refused
@@ -26,7 +24,9 @@ from squadbus.base.files import read_json
 from squadbus.base.process import ProcessId
 from squadbus.base.tasks import Background
 from squadbus.identity.home import Home
+from squadbus.vendors.budget import WakeBudget
 from squadbus.vendors.hooks import HOOKS, HookEvent, Hooks
+from squadbus.vendors.records import ENDED, AgentRecord, HostProcess, delete_record, load_records, note_fired
 
 
 class Registry:

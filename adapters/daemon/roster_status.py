@@ -4,10 +4,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from squadbus.adapters.daemon.hook_rules import Situation
-from squadbus.adapters.records import AgentRecord, State
 from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.presence.model import Gate
 from squadbus.sdk.agent import Agent
+from squadbus.vendors.records import AgentRecord, State
 
 
 class RosterStatus(NamedTuple):

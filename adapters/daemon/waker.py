@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import psutil
 
-from squadbus.adapters.records import AgentRecord
 from squadbus.vendors.hooks import Hooks
+from squadbus.vendors.records import AgentRecord
 
 ANSWER_SECONDS = 45  # for the turn to begin
 REARM_SECONDS = 10  # for a waiter to come back after a turn

@@ -16,11 +16,11 @@ from typing import Literal
 import msgspec
 
 from squadbus.adapters import hook
-from squadbus.adapters.protocol import ConnectedRepository
 from squadbus.adapters.wiring import entries
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, read_json, write_json, write_private
-from squadbus.vendors.hooks import Hooks
+from squadbus.vendors.hooks import HOOKS, Hooks
+from squadbus.vendors.records import ConnectedRepository
 from squadbus.vendors.wiring import Commands, Entry
 
 
@@ -60,6 +60,13 @@ def wanted_entries(vendor: Hooks) -> list[Entry]:
 def load(vendor: Hooks) -> Connections:
     path = vendor.connections_file
     return read_json(path, Connections) if path.exists() else Connections(1, vendor.name)
+
+
+def is_connected(vendor: str, folder: Path, home: Path) -> bool:
+    """Whether this vendor's agents join this home's squad when they run in this folder."""
+    places = load(HOOKS[vendor]).places if vendor in HOOKS else {}
+    key = hook.find_place(places, str(folder))
+    return key is not None and Path(places[key].home) == home
 
 
 def connect(vendor: Hooks, key: str, place: ConnectedRepository) -> list[str]:

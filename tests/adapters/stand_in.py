@@ -11,7 +11,7 @@ from contextlib import chdir, suppress
 import psutil
 
 from squadbus.adapters import hook
-from squadbus.adapters.records import load_records
+from squadbus.vendors.records import load_records
 from tests.squad import eventually, receive
 
 PROGRAM = """

@@ -6,15 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from squadbus.adapters.budget import WakeBudget
 from squadbus.adapters.daemon.hook_rules import HookRules, Situation
 from squadbus.adapters.daemon.waker import ANSWER_SECONDS, Waker
-from squadbus.adapters.processes import HostProcess
-from squadbus.adapters.protocol import ConnectedRepository
-from squadbus.adapters.records import AgentRecord
 from squadbus.adapters.tools.news import Headline
 from squadbus.base.process import ProcessId
+from squadbus.vendors.budget import WakeBudget
 from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
+from squadbus.vendors.records import AgentRecord, ConnectedRepository, HostProcess
 
 NOBODY = ProcessId(2**22 + 1, 0, 0)
 KINDS = ["start", "prompt", "before_tool", "permission", "after_tool", "stop", "halt", "compact"]

@@ -3,8 +3,8 @@
 from contextlib import closing
 
 from squadbus.adapters import hook
-from squadbus.adapters.records import ENDED, load_records
 from squadbus.sdk.rotation import rotate_keys
+from squadbus.vendors.records import ENDED, load_records
 from tests.adapters.stand_in import Device, StandIn, hears, is_gone
 from tests.squad import eventually, unique
 

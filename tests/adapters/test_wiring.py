@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from squadbus.adapters import hook
-from squadbus.adapters.protocol import ConnectedRepository
 from squadbus.adapters.wiring import connections, jsonc
 from squadbus.base.errors import Refused
 from squadbus.vendors.hooks import HOOKS
+from squadbus.vendors.records import ConnectedRepository
 
 PLACE = ConnectedRepository("/somewhere")
 THEIRS = {

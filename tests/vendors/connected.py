@@ -5,7 +5,7 @@ import sys
 import threading
 from pathlib import Path
 
-from squadbus.adapters.records import load_records
+from squadbus.vendors.records import load_records
 from tests.vendors.desk import ASKING, READY, Desk, until
 from tests.vendors.model_apis import Shell, Tool
 

@@ -1,0 +1,96 @@
+"""What the hook daemon keeps on disk about each live agent, for its own restart and for other programs."""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+
+from squadbus.base.files import private_folder
+from squadbus.base.process import ProcessId
+from squadbus.vendors.budget import WakeBudget
+
+State = Literal["working", "idle", "waiting"]
+DEFAULT_WAKES_PER_HOUR = 30
+FOLDER, AGENTS = "adapter", "agents"  # within a home. The hook program, which imports nothing, has its own copy.
+ENDED = "ended"  # the folder of agents that ended while the hub was away, and are still on its roster
+
+
+class ConnectedRepository(msgspec.Struct, frozen=True):
+    """What `connect` was told about one repository."""
+
+    home: str
+    name: str | None = None
+    wakes_per_hour: int = DEFAULT_WAKES_PER_HOUR
+
+
+class HostProcess(msgspec.Struct, frozen=True):
+    """Where a session lives. A `detached` one runs in Codex's shared daemon with no terminal."""
+
+    style: Literal["terminal", "headless", "server", "detached"]
+    host: ProcessId  # runs the hooks and tools
+    owner: ProcessId  # the agent ends with this one
+    witnesses: tuple[ProcessId, ...] = ()  # any of these may be its person's terminal
+
+    @property
+    def is_app(self) -> bool:
+        """Whether an editor or another program drives the session."""
+        return self.style == "server" and not self.witnesses
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether its host may also run sessions that are not on the bus."""
+        return self.style in ("server", "detached") or self.host != self.owner
+
+    def is_attended(self) -> bool:
+        return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.witnesses))
+
+
+class AgentRecord(msgspec.Struct, kw_only=True):
+    version: Literal[1] = 1
+    name: str
+    vendor: str
+    session: str
+    folder: str
+    place: ConnectedRepository
+    wiring: tuple[str, str]
+    housing: HostProcess
+    budget: WakeBudget
+    transcript: str | None = None
+    state: State = "idle"
+    tool: str | None = None
+    since: float = 0  # when a hook last fired
+    hooked: bool = False
+    is_choosy: bool = True  # some member's words are withheld from it
+    paused: bool = False
+    cut_short: bool = False  # a pause stopped it at work, so resuming wakes it
+    fallback: dict[str, str] = {}  # event name -> what a hook prints if the hook daemon does not answer
+
+
+def load_records(home: Path, folder: str = AGENTS) -> list[AgentRecord]:
+    records = []
+    for path in sorted((home / FOLDER / folder).glob("*.json")):
+        with suppress(FileNotFoundError, msgspec.DecodeError):  # It has just ended, or the machine lost power.
+            records.append(msgspec.json.decode(path.read_bytes(), type=AgentRecord))
+    return records
+
+
+def save_record(home: Path, record: AgentRecord, folder: str = AGENTS) -> None:
+    """Whole or not at all, but not synced: it changes at every hook, and its agent would not outlive a power cut."""
+    draft = private_folder(home / FOLDER / folder) / f"{record.name}.draft"
+    draft.write_bytes(msgspec.json.encode(record))
+    draft.replace(draft.with_suffix(".json"))
+
+
+def delete_record(home: Path, name: str, folder: str = AGENTS) -> None:
+    (home / FOLDER / folder / f"{name}.json").unlink(missing_ok=True)
+
+
+def note_fired(home: Path, vendor: str) -> None:
+    """Evidence, for `doctor`, that the vendor itself runs the hooks."""
+    (home / FOLDER / f"{vendor}.fired").touch()
+
+
+def last_fired(home: Path, vendor: str) -> float | None:
+    path = home / FOLDER / f"{vendor}.fired"
+    return path.stat().st_mtime if path.exists() else None

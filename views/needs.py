@@ -93,8 +93,7 @@ def in_order(needs: Iterable[Need]) -> list[Need]:
 
 
 def of_approval(approval: Approval, viewer: Viewer) -> Need | None:
-    may_decide = viewer.is_operator if approval.kind == "action" else viewer.name == member_of(approval.asker)
-    if approval.state != "pending" or not may_decide:
+    if approval.state != "pending" or not approval.is_decided_by(viewer.name, viewer.is_operator):
         return None
     (kind, asks), id, who = _APPROVALS[approval.kind], approval.id, approval.asker
     return Need(id, kind, who, f"{who} {asks}", approval.deed, approval.asked_at, id, addresses.approval(id), approval)

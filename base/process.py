@@ -1,6 +1,7 @@
 """Finding and ending one exact process. Its start time tells it from a later one with the same number."""
 
 import signal
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
@@ -9,6 +10,7 @@ import msgspec
 import psutil
 
 TOLERANCE_SECONDS = 0.005  # Less than one tick of the kernel's clock.
+_UNREADABLE = psutil.Error, OSError, SystemError  # macOS gives the last for a process that is just ending
 
 
 class ProcessId(msgspec.Struct, frozen=True):
@@ -18,7 +20,8 @@ class ProcessId(msgspec.Struct, frozen=True):
 
     @classmethod
     def of(cls, process: psutil.Process) -> "ProcessId":
-        return cls(process.pid, process.create_time(), process.create_time() - psutil.boot_time())
+        started = started_at(process)
+        return cls(process.pid, started, started - psutil.boot_time())
 
     def is_same(self, other: "ProcessId") -> bool:
         """Setting the clock shifts a start time, but by less than a reboot does, and not its distance from boot."""
@@ -33,6 +36,27 @@ class ProcessId(msgspec.Struct, frozen=True):
             if self.is_same(ProcessId.of(process)) and is_alive(process):
                 return process
         return None
+
+
+def started_at(process: psutil.Process) -> float:
+    """On macOS the kernel's start time never moves, but psutil shifts it by any correction made since its import."""
+    if sys.platform == "darwin":
+        return float(process._proc.create_time(monotonic=True))
+    return process.create_time()
+
+
+def environment_of(process: psutil.Process) -> dict[str, str]:
+    """Empty if it cannot be read."""
+    with suppress(*_UNREADABLE):
+        return process.environ()
+    return {}
+
+
+def command_of(process: psutil.Process) -> list[str]:
+    """Empty if it cannot be read."""
+    with suppress(*_UNREADABLE):
+        return process.cmdline()
+    return []
 
 
 def is_alive(process: psutil.Process) -> bool:

@@ -64,6 +64,14 @@ def certificate(issuer: SecretKey, role: Role, name: str, public: str) -> str:
     return f"{signed}:{to_text(issuer.sign(DOMAIN, signed.encode()))}"
 
 
+def verify_hub(chain: str, root: str) -> Signer:
+    """The chain must be a hub's, under the root's present key."""
+    signer = verify_chain(chain, root)
+    if signer.role != "hub" or signer.retired_at is not None:
+        raise Refused("forged", "The certificate is not that of the squad's present hub.")
+    return signer
+
+
 @lru_cache(maxsize=16_384)
 def verify_chain(chain: str, root: str) -> Signer:
     above, _, last = chain.rpartition(" ")

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.identity.certificates import verify_chain
+from squadbus.identity.certificates import verify_hub
 from squadbus.identity.keys import SecretKey, fingerprint, from_text, is_signed, to_text
 from squadbus.identity.logins import Login, unsigned_jwt, user_claims
 from squadbus.identity.roots import MAX_ROTATIONS, Root, succeeds
@@ -102,11 +102,11 @@ class HubLocation(Code):
     def is_from(self, root: str) -> bool:
         """Never for keys that `root` shows to be retired, so a thief of those cannot lead anybody back."""
         try:
-            signer = verify_chain(self.chain, self.root)
+            signer = verify_hub(self.chain, self.root)
         except Refused:
             return False
-        is_the_hub = signer.role == "hub" and signer.retired_at is None and succeeds(self.root, root, self.handovers)
-        return is_the_hub and is_signed(signer.key, _PLACE_DOMAIN, self._said, self.signature)
+        same_squad = succeeds(self.root, root, self.handovers)
+        return same_squad and is_signed(signer.key, _PLACE_DOMAIN, self._said, self.signature)
 
     @property
     def _said(self) -> bytes:

@@ -73,8 +73,9 @@ class Accounts:
 
     def fixed_jwts(self) -> dict[str, str]:
         """The accounts that exist before any member does, by public key."""
-        exports = [{"subject": subject, "type": "stream"} for subject in ("live.>", "reply.>", "downlink.>")]
+        exports: list[dict[str, Any]] = [{"subject": subject, "type": "stream"} for subject in _BROADCASTS]
         exports += [{"subject": subject, "type": "service"} for subject in _SERVICES]
+        exports.append({"subject": "fetch.>", "type": "service", **_MANY_ANSWERS})
         reads = {subjects.fetch(ANY): "DIRECT.GET", subjects.fetch_from_leader(ANY): "STREAM.MSG.GET"}
         mappings = {
             subject: [{"subject": f"$JS.API.{api}.{{{{wildcard(1)}}}}", "weight": 100}]
@@ -147,6 +148,8 @@ class Accounts:
         return sign_jwt(self._operator, {"jti": fingerprint(msgspec.json.encode(claims).decode(), 52), **claims})
 
 
+_BROADCASTS = "live.>", "reply.>", "downlink.>"
+_MANY_ANSWERS = {"response_type": "Stream", "response_threshold": 30_000_000_000}  # a read can ask for a batch
 _SERVICES = (
     "mail.>",
     "seen.>",
@@ -154,7 +157,6 @@ _SERVICES = (
     "note.>",
     "call.>",
     "beat.>",
-    "fetch.>",
     "file.>",
     "link.>",
     "uplink.>",

@@ -20,7 +20,7 @@ _REPLICAS = 3
 def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
     return {
         "name": name,
-        "subjects": captures,
+        "subjects": list(captures),
         "storage": "file",
         "allow_direct": True,
         "republish": {"src": ">", "dest": subjects.live(">")},
@@ -32,8 +32,8 @@ def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
 def shared_streams() -> list[dict[str, Any]]:
     return [
         _stream(subjects.LEDGER, subjects.LEDGER_RECORD, republish=None),
-        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY)),
-        _stream(subjects.NOTES, subjects.note(ANY, ANY)),
+        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY), allow_atomic=True),
+        _stream(subjects.NOTES, subjects.note(ANY, ANY), allow_atomic=True),
         _stream(subjects.LINKS, subjects.across(ANY, "mail.>")),  # what we send to linked squads
         _stream(subjects.LINK_CURSORS, subjects.link_cursor(ANY, ANY), max_msgs_per_subject=1, republish=None),
         _stream(FILES, chunk_subject(ANY, ANY, ANY), republish=None),
@@ -53,7 +53,7 @@ def shared_streams() -> list[dict[str, Any]]:
 def inbox_stream(member_id: str) -> dict[str, Any]:
     """One for each member: a member can read only its own, and they fsync side by side."""
     captures = subjects.mail(member_id, ANY, ANY), subjects.seen(member_id, ANY, ANY)
-    return _stream(subjects.inbox_stream(member_id), *captures)
+    return _stream(subjects.inbox_stream(member_id), *captures, allow_atomic=True)
 
 
 def replicas(connection: Connection) -> int:
@@ -82,12 +82,16 @@ async def ensure_streams(connection: Connection, configs: list[dict[str, Any]]) 
 
 
 async def _ensure(connection: Connection, config: dict[str, Any]) -> None:
+    """Creates the stream, or gives one that an earlier version made the settings of this one."""
     try:
-        await streams.manage(connection, f"STREAM.INFO.{config['name']}")
+        stored = (await streams.manage(connection, f"STREAM.INFO.{config['name']}"))["config"]
     except Refused as refusal:
         if refusal.code != "not_found":
             raise
         await _create(connection, config)
+        return
+    if any(stored.get(setting) != value for setting, value in config.items()):
+        await streams.manage(connection, f"STREAM.UPDATE.{config['name']}", stored | config, timeout=30)
 
 
 async def _create(connection: Connection, config: dict[str, Any]) -> None:

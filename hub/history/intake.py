@@ -202,7 +202,9 @@ class Intake:
                     redacted=found.redacted,
                 )
                 text = _words_in([event.text, *(fields.get(name) for name in _WORDY_FIELDS)])
-                self._index.add(record, shared_terms((event.table, "ledger"), entry.by, _parties(event), ()), text)
+                self._index.add(
+                    record, shared_terms((event.table, "ledger"), entry.by, _parties(event), event.readers), text
+                )
 
     def _learn(self, table: str, key: str, fields: dict[str, Any]) -> None:
         progress = self._index.progress

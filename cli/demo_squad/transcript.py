@@ -55,5 +55,5 @@ class Transcript:
 def _styled(line: styled_text.Line) -> str:
     while line and not line[-1].text.strip():
         line = line[:-1]
-    colours = (_COLOURS.get(tone, "cyan" if tone.startswith("member") else None) for _, tone in line)
+    colours = (_COLOURS.get(span.tone, "cyan" if span.tone.startswith("member") else None) for span in line)
     return "".join(click.style(one_line(span.text), fg=colour) for span, colour in zip(line, colours, strict=True))

@@ -32,7 +32,7 @@ COMMANDS = {
     "Agents": {
         "connect": ("vendors", "Wire up Claude Code, Codex, Gemini CLI or opencode"),
         "disconnect": ("vendors", "Undo that"),
-        "mcp": ("vendors", "Serve the squad's tools to an MCP client"),
+        "mcp": ("mcp", "Serve the squad's tools to an MCP client"),
         "senders": ("vendors", "Choose whose mail may reach your agents"),
         "a2a": ("a2a", "Publish agents over A2A, or bring one in"),
         "gateway": ("gateway", "Serve MCP over HTTP, and manage tokens"),
@@ -98,7 +98,8 @@ class _Commands(click.Group):
 
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(cmd_name, _MODULES, 1))
             raise click.UsageError(f"No such command {cmd_name!r}.{hint}", ctx)
-        import_nats_without_websockets()
+        if cmd_name != "mcp":  # It must list its tools before it has time for this.
+            import_nats_without_websockets()
         command: click.Command = getattr(import_module(f"squadbus.cli.{_MODULES[cmd_name]}"), cmd_name)
         return command
 

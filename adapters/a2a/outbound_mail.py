@@ -8,11 +8,11 @@ from a2a import types
 
 from squadbus.adapters.a2a.answers import message_of, read_answer, wants_input
 from squadbus.adapters.a2a.outside import Answer, Outside
-from squadbus.adapters.budget import WakeBudget
 from squadbus.base.errors import SquadbusError
 from squadbus.bus.mailbox.reader import Mailbox
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.mail import Message
+from squadbus.vendors.budget import WakeBudget
 
 TURNS_PER_HOUR = 30  # in one thread with another agent: each answer may draw another, for ever
 _THREADS_REMEMBERED = 10_000

@@ -1,5 +1,6 @@
 """What a model is told about the tools. Every turn pays for these words, so there are few."""
 
+from collections.abc import Collection
 from typing import Annotated, Any, ClassVar, Literal
 
 import msgspec
@@ -201,9 +202,12 @@ class More(Tool, frozen=True):
 TOOLS = {tool.name: tool for tool in Tool.__subclasses__()}
 
 
-def describe() -> list[dict[str, Any]]:
+CLAIMING = frozenset({ClaimWork.name, FinishWork.name})
+
+
+def describe(leave_out: Collection[str] = ()) -> list[dict[str, Any]]:
     """The tools as MCP lists them, with flat schemas."""
-    return [_describe(tool) for tool in TOOLS.values()]
+    return [_describe(tool) for name, tool in TOOLS.items() if name not in leave_out]
 
 
 def _describe(tool: type[Tool]) -> dict[str, Any]:

@@ -38,7 +38,7 @@ class FileTools:
         squad = self._agent.squad
         if id.rpartition("-")[0] in (squad.name, *squad.links):
             handoff = await self._agent.handoff(id)
-            self._filter.require_agreed(handoff.offerer)
+            self._filter.require_agreed(*handoff.authors)
             return handoff.attachments if self._filter.withholds_outcome(handoff) else handoff.files
         if letter := self._unread_mail.shown.get(id):
             sender, files = letter.signer.address, letter.item.attachments

@@ -1,6 +1,7 @@
 """Whose words may reach a model, be they mail, work or history."""
 
 from contextlib import suppress
+from typing import TypedDict
 
 from squadbus.adapters.senders import EVERYONE, Obstacle, Senders, editing_senders, load_senders, senders_file
 from squadbus.base.errors import Refused
@@ -11,6 +12,11 @@ from squadbus.sdk.agent import Agent
 
 WITHHELD = "(withheld: your person has not allowed this member)"
 _PRESENCE_FIELD_CHARACTERS = 300
+
+
+class ClaimFilter(TypedDict, total=False):
+    only_from: list[str]
+    not_from: list[str]
 
 
 class SenderFilter:
@@ -48,15 +54,27 @@ class SenderFilter:
         has_unlisted = bool(squad.links or (squad.revoked and not senders.allows_everyone))
         return has_unlisted or any(map(self.obstacle, (*squad.members, *senders.named("blocked"))))
 
+    def claim_filter(self) -> ClaimFilter:
+        """The arguments for `claim` and `status` that leave out what is withheld."""
+        squad, senders = self._agent.squad, self.senders
+        if senders.allows_everyone and not squad.links:
+            return {"not_from": senders.named("blocked")}
+        candidates = {*squad.members, *senders.named("allowed")} - {EVERYONE}
+        return {"only_from": sorted(member for member in candidates if not self.obstacle(member))}
+
     def presence_fields(self) -> dict[str, str]:
         """What the roster says, so that a sender learns at once that its mail will wait."""
         heard = [self._agent.session.me.member, *self.senders.named("allowed")]
         fields = {"hears_only": " ".join(heard), "shuts_out": " ".join(self.senders.named("blocked"))}
         return {name: text for name, text in fields.items() if 0 < len(text) <= _PRESENCE_FIELD_CHARACTERS}
 
-    def require_agreed(self, author: str) -> None:
-        if obstacle := self.obstacle(author):
-            raise Refused(obstacle, f"{why_held(self._agent.name, member_of(author), obstacle)} Tell your person.")
+    def withholds(self, *authors: str | None) -> bool:
+        return any(self.obstacle(author) for author in authors if author)
+
+    def require_agreed(self, *authors: str) -> None:
+        for author in authors:
+            if obstacle := self.obstacle(author):
+                raise Refused(obstacle, why_held(self._agent.name, member_of(author), obstacle))
 
     def withholds_record(self, record: Record) -> bool:
         # The hub's notices, and what the ledger says of a handoff after its offer, quote others than their sender.
@@ -64,8 +82,7 @@ class SenderFilter:
         return bool(self.obstacle(record.sender)) or (may_quote_others and self.is_choosy)
 
     def withholds_outcome(self, handoff: Handoff) -> bool:
-        authors = handoff.last_owner, handoff.checker, *(proof.by for proof in handoff.proof)
-        return any(self.obstacle(author) for author in authors if author)
+        return self.withholds(handoff.last_owner, handoff.checker, *(proof.by for proof in handoff.proof))
 
     def _file_stamp(self) -> tuple[int, int] | None:
         with suppress(FileNotFoundError):
@@ -86,4 +103,4 @@ def why_held(agent: str, member: str, obstacle: Obstacle) -> str:
     person = member_of(agent)
     if obstacle == "blocked":
         return f"{agent} gets no mail or offers from {member}: {person} has shut that member out."
-    return f"Mail and offers from {member} wait for {agent} until {person} runs `squadbus senders allow {member}`."
+    return f"{agent} gets mail and offers from {member} only once {person} runs `squadbus senders allow {member}`."

@@ -1,6 +1,6 @@
 """One agent's tools, for any transport. Keep it for as long as the agent lives: it holds and renews its claims."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -37,9 +37,11 @@ class Toolbox:
         agent: Agent,
         *,
         folder: Path | None = None,
+        leave_out: Collection[str] = (),
         on_change: Callable[[], None] = lambda: None,
     ) -> None:
         self.hooked = False
+        self.tools = {name: tool for name, tool in tools.TOOLS.items() if name not in leave_out}
         self.may_wait: Callable[[], bool] = lambda: True  # asked when mail ends a wait
         self.sender_filter = SenderFilter(agent)
         self.workspace = Workspace(folder, agent.home.path)
@@ -53,7 +55,8 @@ class Toolbox:
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
-        await self.work.adopt()
+        if tools.ClaimWork.name in self.tools:
+            await self.work.adopt()
         await self._governed.adopt()
         await self.unread_mail.open()
         return self
@@ -77,6 +80,10 @@ class Toolbox:
         finally:
             SUBAGENT.reset(token)
 
+    async def take_mail(self) -> str | None:
+        """What `read_mail` would give, if any of it is worth a turn: for an owner that writes the model's prompts."""
+        return await self._read_mail(tools.ReadMail()) if self.unread_mail.headlines() else None
+
     async def take_losses(self, subagent: str | None = None) -> str | None:
         reservations = None if subagent else self._governed.take_losses()
         losses = " ".join(filter(None, [await self.work.take_losses(subagent), reservations]))
@@ -85,8 +92,8 @@ class Toolbox:
         return losses or None
 
     def _parse(self, name: str, arguments: dict[str, Any]) -> Tool:
-        if name not in tools.TOOLS:
-            raise Refused("unknown_tool", f"There is no such tool. Use one of: {', '.join(tools.TOOLS)}.")
+        if name not in self.tools:
+            raise Refused("unknown_tool", f"There is no such tool. Use one of: {', '.join(self.tools)}.")
         given = {key: value for key, value in arguments.items() if value is not None and key not in _ADDED_BY_CLIENTS}
         try:
             return msgspec.convert(given, tools.TOOLS[name], strict=False)

@@ -10,6 +10,7 @@ from typing import Any
 from cachetools import FIFOCache
 
 from squadbus.adapters.senders import Obstacle
+from squadbus.adapters.tools.first_contact import FirstContact
 from squadbus.adapters.tools.news import Headline
 from squadbus.adapters.tools.sender_filter import SenderFilter, why_held
 from squadbus.adapters.tools.subagents import SUBAGENT
@@ -27,7 +28,7 @@ _NOT_WORTH_A_TURN = frozenset({"paused", "resumed", "claimed", "transferred"})
 _ADDRESS = re.compile(rf"{NAME_PATTERN}(/{NAME_PATTERN})?(@{NAME_PATTERN})?")
 _REMEMBERED = 500
 _MAX_RUN_SECONDS = 600
-_POLICY_SECONDS = 0.5
+_POLICY_SECONDS, _IDLE_POLICY_SECONDS = 0.5, 2
 
 
 def schema_of(letter: Letter) -> Any:
@@ -59,6 +60,7 @@ class UnreadMail:
         self._on_their_way: dict[Letter, str | None] = {}  # in a tool result that may yet be lost, and to whom
         self._begun_by = FIFOCache[str, str](_REMEMBERED)  # mail, handoff or approval -> the subagent that began it
         self._runs: dict[str, float] = {}  # a task run's mail -> until when it waits for the answer
+        self.first_contact = FirstContact(agent, sender_filter)
         self._is_reopening = False
         self._changed = asyncio.Event()
         self._background = Background()
@@ -69,9 +71,11 @@ class UnreadMail:
         self._sort()
         self._watcher = self._background.start(self._watch())
         self._background.start(self._follow_policy())
+        self.first_contact.resume()
 
     async def close(self) -> None:
         await self._background.close()
+        await self.first_contact.close()
 
     def unread(self, subagent: str | None = None) -> list[Letter]:
         """A subagent gets only the answers to what it began. Its parent gets all, since it outlives its subagents."""
@@ -194,11 +198,7 @@ class UnreadMail:
 
     async def _explain_hold(self, sender: str, obstacle: Obstacle, is_direct: bool) -> None:
         me, member = self._agent.name, member_of(sender)
-        if obstacle == "not_agreed":
-            await self.tell_person(
-                f"Mail or an offer from {sender} waits for {me}. "
-                f"To let it through, run `squadbus senders allow {member}`."
-            )
+        self.first_contact.ask(member)
         if is_direct:
             with best_effort():
                 await self._agent.send(sender, why_held(me, member, obstacle), data={"schema": HELD})
@@ -220,7 +220,7 @@ class UnreadMail:
     async def _follow_policy(self) -> None:
         senders = self._filter.senders
         while True:
-            await asyncio.sleep(_POLICY_SECONDS)
+            await asyncio.sleep(_POLICY_SECONDS if self.held or self._mailbox.failure else _IDLE_POLICY_SECONDS)
             with best_effort():
                 if self._filter.senders is not senders:
                     senders = self._filter.senders

@@ -17,9 +17,7 @@ from squadbus.sdk.agent import Agent
 from squadbus.sdk.claims import Claim
 
 _CONFIRM_SECONDS = 3
-_LOOK_AGAIN_SECONDS = 1
 _SHOWN_TERMS = ("last_owner", "to", "batch", "waits_for", "evidence", "checker", "title", "text", "data")
-_TAKEN = ("already_claimed", "not_offered_to_you", "wrong_state")
 
 
 class WorkTools:
@@ -67,7 +65,7 @@ class WorkTools:
         return " ".join(words) or None
 
     async def status(self, call: tools.Status) -> str:
-        status = await self._agent.status(call.batch or None)
+        status = await self._agent.status(call.batch or None, **self._filter.claim_filter())
         return line(
             me=status.me,
             unread=len(self._unread_mail.unread()) or None,
@@ -95,15 +93,9 @@ class WorkTools:
         wait, batch = min(call.wait, tools.MAX_WAIT_SECONDS), call.batch or None
         if call.id in self.owned:
             claim = await self._claim(call.id)
-        elif self._filter.is_choosy and not call.id:
-            claim = await self._claim_from_agreed(batch, wait)
         else:
-            if self._filter.is_choosy:
-                self._filter.require_agreed((await self._agent.handoff(call.id)).offerer)
-            claim = await self._agent.claim(call.id or None, batch=batch, wait=wait, request_id=request_id)
-            if self._filter.obstacle(claim.offerer):  # That member joined, or was shut out, during the wait.
-                await claim.release("Its person has not agreed to this member's work.")
-        self._filter.require_agreed(claim.offerer)
+            claim = await self._claim_from_allowed(call.id or None, batch, wait, request_id)
+        self._filter.require_agreed(*claim.grant.authors)
         self._forget(claim.id)
         self.claims[claim.id], self._claimed_by[claim.id] = claim, SUBAGENT.get()
         self._unread_mail.expect_answers(claim.id)
@@ -152,7 +144,7 @@ class WorkTools:
     async def show_work(self, call: tools.ShowWork) -> str:
         handoff = await self._agent.handoff(call.id)
         facts = {"id": handoff.id, "state": handoff.state, "from_": handoff.offerer, "owner": handoff.owner}
-        if self._filter.obstacle(handoff.offerer):
+        if self._filter.withholds(*handoff.authors):
             return line(**facts, text=WITHHELD)
         outcome = {
             "attachments": [attachment.name for attachment in handoff.files],
@@ -194,26 +186,26 @@ class WorkTools:
         self._transferring.discard(id)
         self._in_doubt.discard(id)
 
-    async def _claim_from_agreed(self, batch: str | None, wait: float) -> Claim:
-        """The hub's next handoff could be anyone's, so choose here and claim by id."""
-        deadline = time.monotonic() + wait
-        while True:
-            offers = [handoff async for handoff in self._agent.handoffs(state="offered", batch=batch)]
-            for handoff in sorted(offers, key=lambda handoff: -handoff.priority):
-                is_open = handoff.to in (None, self._agent.name) and not self._filter.obstacle(handoff.offerer)
-                is_batch_paused = self._agent.squad.pauses_on(self._agent.name, handoff.batch) != self._agent.pauses
-                try:
-                    if is_open and not is_batch_paused:
-                        return await self._agent.claim(handoff.id)
-                except Refused as refusal:
-                    if refusal.code not in _TAKEN:
-                        raise
-            if time.monotonic() >= deadline:
-                raise Refused("nothing_to_claim", "Nothing is on offer to you from members that your person agreed to.")
-            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+    async def _claim_from_allowed(self, id: str | None, batch: str | None, wait: float, request_id: str) -> Claim:
+        first_contact = self._unread_mail.first_contact
+        try:
+            allowed = self._filter.claim_filter()
+            claim = await self._agent.claim(id, batch=batch, wait=wait, request_id=request_id, **allowed)
+        except Refused as refusal:
+            if refusal.code == "nothing_to_claim":
+                await first_contact.ask_about_offers(batch)
+            elif refusal.code == "filtered_out" and id:
+                authors = (await self._agent.handoff(id)).authors
+                for author in authors:
+                    first_contact.ask(author)
+                self._filter.require_agreed(*authors)
+            raise
+        if self._filter.withholds(*claim.grant.authors):  # That member was shut out during the wait.
+            await claim.release("Its person has not allowed this member's work.")
+        return claim
 
     async def _brief(self, brief: Brief) -> str:
-        if self._filter.is_choosy and self._filter.obstacle((await self._agent.handoff(brief.id)).offerer):
+        if self._filter.is_choosy and self._filter.withholds(*(await self._agent.handoff(brief.id)).authors):
             return f"{brief.id} {WITHHELD}"
         return f"{brief.id} {brief.title}" + (f" ({brief.note})" if brief.note else "")
 

@@ -8,16 +8,19 @@ from tests.squad import unique
 
 
 class Model:
-    def __init__(self, agent, toolbox):
-        self.name, self.toolbox = agent.name, toolbox
+    def __init__(self, agent, toolbox, subagent=None):
+        self.agent, self.name, self.toolbox, self._subagent = agent, agent.name, toolbox, subagent
+
+    def subagent(self, id):
+        return Model(self.agent, self.toolbox, id)
 
     async def __call__(self, tool, **arguments):
-        result = await self.toolbox.call(tool, arguments)
+        result = await self.toolbox.call(tool, arguments, self._subagent)
         assert not result.is_error, result.text
         return result.text
 
     async def refused(self, tool, **arguments):
-        result = await self.toolbox.call(tool, arguments)
+        result = await self.toolbox.call(tool, arguments, self._subagent)
         assert result.is_error, result.text
         return result.text
 

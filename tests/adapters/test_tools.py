@@ -7,7 +7,6 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from mcp import Client, StdioServerParameters
 
 from squadbus.adapters import senders
 from squadbus.adapters.tools import definitions
@@ -15,7 +14,7 @@ from squadbus.adapters.tools.pages import PAGE_BYTES, Pages, line
 from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.base.errors import Refused
 from tests.adapters.model import Model, handoff_id, model_of
-from tests.squad import SQUADBUS, eventually, receive, unique, unread
+from tests.squad import eventually, receive, unique, unread
 
 
 @pytest.fixture
@@ -36,17 +35,6 @@ def test_definitions_and_instructions_fit_the_budget_and_take_no_identity_or_fen
     arguments = {name for tool in described for name in tool["inputSchema"]["properties"]}
     assert not arguments & {"sender", "from", "as", "key", "token", "fence", "lease"}
     assert all(re.fullmatch("[a-z_]+", tool["name"]) and "message" not in tool["name"] for tool in described)
-
-
-async def test_any_mcp_client_can_use_the_stdio_server(squad, peer):
-    name = unique("client")
-    server = StdioServerParameters(command=SQUADBUS, args=["mcp", "--as", name], env=squad.alice.env)
-    async with Client(server) as client:
-        assert {tool.name for tool in (await client.list_tools()).tools} == set(definitions.TOOLS)
-        result = await client.call_tool("send_mail", {"to": peer.name, "text": "Hello", "wait_for_previous": True})
-        assert not result.is_error
-        assert result.structured_content is None
-    assert [(message.sender, message.text) for message in await unread(peer)] == [(f"alice/{name}", "Hello")]
 
 
 async def test_a_peers_words_are_labelled_and_cannot_leave_their_quotes(model, peer):

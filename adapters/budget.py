@@ -1,3 +1,0 @@
-from squadbus.vendors.budget import WakeBudget
-
-__all__ = ["WakeBudget"]

@@ -23,7 +23,6 @@ from squadbus.supervisor import orders, service
 from squadbus.supervisor.launch import HEADLESS_BUDGET_USD, POSTURES, STALL_SECONDS, VENDORS, Budget, Spec, settle
 from squadbus.supervisor.lifecycle import tmux_command
 from squadbus.supervisor.orders import Order, Row
-from squadbus.supervisor.processes import LAUNCH_VARIABLE
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.usage import Usage, dollars, overspent
@@ -39,7 +38,7 @@ def supervise() -> None:
 
 def _require_person(doing: str, as_agent: str | None = None) -> None:
     require_person(doing)
-    if as_agent or LAUNCH_VARIABLE in os.environ:
+    if as_agent:
         raise Refused("not_a_person", f"Only a person may {doing}.")
 
 
@@ -281,7 +280,7 @@ def attach(out: Output, name: str) -> None:
 
 @supervise.command()
 @click.argument("member", required=False)
-@click.option("--remove", is_flag=True, help="Take the leave away.")
+@click.option("--remove", is_flag=True, help="Withdraw the permission.")
 @connected
 async def allow(agent: Agent, out: Output, member: str | None, remove: bool) -> None:
     """Let a member launch and stop agents here. That lets it run any command under this account."""

@@ -9,6 +9,7 @@ import msgspec
 
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
+from squadbus.identity.account import Account
 from squadbus.identity.certificates import Credential, Signer, verify_chain
 from squadbus.identity.invites import DeviceKeys, Welcome
 from squadbus.identity.keyfiles import load_key, load_or_create_key, save_key
@@ -18,6 +19,7 @@ from squadbus.identity.names import clean_name
 from squadbus.identity.roots import Root
 
 HOME_VARIABLE = "SQUADBUS_HOME"
+LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"  # Marks each process of an agent that squadbus launched.
 PROFILE_CHECK_SECONDS = 2
 
 
@@ -31,7 +33,7 @@ class Profile(msgspec.Struct, frozen=True):
 
 class Home:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
-        self.path = Path(path or os.environ.get(HOME_VARIABLE) or _default_path()).expanduser().absolute()
+        self.path = Path(path or os.environ.get(HOME_VARIABLE) or Account().home_here()).expanduser().absolute()
         self.keys = self.path / "keys"
         self.root_key = self.keys / "root.key"  # only where the squad was founded
         self.hub = self.path / "hub"
@@ -44,10 +46,8 @@ class Home:
     @cached_property
     def profile(self) -> Profile:
         if not self.has_joined:
-            raise Refused(
-                "no_squad",
-                f"{self.path} belongs to no squad yet. Start one with `squadbus up`, or run `squadbus join CODE`.",
-            )
+            advice = "Start one with `squadbus up`, run `squadbus join CODE`, or choose one with `squadbus squad`."
+            raise Refused("no_squad", f"{self.path} belongs to no squad yet. {advice}")
         return read_json(self._profile_path, Profile)
 
     def locate_hub(self) -> tuple[str, str | None]:
@@ -96,9 +96,3 @@ class Home:
         device = Credential.of(load_key(self.keys / "device.key"), welcome.device_chain, root)
         key = load_or_create_key(self.keys / "agents" / f"{name}.key")
         return Credential.of(key, device.certify("agent", name, key.public), root)
-
-
-def _default_path() -> Path:
-    import platformdirs
-
-    return platformdirs.user_data_path("squadbus")

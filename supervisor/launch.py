@@ -10,10 +10,9 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.base.process import ProcessId
 from squadbus.identity.names import clean_name
+from squadbus.vendors.launch import LAUNCH, Posture, Terms
 
-Vendor = Literal["claude", "codex", "gemini", "opencode"]
-Posture = Literal["ask", "deny", "allow"]  # What happens to an action that needs permission.
-VENDORS: tuple[Vendor, ...] = get_args(Vendor)
+VENDORS = tuple(LAUNCH)
 POSTURES: tuple[Posture, ...] = get_args(Posture)
 
 HEADLESS_BUDGET_USD = 5.0
@@ -34,7 +33,7 @@ class Spec(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     name: str
     cwd: Argument
-    vendor: Vendor | None = None
+    vendor: str | None = None
     command: tuple[Argument, ...] = ()
     model: Argument | None = None
     permissions: Posture | None = None
@@ -52,7 +51,7 @@ class WatchedProcess(msgspec.Struct, frozen=True):
     version: Literal[1]
     id: str
     name: str
-    vendor: Vendor | None
+    vendor: str | None
     cwd: str
     process: ProcessId
     data_folder: str = ""  # Where its vendor keeps transcripts.
@@ -89,12 +88,23 @@ def settle(wanted: object) -> Spec:
 
 
 def _check_vendor_launch(spec: Spec) -> None:
+    if spec.vendor not in VENDORS:
+        raise Refused("bad_launch", f"The supervisor launches {', '.join(VENDORS)}. Give any other as a command.")
     if not spec.model or not spec.permissions:
         raise Refused("bad_launch", f"Give {spec.vendor} a --model and --permissions: neither is left to a default.")
     if not spec.tmux and not (spec.prompt or "").strip():
         raise Refused("bad_launch", "A headless agent needs a --prompt.")
     if len((spec.prompt or "").encode()) > PROMPT_BYTES_MAX:
         raise Refused("too_large", f"The prompt is over {PROMPT_BYTES_MAX} bytes. Have it point to a file instead.")
+
+
+def command_line(spec: Spec, session: str) -> tuple[list[str], dict[str, str]]:
+    """The arguments, and what to add to the environment."""
+    if not (spec.vendor and spec.model and spec.permissions):
+        given = {"SQUADBUS_MODEL": spec.model, "SQUADBUS_PERMISSIONS": spec.permissions}
+        return list(spec.command), {name: value for name, value in given.items() if value}
+    terms = Terms(spec.model, spec.permissions, spec.tmux, session, spec.prompt, spec.command)
+    return LAUNCH[spec.vendor].command_line(terms), LAUNCH[spec.vendor].variables(terms)
 
 
 def digests(argv: Sequence[str], prompt: str | None) -> dict[str, str | None]:

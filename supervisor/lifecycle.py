@@ -18,13 +18,12 @@ from squadbus.base.files import private_folder, write_json, write_private
 from squadbus.base.process import ProcessId
 from squadbus.identity.keys import random_token
 from squadbus.supervisor.capacity import RunningLaunch, check_room
-from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
+from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, command_line, public_record, settle
 from squadbus.supervisor.process_table import Entry, ProcessTable
 from squadbus.supervisor.processes import end_tree, marks
 from squadbus.supervisor.sessions import data_folder
 from squadbus.supervisor.store import Announcement, Folder, Store, read_number
 from squadbus.supervisor.usage import Usage, overspent
-from squadbus.supervisor.vendors import command_line
 
 MEGABYTE = 1024 * 1024
 START_SECONDS = 20

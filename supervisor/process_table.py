@@ -1,6 +1,5 @@
 """The user's processes. Each is read when it appears, so a quiet machine costs one directory listing."""
 
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -8,9 +7,9 @@ from contextlib import suppress
 import msgspec
 import psutil
 
-from squadbus.supervisor.launch import Vendor
-from squadbus.supervisor.processes import is_codex_daemon, is_shared
-from squadbus.supervisor.vendors import recognise
+from squadbus.base.process_tree import own_processes
+from squadbus.supervisor.processes import is_shared
+from squadbus.vendors.launch import daemon_vendor, recognise
 
 YOUNG_SECONDS = 5
 REREAD_SECONDS = 60
@@ -20,9 +19,9 @@ class Entry(msgspec.Struct):
     process: psutil.Process
     parent: int
     started: float
-    vendor: Vendor | None
+    vendor: str | None
     shared: bool
-    codex_daemon: bool
+    daemon_of: str | None  # The vendor whose terminals it serves.
     reread_at: float
 
 
@@ -36,10 +35,12 @@ class ProcessTable:
         pids = set(psutil.pids())
         self._strangers &= pids
         self.entries = {pid: entry for pid, entry in self.entries.items() if pid in pids}
-        for pid in pids - self._strangers:
-            if pid not in self.entries or now >= self.entries[pid].reread_at:
-                with suppress(psutil.Error):
-                    self._read(pid, now)
+        due = {pid for pid in pids - self._strangers if pid not in self.entries or now >= self.entries[pid].reread_at}
+        for process in own_processes(list(due)):
+            due.remove(process.pid)
+            with suppress(psutil.Error):
+                self._read(process, now)
+        self._strangers |= due
         self._children = defaultdict(list)
         for entry in self.entries.values():
             self._children[entry.parent].append(entry)
@@ -51,9 +52,10 @@ class ProcessTable:
             family += [child for child in self._children.get(entry.process.pid, ()) if not child.shared]
         return family
 
-    def under_codex_daemon(self) -> list[Entry]:
-        """By default, Codex's terminals have one daemon run all their tools."""
-        return [each for pid, entry in self.entries.items() if entry.codex_daemon for each in self.family(pid)[1:]]
+    def under_daemon(self, vendor: str) -> list[Entry]:
+        """Some vendors' terminals have one daemon run all their tools."""
+        daemons = [pid for pid, entry in self.entries.items() if entry.daemon_of == vendor]
+        return [each for pid in daemons for each in self.family(pid)[1:]]
 
     def agents(self) -> Iterator[Entry]:
         """The outermost process of each vendor agent: several CLIs are a launcher with a child."""
@@ -62,13 +64,9 @@ class ProcessTable:
             if entry.vendor and not (parent and parent.vendor == entry.vendor):
                 yield entry
 
-    def _read(self, pid: int, now: float) -> None:
-        process = psutil.Process(pid)
-        if process.uids().real != os.getuid():
-            self._strangers.add(pid)
-            return
-        argv, started = process.cmdline(), process.create_time()
+    def _read(self, process: psutil.Process, now: float) -> None:
+        pid, argv, started = process.pid, process.cmdline(), process.create_time()
         # A shell can turn into an agent by `exec`, most often just after it starts. The rereads are spread out.
         reread_at = now if now - started < YOUNG_SECONDS else now + REREAD_SECONDS + pid % REREAD_SECONDS
-        kind = recognise(argv), is_shared(argv), is_codex_daemon(argv)
+        kind = recognise(argv), is_shared(argv), daemon_vendor(argv)
         self.entries[pid] = Entry(process, process.ppid(), started, *kind, reread_at)

@@ -9,9 +9,9 @@ import psutil
 from squadbus.base.errors import Refused
 from squadbus.base.process import ProcessId, end_all, send_signal
 from squadbus.base.process_tree import environment, suspend_all, tree
-from squadbus.identity.home import HOME_VARIABLE
+from squadbus.identity.home import HOME_VARIABLE, LAUNCH_VARIABLE
+from squadbus.vendors.launch import daemon_vendor
 
-LAUNCH_VARIABLE = "SQUADBUS_LAUNCH"
 GRACE_SECONDS = 5
 
 
@@ -20,14 +20,9 @@ def marks(home: Path, launch: str, name: str) -> dict[str, str]:
     return {LAUNCH_VARIABLE: launch, "SQUADBUS_AGENT": name, HOME_VARIABLE: str(home)}
 
 
-def is_codex_daemon(argv: list[str]) -> bool:
-    """An `app-server` that listens on no socket belongs to the one program that started it."""
-    return "app-server" in argv[1:3] and ("--listen" in argv or "daemon" in argv[2:4])
-
-
 def is_shared(argv: list[str]) -> bool:
     """Services that one agent happens to start, and others then rely on."""
-    return is_codex_daemon(argv) or any(word.startswith("squadbus.adapters.daemon") for word in argv[1:4])
+    return bool(daemon_vendor(argv)) or any(word.startswith("squadbus.adapters.daemon") for word in argv[1:4])
 
 
 def launch_tree(roots: Iterable[psutil.Process | None], launch: str) -> set[psutil.Process]:

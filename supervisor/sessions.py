@@ -11,9 +11,9 @@ import msgspec
 import psutil
 
 from squadbus.supervisor.feeds import CommandFeed, Feed, LineFeed, OpencodeFeed, query
-from squadbus.supervisor.launch import Vendor, WatchedProcess
+from squadbus.supervisor.launch import WatchedProcess
 from squadbus.supervisor.transcripts import read_claude, read_codex, read_gemini
-from squadbus.supervisor.vendors import session_title
+from squadbus.vendors.opencode.launch import session_title
 
 READERS = {"claude": read_claude, "codex": read_codex, "gemini": read_gemini}
 
@@ -22,7 +22,7 @@ class Source(msgspec.Struct, frozen=True):
     path: str
     session: str | None = None  # opencode keeps every session in one database.
 
-    def open(self, vendor: Vendor | None) -> Feed:
+    def open(self, vendor: str | None) -> Feed:
         if vendor is None:
             return CommandFeed(Path(self.path))
         if vendor == "opencode":
@@ -30,7 +30,7 @@ class Source(msgspec.Struct, frozen=True):
         return LineFeed(Path(self.path), READERS[vendor])
 
 
-def data_folder(vendor: Vendor | None, environment: Mapping[str, str]) -> str:
+def data_folder(vendor: str | None, environment: Mapping[str, str]) -> str:
     """Where a process with this environment keeps its records."""
     home = Path(environment.get("HOME") or Path.home())
     folders = {
@@ -73,7 +73,7 @@ def certain(
             yield from (Source(file.path) for file in process.open_files() if "/rollout-" in file.path)
 
 
-def _patterns(vendor: Vendor | None, session: str, project: str) -> list[str]:
+def _patterns(vendor: str | None, session: str, project: str) -> list[str]:
     if vendor == "claude":
         return [f"projects/{project}/{session}.jsonl", f"projects/{project}/{session}/subagents/**/agent-*.jsonl"]
     if vendor == "gemini":

@@ -84,6 +84,12 @@ def read_number(path: Path) -> int | None:
         return None
 
 
+def is_plain_command(home: Path, launch: str) -> bool:
+    """Whether this launch is on record as a command that is no vendor's CLI."""
+    record = Folder(home / "supervisor" / "agents" / launch).record
+    return record.exists() and read_json(record, WatchedProcess).vendor is None
+
+
 class Store:
     def __init__(self, home: Path) -> None:
         self.home = home

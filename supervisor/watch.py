@@ -17,10 +17,11 @@ from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
 from squadbus.base.process import ProcessId, is_alive
 from squadbus.base.process_tree import environment
+from squadbus.identity.home import LAUNCH_VARIABLE
 from squadbus.supervisor.launch import WatchedProcess
 from squadbus.supervisor.probe import START_TIME_ERROR_SECONDS, Probe
 from squadbus.supervisor.process_table import ProcessTable
-from squadbus.supervisor.processes import LAUNCH_VARIABLE, continue_tree, suspend_tree
+from squadbus.supervisor.processes import continue_tree, suspend_tree
 from squadbus.supervisor.sessions import Source, data_folder, read_object
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
 from squadbus.supervisor.store import Announcement, Store, read_number
@@ -151,7 +152,7 @@ class Watch:
         else:
             hook = {} if record.vendor else self.presence.get(status.name, {})
         known = len(status.sources), len(status.handoffs)
-        elsewhere = self._process_table.under_codex_daemon() if record.vendor == "codex" and not record.spec else []
+        elsewhere = self._process_table.under_daemon(record.vendor) if record.vendor and not record.spec else []
         signs = probe.observe(now, family, elsewhere, hook, self._share_out)
         self._account(probe)
 

@@ -17,7 +17,7 @@ from squadbus.supervisor.screens import find_prompt, last_lines
 from squadbus.supervisor.states import Signs, diagnose, diagnose_end
 from squadbus.supervisor.transcripts import Reading, read_claude, read_opencode
 from squadbus.supervisor.usage import Meter, Span, Spend, Usage, overspent, price
-from squadbus.supervisor.vendors import recognise
+from squadbus.vendors.launch import recognise
 
 CLAUDE = {"vendor": "claude", "model": "m", "permissions": "deny", "prompt": "the secret plan"}
 

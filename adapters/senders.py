@@ -1,6 +1,5 @@
 """Whose mail and offers reach this device's agents: their own member's, and those that its person has allowed."""
 
-import fcntl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Literal
 
 import msgspec
 
-from squadbus.base.files import read_json, write_json
+from squadbus.base.files import locked, read_json, write_json
 
 EVERYONE = "*"  # each member of this squad, but no member of a linked one
 
@@ -49,8 +48,7 @@ def load_senders(home: Path) -> Senders:
 
 @contextmanager
 def editing_senders(home: Path) -> Iterator[Senders]:
-    with (home / "senders.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(home / "senders.lock"):
         yield (senders := load_senders(home))
         write_json(senders_file(home), senders)
 

@@ -30,10 +30,12 @@ _RECHECK_SECONDS = 60.0
 
 
 class NeedsList:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, *, of_person: bool = False) -> None:
+        """With `of_person`, an agent reads the list of its own person. It cannot dismiss anything for them."""
         self.current: list[Need] = []
         self._agent = agent
-        self._mail = OpenMail(agent)
+        self._name = agent.session.me.member if of_person else agent.name
+        self._mail = OpenMail(agent, self._name)
         self._found: dict[str, list[Need]] = {}  # by part
         self._dismissed: set[str] = set()
         self._looks = {"work": self._look_at_work, "mail": self._look_at_mail}
@@ -60,14 +62,15 @@ class NeedsList:
         """The list now, and again whenever it or `is_complete` changes. It outlasts a hub that is down."""
         session, work, mail = self._agent.session, self._stale["work"], self._stale["mail"]
         connection, directory = session.connection, session.directory
+        mailbox = session.me.member_id, self._name.partition("/")[2], subjects.ANY
 
         def recheck(*_: object) -> None:
             self.recheck()
 
         subscriptions = [
             connection.subscribe(attention.SUBJECT, lambda _: work.set()),
-            connection.subscribe(subjects.live(session.inbox_subject), lambda _: mail.set()),
-            connection.subscribe(subjects.live(session.seen_subject), lambda _: mail.set()),
+            connection.subscribe(subjects.live(subjects.mail(*mailbox)), lambda _: mail.set()),
+            connection.subscribe(subjects.live(subjects.seen(*mailbox)), lambda _: mail.set()),
             connection.subscribe(_OWN_HINT, recheck),
         ]
         connection.on_reconnect.add(recheck)
@@ -97,7 +100,7 @@ class NeedsList:
 
     def forget_text(self) -> None:
         """After a redaction, everything is read from the hub again."""
-        self._mail = OpenMail(self._agent)
+        self._mail = OpenMail(self._agent, self._name)
         self.recheck()
 
     def find(self, typed: str) -> Need:
@@ -148,8 +151,8 @@ class NeedsList:
 
     async def _look_at_work(self) -> None:
         agent = self._agent
-        member = agent.squad.members.get(agent.name)
-        viewer = Viewer(agent.name, member is not None and "operator" in member.roles)
+        member = agent.squad.members.get(self._name)
+        viewer = Viewer(self._name, member is not None and "operator" in member.roles)
         approvals, roster, handoffs = await asyncio.gather(
             agent.approvals(), agent.who(agent.session.me.member), self._handoffs()
         )
@@ -195,7 +198,5 @@ class NeedsList:
     async def _learn_dismissals(self, found: Iterable[Need]) -> None:
         if times := [need.since for need in found if need.can_dismiss and need.id not in self._dismissed]:
             since = max(min(times) - _CLOCK_SLACK_MS, 0)
-            notes = await self._agent.history(
-                kind=DISMISSED, sender=self._agent.name, since=since, limit=_MOST_DISMISSALS
-            )
+            notes = await self._agent.history(kind=DISMISSED, sender=self._name, since=since, limit=_MOST_DISMISSALS)
             self._dismissed.update(id for note in notes for id in note.about)

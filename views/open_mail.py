@@ -34,11 +34,10 @@ class _Bookmark(msgspec.Struct):
 
 
 class OpenMail:
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: Agent, recipient: str) -> None:
         self.needs: dict[str, Need] = {}
-        self._agent = agent
-        me = agent.session.me
-        self._path = agent.home.path / "needs" / f"{me.member_id}.{me.agent or ''}.json"
+        self._agent, self._recipient = agent, recipient
+        self._path = agent.home.path / "needs" / f"{agent.session.me.member_id}.{recipient.partition('/')[2]}.json"
         self._position: int | None = None
         self._since_bookmark = 0
 
@@ -46,7 +45,7 @@ class OpenMail:
         if self._position is None:
             await self._start()
         while True:
-            search = Search(after=self._position, kind="mail", to=self._agent.name, limit=_PAGE)
+            search = Search(after=self._position, kind="mail", to=self._recipient, limit=_PAGE)
             page = await self._agent.ask_history(search)
             self._add(page.records)
             self._position = page.position
@@ -64,7 +63,7 @@ class OpenMail:
             bookmark = read_json(self._path, _Bookmark)
         except (OSError, Refused):
             bookmark = _Bookmark(1, 0, [])
-        searches = (Search(id=id, kind="mail", to=self._agent.name, limit=1) for id in bookmark.open)
+        searches = (Search(id=id, kind="mail", to=self._recipient, limit=1) for id in bookmark.open)
         for page in await asyncio.gather(*map(self._agent.ask_history, searches)):
             self._add(page.records)
         self._position = bookmark.position

@@ -27,13 +27,13 @@ async def _loads_whole(needs):
 
 
 @asynccontextmanager
-async def following(member):
+async def following(member, agent=None):
     async def follow():
         async for _ in needs.changes():
             pass
 
-    async with member.connect(presence=False) as person:
-        needs = NeedsList(person)
+    async with member.connect(agent, presence=False) as person:
+        needs = NeedsList(person, of_person=True)
         task = asyncio.create_task(follow())
         try:
             await eventually(lambda: needs.is_complete)
@@ -138,6 +138,16 @@ async def test_a_dismissal_holds_on_every_device_and_not_for_the_next_trouble(sq
         with pytest.raises(Refused, match="needs_decision"):
             await here.dismiss(here.current)
         await coder.cancel(stuck.id)
+
+
+async def test_an_agent_can_follow_the_list_of_its_person(squad):
+    bob = await squad.member()
+    async with following(bob, "notifier") as needs, following(bob) as own, bob.connect("coder") as coder:
+        await coder.request_approval("ls", kind="permission")
+        await coder.send(bob.name, "Well?")
+        await comes_to(needs, "permission", "question")
+        await own.dismiss(needs.current[1:])
+        await comes_to(needs, "permission")
 
 
 async def test_alerts_replace_and_clear_each_other_and_a_stranger_raises_none(squad):

@@ -3,7 +3,7 @@ BIN := $(CURDIR)/.venv/bin
 # Every process that a test or the demo starts would otherwise compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-heavy lint bench pins servers
+.PHONY: demo test test-heavy coverage lint bench pins servers
 
 demo: .venv/installed
 	$(BIN)/squadbus demo
@@ -13,6 +13,13 @@ test: servers
 
 test-heavy: servers
 	$(BIN)/pytest -q -n 2 -m heavy
+
+# The quick tests, with every Python process that they start measured.
+coverage: servers
+	rm -rf build/coverage && mkdir -p build/coverage
+	COVERAGE_PROCESS_START=$(CURDIR)/pyproject.toml COVERAGE_FOLDER=$(CURDIR)/build/coverage $(MAKE) test
+	$(BIN)/coverage combine -q
+	$(BIN)/coverage report
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -6,17 +6,16 @@ import itertools
 import json
 import os
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import squadbus
 from squadbus.hub import runner
 from squadbus.hub.run import processes
 from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
+from tests.everything_runs import recording_command
 
-SQUADBUS = str(Path(sys.executable).with_name("squadbus"))
+SQUADBUS = str(recording_command())
 PATIENCE = 60
 _numbers = itertools.count(1)
 

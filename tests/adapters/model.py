@@ -4,6 +4,7 @@ import re
 from contextlib import asynccontextmanager
 
 from squadbus.adapters.tools.toolbox import Toolbox
+from tests.everything_runs import record
 from tests.squad import unique
 
 
@@ -17,6 +18,7 @@ class Model:
     async def __call__(self, tool, **arguments):
         result = await self.toolbox.call(tool, arguments, self._subagent)
         assert not result.is_error, result.text
+        record(f"tool {tool}")
         return result.text
 
     async def refused(self, tool, **arguments):

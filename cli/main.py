@@ -3,86 +3,97 @@
 import os
 import sys
 from importlib import import_module
+from typing import TYPE_CHECKING
 
 import click
 
 from squadbus.base.errors import SquadbusError, Unreachable
 from squadbus.base.quick_start import import_nats_without_websockets
 
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
 REFUSED, UNKNOWN, INTERRUPTED = 1, 3, 130  # exit statuses; click gives 2 for wrong usage
+COMPLETING = "_SQUADBUS_COMPLETE"  # set by the shell's script
 
 # heading -> command -> (its module in this package, one line for the list)
 COMMANDS = {
-    "Run a squad": {
+    "Start here": {
         "demo": ("demo", "Watch a throw-away squad at work"),
-        "up": ("up", "Start this home's hub"),
-        "down": ("up", "Stop it"),
-        "doctor": ("doctor", "Say what is wrong, and how to mend it"),
-        "squad": ("squads", "Hold several squads, and choose one for a repository"),
-        "hub": ("hub", "Run the hub as a service, in containers or on a cluster"),
+        "work": ("work", "Have agents work through a backlog to merged code"),
+        "needs": ("needs", "List what is waiting for you"),
+        "watch": ("watch", "Open the live view"),
+        "report": ("report", "Sum up what merged, what is stuck and what it cost"),
+        "pause": ("pauses", "Stop an agent, a member, a batch or the squad"),
+        "resume": ("pauses", "Lift a pause"),
     },
-    "Members": {
-        "invite": ("members", "Make a code that admits one device"),
-        "join": ("members", "Join a squad with a code"),
-        "grant": ("members", "Give a member a role"),
-        "revoke": ("members", "Remove a member"),
-        "keys": ("keys", "Rotate and revoke keys"),
-        "link": ("links", "Link to another squad"),
+    "While you are away": {
+        "notify": ("notify", "Choose where you are told that you are needed"),
+        "web": ("web", "Serve the web page, and pair a phone with it"),
+        "away": ("away", "Answer agents' permission prompts from afar"),
     },
     "Agents": {
-        "connect": ("vendors", "Wire up Claude Code, Codex, Gemini CLI or opencode"),
+        "connect": ("vendors", "Put a coding agent that you run by hand on the bus"),
         "disconnect": ("vendors", "Undo that"),
-        "mcp": ("mcp", "Serve the squad's tools to an MCP client"),
-        "senders": ("vendors", "Choose whose mail may reach your agents"),
-        "a2a": ("a2a", "Publish agents over A2A, or bring one in"),
-        "gateway": ("gateway", "Serve MCP over HTTP, and manage tokens"),
+        "senders": ("vendors", "Choose whose mail and work may reach your agents"),
         "who": ("roster", "List people and agents"),
+        "logs": ("logs", "Show what one of your agents said and did"),
         "retire": ("roster", "Take an agent off the roster"),
         "supervise": ("supervise", "Launch agents and watch their processes"),
+        "mcp": ("mcp", "Serve the squad's tools to an MCP client"),
+        "a2a": ("a2a", "Publish agents over A2A, or bring one in"),
+        "gateway": ("gateway", "Serve MCP over HTTP, and manage tokens"),
     },
     "Mail": {
         "send": ("mail", "Send to a person, an agent or a #channel"),
         "ask": ("mail", "Send, and wait for the reply"),
         "inbox": ("mail", "Read unread mail"),
         "channel": ("mail", "Join, leave and list channels"),
-        "delivery": ("history", "Was a message stored, shown and answered?"),
+        "delivery": ("history", "Say whether a message was stored, shown and answered"),
         "attachment": ("attachments", "Save a file that came with mail or work"),
     },
     "Work": {
-        "status": ("status", "What you own, what is next and what is paused"),
-        "work": ("work", "Have agents work through a backlog to merged code"),
+        "status": ("status", "Show what you own, what is next and what is paused"),
         "handoff": ("handoffs", "Offer, claim and finish work"),
         "batch": ("governance", "Offer and follow many handoffs together"),
         "dispatch": ("governance", "Send a batch's next handoff to a worker"),
-        "approval": ("governance", "Ask for, give or deny leave for one exact action"),
+        "approval": ("governance", "Ask for, give or deny permission for one exact action"),
         "reservation": ("governance", "Lock resources and paths"),
         "policy": ("governance", "Limit what a member may take on"),
         "run": ("run", "Run a bounded task, or a browser job"),
-        "change": ("change", "Attest, merge and promote commits"),
+        "change": ("change", "Review, merge and promote commits"),
     },
-    "Steer": {
-        "watch": ("watch", "Open the live view"),
-        "needs": ("needs", "List what is waiting for you"),
-        "web": ("web", "Serve the web page, and pair a phone with it"),
-        "notify": ("notify", "Choose where you are told that you are needed"),
-        "away": ("away", "Answer agents' permission prompts from afar"),
-        "pause": ("pauses", "Stop an agent, a member, a batch or the squad"),
-        "resume": ("pauses", "Lift a pause"),
+    "People": {
+        "invite": ("members", "Make a code that admits one device"),
+        "join": ("members", "Join a squad with a code"),
+        "squad": ("squads", "Hold several squads, and choose one for a repository"),
+        "grant": ("members", "Give a member a role"),
+        "revoke": ("members", "Remove a member"),
+        "keys": ("keys", "Rotate and revoke keys"),
+        "link": ("links", "Link to another squad"),
     },
     "History": {
         "history": ("history", "List, search and follow what happened"),
-        "why": ("history", "Follow causes back to a person"),
-        "report": ("report", "Sum up what merged, what is stuck and what it cost"),
-        "logs": ("logs", "Show what one of your agents said and did"),
+        "why": ("history", "Trace an agent, a handoff, a commit or a file back to a person"),
         "replay": ("replay", "Play history in order"),
         "verify": ("verify", "Check every signature and decision"),
         "export": ("verify", "Write history to a file that verifies offline"),
         "redact": ("verify", "Erase a pasted secret"),
+    },
+    "The hub": {
+        "up": ("up", "Start this home's hub"),
+        "down": ("up", "Stop it"),
+        "doctor": ("doctor", "Say what is wrong, and how to mend it"),
+        "hub": ("hub", "Run the hub as a service, in containers or on a cluster"),
         "backup": ("backup", "Copy a running squad to a file"),
         "restore": ("backup", "Bring a squad back from a backup"),
         "retention": ("backup", "Let old mail expire"),
         "storage": ("storage", "See who stores what, and clear a flood"),
         "repair": ("repair", "Say what a damaged disk lost, and carry on"),
+    },
+    "Help": {
+        "help": ("help", "Explain a command"),
+        "completion": ("help", "Print the script that lets your shell complete commands and names"),
     },
 }
 _MODULES = {name: module for section in COMMANDS.values() for name, (module, _) in section.items()}
@@ -101,7 +112,18 @@ class _Commands(click.Group):
         if cmd_name != "mcp":  # It must list its tools before it has time for this.
             import_nats_without_websockets()
         command: click.Command = getattr(import_module(f"squadbus.cli.{_MODULES[cmd_name]}"), cmd_name)
+        if COMPLETING in os.environ:
+            import_module("squadbus.cli.help").complete_names(command, cmd_name)
         return command
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """From the table, since click would import every command to learn its summary."""
+        from click.shell_completion import CompletionItem
+
+        summaries = {name: summary for section in COMMANDS.values() for name, (_, summary) in section.items()}
+        return [
+            CompletionItem(name, help=summary) for name, summary in summaries.items() if name.startswith(incomplete)
+        ]
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for heading, section in COMMANDS.items():
@@ -114,7 +136,7 @@ class _Commands(click.Group):
 def squadbus() -> None:
     """One squad of agents, from any vendor, on any machine.
 
-    State is kept under SQUADBUS_HOME. Commands take --json, and --as AGENT to act as an agent rather than in person.
+    Every command takes --json, and --as AGENT to act as an agent and not as you.
     """
 
 

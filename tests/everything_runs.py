@@ -4,8 +4,6 @@ import os
 import sys
 from pathlib import Path
 
-import click
-
 BUILD = Path(__file__).parents[1] / "build"
 LOG = BUILD / "commands-run"
 _SCRIPT = f"""#!{sys.executable}
@@ -38,22 +36,12 @@ def record(name):
         print(name, file=log)
 
 
-def commands(group, path="squadbus"):
-    """Each command that does something itself, with its full name."""
-    context = click.Context(group)
-    for name in group.list_commands(context):
-        command = group.get_command(context, name)
-        if not isinstance(command, click.Group) or command.invoke_without_command:
-            yield f"{path} {name}", command
-        if isinstance(command, click.Group):
-            yield from commands(command, f"{path} {name}")
-
-
 if __name__ == "__main__":
     from squadbus.adapters.tools.definitions import TOOLS
+    from squadbus.cli.help import every_command
     from squadbus.cli.main import squadbus
 
-    everything = {*dict(commands(squadbus)), *(f"tool {name}" for name in TOOLS)}
+    everything = {*dict(every_command(squadbus, "squadbus")), *(f"tool {name}" for name in TOOLS)}
     if missing := sorted(everything - set(LOG.read_text().splitlines())):
         sys.exit("\n  ".join(["No test runs these:", *missing]))
     print(f"The tests ran all {len(everything)} commands and tools.")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, Literal, NamedTuple, get_args
 
+from squadbus.bus.directory import Member
 from squadbus.bus.wire.history import Delivery, Record
 from squadbus.bus.wire.mail import ALERT
 from squadbus.control.rows import Approval, Handoff
@@ -27,6 +28,7 @@ Kind = Literal[
     "mail",
 ]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+DISMISSED = "dismissed"  # the kind of note that a dismissal is
 CLEARED = "cleared"  # an alert of this kind ends its sender's earlier alerts about the same thing
 
 _APPROVALS: dict[str, tuple[Kind, str]] = {
@@ -52,6 +54,10 @@ _QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
 class Viewer(NamedTuple):
     name: str
     is_operator: bool = False
+
+    @classmethod
+    def of(cls, name: str, members: dict[str, Member]) -> "Viewer":
+        return cls(name, name in members and "operator" in members[name].roles)
 
     def answers_for(self, address: str) -> bool:
         """Whether the address is the viewer's own, or one of their agents'."""
@@ -100,7 +106,6 @@ def of_approval(approval: Approval, viewer: Viewer) -> Need | None:
 
 
 def of_handoff(handoff: Handoff, viewer: Viewer) -> Need | None:
-    """An offered handoff is given here only if nobody is taking it."""
     id, who = handoff.id, handoff.last_owner or handoff.offerer
     may_retry = viewer.is_operator or viewer.answers_for(handoff.offerer)
     kind: Kind

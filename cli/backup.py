@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from squadbus.base.errors import Refused
+from squadbus.cli.acting import require_person
 from squadbus.cli.common import connected, local
 from squadbus.cli.output import Output, clock
 from squadbus.cli.progress import progress_bar
@@ -27,6 +28,7 @@ _DAYS_IN = {"h": 1 / 24, "d": 1, "w": 7, "y": 365}
 @local
 async def backup(out: Output, file: Path, force: bool) -> None:
     """Copy this home's running hub to FILE: its keys, mail, attachments and ledger."""
+    require_person("back the hub up")
     if file.exists() and not (force and file.is_file()):
         raise Refused("file_exists", f"{file} exists. Choose another name, or replace a backup with --force.")
     with progress_bar(out, "Backing up") as progress:
@@ -45,7 +47,7 @@ async def restore(out: Output, file: Path) -> None:
 
     In a home that `squadbus hub configure` has pointed at new servers, it loads the backup into those.
     """
-    home = Home()
+    require_person("restore a squad", home := Home())
     with progress_bar(out, "Restoring") as progress:
         manifest, restored = await restoring.restore(home, file, progress)
     lost = (

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from squadbus.base.errors import Refused
+from squadbus.cli.acting import require_person
 from squadbus.cli.common import TEXT, connect, local
 from squadbus.cli.node import node
 from squadbus.cli.output import Output
@@ -29,7 +30,7 @@ hub.add_command(node)
 
 
 def own_hub() -> HubFolder:
-    home = Home()
+    require_person("manage the hub", home := Home())
     if not (folder := HubFolder(home.hub)).exists:
         raise Refused("no_hub", f"No hub lives in {home.path}. Run this where `squadbus up` was run.")
     return folder
@@ -61,7 +62,8 @@ def configure(
     backed_up: bool,
 ) -> None:
     """Write, in FOLDER, the configuration of servers that you run yourself. From then on `up` uses them."""
-    home = Home()
+    require_person("manage the hub", home := Home())
+    click.get_current_context().with_resource(founding.one_start_at_a_time(home))
     layout = external.Layout.of(nodes, redis, routes, advertise)
     ours = HubFolder(home.hub)
     runs_its_own = ours.exists and ours.settings.redis is None
@@ -104,6 +106,7 @@ def address(out: Output) -> None:
 async def follow(out: Output, code: str, as_agent: str | None) -> None:
     """Use the address in CODE from now on: for this device's hub, or as an operator for a linked squad's."""
     place, home = HubLocation.parse(code), Home()
+    require_person("point this device at a hub", home)
     has_new_keys = False
     if squad_id(place.root) == home.device.squad:
         name, has_new_keys = home.device.squad_name, place.root != home.profile.root

@@ -6,6 +6,7 @@ import click
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
+from squadbus.cli.acting import require_person
 from squadbus.cli.common import connected, local
 from squadbus.cli.from_models import action_command
 from squadbus.cli.hub import own_hub
@@ -42,7 +43,7 @@ async def list_devices(agent: Agent, out: Output) -> None:
 @local
 async def rotate(out: Output) -> None:
     """Replace every key of this device and its agents, and revoke the old ones."""
-    home = Home()
+    require_person("replace this device's keys", home := Home())
     member = home.device.member
     if passphrase := passphrase_for(home.keys / "person.key"):
         os.environ[PASSPHRASE_VARIABLE] = passphrase  # so that it is asked for once

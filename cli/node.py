@@ -14,6 +14,6 @@ from squadbus.hub.run.node import run_node
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
 @local
 async def node(out: Output, folder: Path) -> None:
-    """Run nats-server from a FOLDER that `hub configure` wrote, and see that its cluster can hear it."""
+    """Run nats-server from a FOLDER that `hub configure` wrote, and restart it after a failed write."""
     if await run_node(folder):
         raise SystemExit(REFUSED)

@@ -3,16 +3,19 @@
 import asyncio
 import os
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
+from squadbus.cli.acting import require_person
 from squadbus.cli.common import local
 from squadbus.cli.output import Output
 from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run import processes
 from squadbus.hub.setup import founding
+from squadbus.identity import squads
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE
 
@@ -25,7 +28,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--advertise", metavar="HOST:PORT", help="Where members connect, if that is not where the hub listens.")
 @click.option("--tls-cert", type=_FILE, help="Your own certificate, instead of one that the hub makes.")
 @click.option("--tls-key", type=_FILE, help="Its key.")
-@click.option("--squad", help="The squad's name, on the first start (default: MEMBER-squad).")
+@click.option("--squad", help="The squad's name (default: MEMBER-squad). A new name founds another squad.")
 @click.option("--member", help="Your name in it, on the first start (default: your login).")
 @local
 def up(
@@ -42,15 +45,18 @@ def up(
     if (tls_cert is None) != (tls_key is None):
         raise click.UsageError("Give --tls-cert and --tls-key together.")
     own_tls = (tls_cert, tls_key) if tls_cert and tls_key else None
-    home = Home()
+    home = squads.home_to_found(squad)
+    starting = click.get_current_context().with_resource(ExitStack())
+    starting.enter_context(founding.one_start_at_a_time(home))
     folder = HubFolder(home.hub)
     runner.refuse_if_running(folder)
     before = folder.settings if folder.exists else None
     passphrase = None if folder.exists or home.has_joined else new_passphrase()
     folder = founding.prepare(home, squad, member, listen, passphrase, advertise=advertise, own_tls=own_tls)
-    settings = folder.settings
+    settings, advice = folder.settings, squads.keep(home)
 
     def ready() -> None:
+        starting.close()
         facts = {
             "squad": settings.squad,
             "member": settings.founder,
@@ -63,6 +69,8 @@ def up(
         out.result(facts, f"Squad {settings.squad} is up on {where}. {who}")
         if before is not None and (before.address, before.tls_pin) != (settings.address, settings.tls_pin):
             out.remark("The hub has moved. `squadbus hub address` prints a code with which other devices follow it.")
+        if advice:
+            out.remark(advice)
         stop = "`squadbus down`" if detach else "Ctrl-C"
         out.remark(f"Next: `squadbus connect claude`, `squadbus invite NAME` or `squadbus watch`. {stop} stops it.")
 
@@ -95,5 +103,6 @@ def new_passphrase() -> str | None:
 @local
 def down(out: Output) -> None:
     """Stop this home's hub. Everything it has stored is kept."""
+    require_person("stop the hub")
     stopped = processes.stop_all(HubFolder(Home().hub))
     out.result({"stopped": stopped}, "The hub is down." if stopped else "No hub was running here.")

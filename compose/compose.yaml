@@ -14,7 +14,7 @@ services:
     volumes: [home:/data, nats:/servers/nats-1, redis:/servers/redis]
 
   nats:
-    extends: { file: services.yaml, service: nats }
+    extends: { file: services.yaml, service: node }
     depends_on: *configured
     volumes: [{ type: volume, source: nats, target: /srv, volume: { nocopy: true } }]
     ports: ["${SQUADBUS_BIND:-127.0.0.1}:4733:4733"]

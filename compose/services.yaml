@@ -23,14 +23,6 @@ services:
     command: [up]
     restart: unless-stopped
 
-  nats:
-    <<: *common
-    image: nats:2.10.29-alpine
-    entrypoint: [nats-server, -c, nats.conf]
-    command: []
-    working_dir: /srv
-    restart: unless-stopped
-
   node:
     <<: *squadbus
     entrypoint: [squadbus, hub, node]

@@ -13,7 +13,7 @@ services:
     volumes: [acme:/data, acme-nats:/servers/nats-1, acme-redis:/servers/redis]
 
   acme-nats:
-    extends: { file: services.yaml, service: nats }
+    extends: { file: services.yaml, service: node }
     depends_on: *acme-configured
     volumes: [{ type: volume, source: acme-nats, target: /srv, volume: { nocopy: true } }]
 
@@ -33,7 +33,7 @@ services:
     volumes: [beta:/data, beta-nats:/servers/nats-1, beta-redis:/servers/redis]
 
   beta-nats:
-    extends: { file: services.yaml, service: nats }
+    extends: { file: services.yaml, service: node }
     depends_on: *beta-configured
     volumes: [{ type: volume, source: beta-nats, target: /srv, volume: { nocopy: true } }]
 

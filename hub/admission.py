@@ -79,6 +79,8 @@ class Admission:
                 return accounts.closed_jwt(id)
             return accounts.member_jwt(id, logins) if id in members else accounts.link_jwt(id)
 
+        if not self._pushed:  # servers that somebody else runs may have been configured by an earlier version
+            await self._push_account(accounts.fixed_jwts()[accounts.public("hub")])
         self._member_ids |= {accounts.public(id): id for id in changed if id in members}
         await ensure_streams(self._hub, [inbox_stream(id) for id in changed if id in members])
         await asyncio.gather(*(self._push_account(jwt(id, logins)) for id, logins in changed.items()))

@@ -1,6 +1,7 @@
 """Runs a hub's processes, restarts any that dies, and leaves none behind."""
 
 import asyncio
+import itertools
 import os
 import resource
 import signal
@@ -15,13 +16,15 @@ from pathlib import Path
 import msgspec
 import psutil
 
+from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, try_lock, write_private
-from squadbus.base.tasks import wait_for
+from squadbus.base.tasks import Background, wait_for
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run import processes
-from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
-from squadbus.hub.run.disk import free_reserve_if_full
+from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch, forget_outdated_settings
+from squadbus.hub.run.disk import make_room
+from squadbus.hub.run.output import Log, Thaw, lines_of
 from squadbus.hub.run.server_config import nats_config, redis_config
 from squadbus.hub.service import READY, SERVICES
 from squadbus.hub.setup.listen_address import hosts_of, is_free
@@ -29,10 +32,10 @@ from squadbus.hub.setup.listen_address import hosts_of, is_free
 _STOP_SECONDS = 10
 _STEADY_SECONDS = 5
 _FAILED_STARTS = 3
+_LAST_WORDS_SECONDS = 0.2
 _EXTERNAL_SECONDS = 60
 _CERTIFICATE_SECONDS = 5
-_CLOCK_SECONDS = 2
-_LOG_BYTES = 10 * 1024 * 1024
+_CLOCK_SECONDS = 5
 
 
 def refuse_if_running(folder: HubFolder) -> None:
@@ -49,6 +52,8 @@ class Runner:
         self._folder = folder
         self._children: dict[str, asyncio.subprocess.Process] = {}
         self._serving = {name: asyncio.Event() for name in SERVICES}
+        self._logs = {name: Log(folder.logs / f"{name}.log") for name in ("nats-server", "redis", *SERVICES)}
+        self._listeners = Background()
         self._started = False
 
     async def run(self, ready: Callable[[], None]) -> None:
@@ -86,6 +91,8 @@ class Runner:
         if folder.rotating.exists:
             raise Refused("start_failed", "A key rotation was cut short. `squadbus up` finishes it.")
         processes.stop_all(folder)
+        make_room(folder)
+        private_folder(folder.logs)
         services = {
             name: [sys.executable, "-P", "-m", "squadbus.hub.service", name, str(folder.path)] for name in SERVICES
         }
@@ -94,9 +101,11 @@ class Runner:
         if not is_free(listen):
             raise Refused("port_taken", f"{listen} is in use, or is not this machine's. Choose another with --listen.")
         _raise_file_limit()
-        free_reserve_if_full(folder)
-        write_private(folder.path / "nats.conf", nats_config(folder.accounts, listen, self._certificate()).encode())
-        write_private(folder.path / "redis.conf", redis_config().encode())
+        try:
+            _write_if_changed(folder.path / "nats.conf", nats_config(folder.accounts, listen, self._certificate()))
+            _write_if_changed(folder.path / "redis.conf", redis_config())
+        except OSError as error:
+            raise Refused("start_failed", f"{folder.path} cannot be written to: {error.strerror}.") from None
         return {
             "nats-server": [str(find_or_fetch(NATS)), "-c", "nats.conf"],
             "redis": [str(find_or_fetch(REDIS)), "redis.conf"],
@@ -132,11 +141,13 @@ class Runner:
         deadline = time.monotonic() + _EXTERNAL_SECONDS
         for name, serving in self._serving.items():
             while not await wait_for(serving, 1):
-                if "ledger_damaged" in (line := _last_line(self._log(name))):
-                    raise Refused("ledger_damaged", line)
+                if "ledger_damaged" in (line := self._logs[name].last_line):
+                    raise Refused("ledger_damaged", line.partition("Not serving: ")[2].rpartition(" [")[0])
                 if self._folder.settings.redis is not None and time.monotonic() > deadline:
                     raise Refused("start_failed", f"Are the hub's external servers running? {name} says: {line}")
         self._started = True
+        with suppress(OSError):  # a full disk must not stop a start
+            start_notifier(self._folder.path.parent)
         ready()
 
     async def _keep(self, name: str, command: list[str]) -> None:
@@ -144,36 +155,41 @@ class Runner:
         while True:
             started = time.monotonic()
             child = await self._start(name, command)
-            while child.stdout is not None and (line := await child.stdout.readline()):
+            while name in SERVICES and child.stdout is not None and (line := await child.stdout.readline()):
                 if line == READY:
                     self._serving[name].set()
             await child.wait()
             failures = failures + 1 if time.monotonic() - started < _STEADY_SECONDS else 0
             if failures >= _FAILED_STARTS and not self._started:
-                raise Refused(
-                    "start_failed", f"{name} will not start: {_last_line(self._log(name))} ({self._log(name)})"
-                )
+                await self._listeners.settle(_LAST_WORDS_SECONDS)
+                log = self._logs[name]
+                raise Refused("start_failed", f"{name} will not start: {log.last_line} ({log.path})")
             await asyncio.sleep(min(0.05 * failures, 2))
 
     async def _start(self, name: str, command: list[str]) -> asyncio.subprocess.Process:
-        path = self._log(name)
-        if path.exists() and path.stat().st_size > _LOG_BYTES:
-            path.replace(path.with_suffix(".old"))
-        with path.open("ab", buffering=0) as log:
-            with suppress(OSError):  # the disk may be full
-                log.write(f"--- {name} starts\n".encode())
-            child = self._children[name] = await asyncio.create_subprocess_exec(
-                *command,
-                cwd=self._folder.path,
-                env=os.environ | {"SQUADBUS_RUNNER": "1"},
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE if name in SERVICES else log,
-                stderr=log,
-                process_group=0,  # Ctrl-C is the runner's to handle
-                umask=0o077,
-            )
+        self._logs[name].write(f"--- {name} starts")
+        is_service = name in SERVICES
+        child = self._children[name] = await asyncio.create_subprocess_exec(
+            *command,
+            cwd=self._folder.path,
+            # Redis 8 will not start under a locale that the machine lacks.
+            env=os.environ | ({"SQUADBUS_RUNNER": "1"} if is_service else {"LC_ALL": "C"}),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE if is_service else subprocess.STDOUT,
+            process_group=0,  # Ctrl-C is the runner's to handle
+            umask=0o077,
+        )
+        self._listeners.start(self._listen(name, child))
         self._record()
         return child
+
+    async def _listen(self, name: str, child: asyncio.subprocess.Process) -> None:
+        with Thaw(child, self._folder.path) as thaw:
+            async for line in lines_of(child.stderr or child.stdout):
+                self._logs[name].write(line)
+                if name == "nats-server":
+                    thaw.hear(line)
 
     def _record(self) -> None:
         pids = {name: child.pid for name, child in self._children.items() if child.returncode is None}
@@ -189,8 +205,10 @@ class Runner:
                 self._record()
 
     async def _stop_children(self) -> None:
-        for end in (signal.SIGTERM, signal.SIGKILL):
-            running = [child for child in self._children.values() if child.returncode is None]
+        """The services go first, so that they can record how far the streams reach."""
+        for are_services, end in itertools.product((True, False), (signal.SIGTERM, signal.SIGKILL)):
+            group = (child for name, child in self._children.items() if (name in SERVICES) == are_services)
+            running = [child for child in group if child.returncode is None]
             for child in running:
                 with suppress(ProcessLookupError):
                     child.send_signal(end)
@@ -198,8 +216,11 @@ class Runner:
             if running:
                 await asyncio.wait([asyncio.create_task(child.wait()) for child in running], timeout=_STOP_SECONDS)
 
-    def _log(self, name: str) -> Path:
-        return private_folder(self._folder.logs) / f"{name}.log"
+
+def _write_if_changed(path: Path, text: str) -> None:
+    """So that a hub starts on a disk with no room at all."""
+    if not path.exists() or path.read_bytes() != text.encode():
+        write_private(path, text.encode())
 
 
 def _last_line(path: Path) -> str:
@@ -215,7 +236,7 @@ def _raise_file_limit() -> None:
 
 def start_detached(folder: HubFolder) -> None:
     """Returns once the hub is serving."""
-    for server in (NATS, REDIS):
+    for server in (NATS, REDIS) if folder.settings.redis is None else ():
         find_or_fetch(server)  # here, where a person can see that a download is under way
     with (private_folder(folder.logs) / "runner.log").open("ab") as log:
         command = [sys.executable, "-P", "-m", "squadbus.hub.runner", str(folder.path)]
@@ -241,9 +262,12 @@ def _main(path: str) -> None:
         with suppress(BrokenPipeError):
             os.write(sys.stdout.fileno(), line)
 
+    forget_outdated_settings()
     try:
         asyncio.run(Runner(HubFolder(Path(path))).run(lambda: say(READY)))
     except Refused as refusal:
+        with suppress(OSError):
+            print(refusal, file=sys.stderr, flush=True)  # where a service manager shows it
         say(msgspec.json.encode(refusal.args) + b"\n")
         sys.exit(1)
 

@@ -60,7 +60,6 @@ async def revive(folder: HubFolder, connection: Connection, system: Connection, 
 async def _create_missing_streams(connection: Connection) -> None:
     """A running client ignores a directory entry that is not later than its last, so this one starts by the clock."""
     await ensure_streams(connection, shared_streams())
-    # Not the setting `first_seq`: with that, nats-server 2.10 empties the stream again when it restarts.
     await streams.manage(connection, f"STREAM.PURGE.{subjects.DIRECTORY}", {"seq": now_ms() * 1000})
 
 

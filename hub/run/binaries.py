@@ -1,16 +1,10 @@
-"""Finding nats-server and Redis, and unpacking a packaged build when the machine has none that will do.
+"""Finding nats-server and Redis, and fetching one when the machine has none that will do."""
 
-Builds come from conda-forge or Debian, through that package manager's own client and without root.
-"""
-
-import fcntl
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -19,9 +13,9 @@ from pathlib import Path
 import platformdirs
 
 from squadbus.base.errors import Refused
+from squadbus.base.files import locked
 
-_DEBIAN_SUITE = "forky"  # the first with a new enough nats-server
-_DEBIAN_KEYS = "/usr/share/keyrings/debian-archive-keyring.gpg"
+_OFF_THE_PATH = "/usr/sbin", "/usr/local/bin", "/opt/homebrew/bin"  # a service's PATH is short
 
 
 @dataclass(frozen=True)
@@ -70,15 +64,15 @@ def find(server: Server) -> Path | None:
 def find_or_fetch(server: Server) -> Path:
     if program := find(server):
         return program
+    from squadbus.hub.run import fetching
+
     folder = cache_folder()
-    folder.mkdir(parents=True, exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(folder / "lock"):
         if program := find(server):  # another process fetched it while we waited
             return program
-        print(f"No {server.requirement} was found. Unpacking one into {folder} ...", file=sys.stderr)
+        print(f"No {server.requirement} was found. Fetching one into {folder} ...", file=sys.stderr)
         reasons = []
-        for fetch in (_from_debian, _from_conda_forge):
+        for fetch in fetching.sources(server):
             try:
                 shutil.rmtree(folder / server.name, ignore_errors=True)
                 fetch(server, folder / server.name)
@@ -87,75 +81,27 @@ def find_or_fetch(server: Server) -> Path:
             else:
                 if program := find(server):
                     return program
-                reasons.append("the build that was unpacked does not run here")
+                reasons.append("the packaged build is too old, or does not run here")
     raise Refused(
         "server_missing",
         f"squadbus needs {server.requirement}, and could not fetch it ({'; '.join(reasons)}). "
-        f"Install it on PATH, or set {server.variable} to its path.",
+        f"Install it with `{fetching.install_command(server)}`, or set {server.variable} to its path.",
     )
 
 
+def forget_outdated_settings() -> None:
+    """A service's file outlives upgrades, and may name a server that has since gone or become too old."""
+    for server in (NATS, REDIS):
+        try:
+            if os.environ.get(server.variable):
+                find(server)
+        except Refused as refusal:
+            print(f"{refusal.message} Looking for another.", file=sys.stderr)
+            del os.environ[server.variable]
+
+
 def _candidates(server: Server) -> Iterator[Path]:
-    folders = [*os.get_exec_path(), "/usr/sbin", str(cache_folder() / server.name / "bin")]
-    for folder in folders:
+    for folder in (*os.get_exec_path(), *_OFF_THE_PATH, str(cache_folder() / server.name / "bin")):
         for name in server.programs:
             if program := shutil.which(name, path=folder):
                 yield Path(program).absolute()
-
-
-def _run(*command: str | Path, cwd: Path | None = None) -> str:
-    done = subprocess.run(command, cwd=cwd, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if done.returncode:
-        raise LookupError(f"{Path(command[0]).name}: {(done.stderr or done.stdout).strip()[-200:]}")
-    return done.stdout
-
-
-def _from_conda_forge(server: Server, target: Path) -> None:
-    client = next(filter(None, map(shutil.which, ("micromamba", "mamba", "conda"))), None)
-    if client is None:
-        raise LookupError("there is no micromamba, mamba or conda")
-    package = f"{server.name}>={'.'.join(map(str, server.oldest))}"
-    _run(client, "create", "--yes", "--quiet", "--prefix", target, "--override-channels", "-c", "conda-forge", package)
-
-
-def _from_debian(server: Server, target: Path) -> None:
-    """nats-server needs only libc, so a newer suite's build runs here. Redis comes from the machine's own suite."""
-    with tempfile.TemporaryDirectory() as scratch:
-        work = Path(scratch)
-        (work / "lists/partial").mkdir(parents=True)
-        options = [f"Dir::State::lists={work}/lists", f"Dir::Cache={work}", "Debug::NoLocking=1"]
-        if server == NATS:
-            (work / "sources.list").write_text(
-                f"deb [signed-by={_DEBIAN_KEYS}] {_debian_mirror()} {_DEBIAN_SUITE} main\n"
-            )
-            options += [f"Dir::Etc::sourcelist={work}/sources.list", "Dir::Etc::sourceparts=-"]
-        apt = ["apt-get", "-q", *(part for option in options for part in ("-o", option))]
-        _run(*apt, "update")
-        packages = {server.name}
-        if server == REDIS:
-            plan = _run(*apt, "--simulate", "--no-install-recommends", "install", server.name)
-            packages.update(re.findall(r"^Inst (\S+)", plan, re.MULTILINE))
-        _run(*apt, "download", *packages, cwd=work)
-        for package in work.glob("*.deb"):
-            target.mkdir(exist_ok=True)
-            _run("dpkg", "-x", package, target)
-    _write_launcher(server, target)
-
-
-def _debian_mirror() -> str:
-    listed = _run("apt-get", "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
-    for mirror in listed.split():
-        if mirror.rstrip("/").endswith("/debian"):
-            return mirror
-    raise LookupError("this machine has no Debian mirror")
-
-
-def _write_launcher(server: Server, target: Path) -> None:
-    """The package's libraries are beside it, not where the loader looks."""
-    program = next(path for path in target.glob(f"usr/*bin/{server.name}"))
-    libraries = shlex.quote(":".join(str(path) for path in target.glob("usr/lib/*-linux-*")))
-    launcher = target / "bin" / server.name
-    launcher.parent.mkdir(exist_ok=True)
-    setting = f"export LD_LIBRARY_PATH={libraries}\n" if libraries != "''" else ""
-    launcher.write_text(f'#!/bin/sh\n{setting}exec {shlex.quote(str(program))} "$@"\n')
-    launcher.chmod(0o755)

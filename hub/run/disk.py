@@ -32,6 +32,13 @@ def free_reserve_if_full(folder: HubFolder) -> bool:
     return full
 
 
+def make_room(folder: HubFolder) -> None:
+    """Before a start. If the reserve is not enough, history's index goes too: it is rebuilt once there is room."""
+    if free_reserve_if_full(folder) and shutil.disk_usage(folder.path).free < _RESERVE_BYTES // 2:
+        for part in folder.indexes.glob("history.sqlite*"):
+            part.unlink()
+
+
 async def watch_disk(folder: HubFolder, controller: "Controller") -> None:
     """External servers have disks of their own, which this cannot see."""
     while folder.settings.redis is None:

@@ -2,6 +2,7 @@
 
 import os
 import plistlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,15 +15,20 @@ from squadbus.hub.folder import HubFolder
 from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
 from squadbus.identity.keys import fingerprint
 
+# A service starts with a bare environment. With these it finds its servers as this shell does, also after an upgrade.
+_CARRIED = re.compile(r"PATH|XDG_CACHE_HOME|SQUADBUS_(CACHE|NATS_\w+|REDIS_SERVER)|OTEL_\w+|SSL_CERT_(FILE|DIR)")
+
 
 def install(folder: HubFolder) -> tuple[Path, bool]:
     """Starts it now. Returns its file, and whether it will start at boot rather than at login."""
     command = [sys.executable, "-P", "-m", "squadbus.hub.runner", str(folder.path)]
-    # A service has another PATH than this shell, so it is told where the servers are.
-    servers = () if folder.settings.redis is not None else (NATS, REDIS)
-    environment = {server.variable: str(find_or_fetch(server)) for server in servers}
+    for server in (NATS, REDIS) if folder.settings.redis is None else ():
+        find_or_fetch(server)  # here, where a person can see that a download is under way
+    environment = {name: value for name, value in sorted(os.environ.items()) if _CARRIED.fullmatch(name)}
     path = _path(folder)
     if sys.platform == "darwin":
+        if path.exists():
+            _run("launchctl", "bootout", f"gui/{os.getuid()}", str(path))
         write_private(path, launchd_agent(path.stem, command, environment, private_folder(folder.logs) / "runner.log"))
         _require("launchctl", "bootstrap", f"gui/{os.getuid()}", str(path), undo=path)
         return path, False

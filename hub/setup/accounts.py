@@ -21,6 +21,8 @@ from squadbus.identity.logins import UNLIMITED, Login, nkey, sign_jwt, user_clai
 from squadbus.identity.roots import squad_id
 
 MAX_CONNECTIONS_PER_MEMBER = 20_000
+_SYSTEM = "$SYS.>"
+_EDITION = 2  # rises whenever an account's rights change here, so that a cluster takes the new ones
 _LAST_EDITION = 1_000_000_000
 # JetStream files its data under these accounts' public keys, so they must outlast the secret. Nobody has their secret
 # halves: a signing key acts for each.
@@ -112,12 +114,16 @@ class Accounts:
             for subject in group
         ]
         revocations = {nkey("user", from_text(login)): 2 for login in sorted(revoked)}
-        return self._account(account, limits, 1 + len(revoked), imports=imports, revocations=revocations)
+        # A login's own permissions are fixed when it is issued, so the account keeps older ones from the server's API.
+        mappings = {_SYSTEM: [{"subject": "denied.>", "weight": 100}]}
+        edition = _EDITION + len(revoked)
+        return self._account(account, limits, edition, imports=imports, revocations=revocations, mappings=mappings)
 
     def member_login(self, member_id: str, login: bytes) -> str:
         account = self._key(member_id)
         # What arrives on these subjects must come from the hub, not from the member's other devices.
-        return sign_jwt(account, user_claims(account.public_bytes, login, pub={"deny": ["live.>", "reply.>"]}))
+        unsent = {"deny": ["live.>", "reply.>", _SYSTEM]}
+        return sign_jwt(account, user_claims(account.public_bytes, login, pub=unsent, sub={"deny": [_SYSTEM]}))
 
     def service_login(self, account: Literal["hub", "system"]) -> Login:
         key, user = self._key(account), self._master.derive(f"user {account}")
@@ -133,7 +139,7 @@ class Accounts:
     def _key(self, account: str) -> SecretKey:
         return self._master.derive(f"account {account}")
 
-    def _account(self, account: str, limits: dict[str, int] | None = None, edition: int = 1, **body: Any) -> str:
+    def _account(self, account: str, limits: dict[str, int] | None = None, edition: int = _EDITION, **body: Any) -> str:
         if account in _LASTING:
             body["signing_keys"] = [nkey("account", self._key(account).public_bytes)]
         return self._sign(

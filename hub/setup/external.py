@@ -11,9 +11,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.base.files import write_json, write_private
+from squadbus.base.files import write_private
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.run.node import NODE_FILE, Node
 from squadbus.hub.run.server_config import cluster_block, nats_config, redis_config, redis_over_tls
 from squadbus.hub.setup.listen_address import hosts_of
 from squadbus.identity.addresses import as_ip, join_address, reachable_address, split_address
@@ -36,7 +35,7 @@ def configure(folder: HubFolder, target: Path, layout: Layout, standbys: int = 0
     """Writes the folders, and points this hub at those servers. Doing it again keeps their data and keys."""
     nodes, redis, routes, advertise = layout
     settings = folder.settings
-    key, login = folder.server_key("nats", settings.tls_generation), folder.accounts.service_login("system")
+    key = folder.server_key("nats", settings.tls_generation)
     settings = replace(
         settings, listen=",".join(nodes), advertise=advertise, redis=redis, tls_pin=key.pin, tls_files=None
     )
@@ -47,7 +46,6 @@ def configure(folder: HubFolder, target: Path, layout: Layout, standbys: int = 0
         cluster = cluster_block(path.name, _listener(routes[index]), routes) if routes else {}
         config = nats_config(folder.accounts, _listener(nodes[index]), tls=("tls.crt", "tls.key"), **cluster)
         write_private(path / "nats.conf", config.encode())
-        write_json(path / NODE_FILE, Node(path.name, _from_within(nodes[index]), key.pin, login.jwt, login.key.seed))
 
     written.append(path := target / "redis")
     folder.server_key("redis", settings.tls_generation).write(hosts_of(redis), path)
@@ -90,8 +88,3 @@ def _listener(address: str) -> str:
     """A name may stand for a container or a balancer, so a server known by name listens on every interface."""
     host, port = split_address(address)
     return address if as_ip(host) or host == "localhost" else f"0.0.0.0:{port}"
-
-
-def _from_within(address: str) -> str:
-    """Where a server is reached from its own machine."""
-    return address if _listener(address) == address else join_address("127.0.0.1", split_address(address)[1])

@@ -1,11 +1,13 @@
 """Making a new squad, and changing where an existing one listens."""
 
 import getpass
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
+from squadbus.base.files import locked
 from squadbus.hub.folder import HubFolder, Settings
 from squadbus.hub.setup.listen_address import is_free, placed
 from squadbus.hub.setup.rekeying import finish_rotation
@@ -15,6 +17,13 @@ from squadbus.identity.home import Home, Profile
 from squadbus.identity.keyfiles import load_or_create_key, save_key
 from squadbus.identity.keys import SecretKey, fingerprint
 from squadbus.identity.names import clean_name, member_name, name_from
+
+_ANOTHER = "`squadbus up --squad NAME` starts another (unset SQUADBUS_HOME first, if it is set)."
+
+
+def one_start_at_a_time(home: Home) -> AbstractContextManager[None]:
+    """Hold it from the first look at the home until its hub runs, or two starts would mix their keys and ports."""
+    return locked(home.path / "starting.lock")
 
 
 def prepare(
@@ -35,14 +44,14 @@ def prepare(
     elif home.has_joined:
         raise Refused(
             "already_joined",
-            f"{home.path} has joined a squad that runs elsewhere. Set SQUADBUS_HOME to a new folder for a hub.",
+            f"{home.path} has joined a squad that runs elsewhere. {_ANOTHER}",
         )
     else:
         settings = _found(home, folder, squad, member, passphrase)
         listen = listen or (settings.listen if is_free(settings.listen) else "127.0.0.1:0")
     for option, given, kept in (("squad", squad, settings.squad), ("member", member, settings.founder)):
         if given is not None and clean_name(given) != kept:
-            raise Refused("already_founded", f"This home's {option} is {kept}. Set SQUADBUS_HOME to start another.")
+            raise Refused("already_founded", f"This home's {option} is {kept}. {_ANOTHER}")
     settings = placed(folder, settings, listen, advertise, own_tls)
     if not folder.exists or settings != folder.settings:
         folder.save_settings(settings)
@@ -66,8 +75,15 @@ def point_home_at_hub(home: Home, folder: HubFolder) -> None:
         home.save_profile(profile)
 
 
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return ""
+
+
 def _found(home: Home, folder: HubFolder, squad: str | None, member: str | None, passphrase: str | None) -> Settings:
-    member = member_name(member or name_from(getpass.getuser(), "operator"))
+    member = member_name(member or name_from(_login_name(), "operator"))
     # A squad's name is for ever, and two of one name cannot link, so the default is not the same for everybody.
     squad = clean_name(squad or f"{member[:24]}-squad", "squad name")
     root = SecretKey()

@@ -7,13 +7,15 @@ import pytest
 
 from squadbus import Refused, Unreachable
 from squadbus.bus.nats import streams
-from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.connection import Connection, Endpoint
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Item, encode, now_ms
 from squadbus.bus.wire.history import GetIndexHealth
 from squadbus.bus.wire.mail import Mail, Notice
 from squadbus.control.handoff_actions import ListHandoffs, Offer
 from squadbus.control.squad_actions import Pause
+from squadbus.identity.home import Home
+from squadbus.identity.logins import Login, sign_jwt, user_claims
 from tests.squad import eventually, receive, unique, unread
 from tests.wire import raw, stream_state
 
@@ -244,3 +246,16 @@ async def test_many_large_grants_at_once_do_not_overflow_a_record(squad):
         claims = await asyncio.gather(*(coder.claim(batch=batch) for _ in range(20)))
         await asyncio.gather(*(claim.complete() for claim in claims))
         assert (await coder.status(batch)).counts == {"done": 20}
+
+
+@pytest.mark.parametrize("permissions", ["today's", "none"])
+async def test_a_member_does_not_reach_the_servers_own_api(squad, permissions):
+    """A login that an earlier version issued forbids nothing of the kind."""
+    home = Home(squad.alice.home)
+    login, account = home.login(), squad.folder.accounts._key(home.device.member_id)
+    if permissions == "none":
+        login = Login(sign_jwt(account, user_claims(account.public_bytes, login.key.public_bytes)), login.key)
+    async with Connection(Endpoint(home.profile.address, login)) as member:
+        assert await streams.last(member, subjects.DIRECTORY, subjects.SQUAD_ENTRY)
+        asked = [member.request(f"$SYS.REQ.{what}", timeout=0.5) for what in ("USER.INFO", "ACCOUNT.PING.CONNZ")]
+        assert all(isinstance(answer, Unreachable) for answer in await asyncio.gather(*asked, return_exceptions=True))

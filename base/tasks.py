@@ -62,8 +62,10 @@ class Background:
     def _finished(self, task: "asyncio.Task[None]") -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            expected = isinstance(error, SquadbusError)
-            log.log(logging.DEBUG if expected else logging.ERROR, "Background work failed", exc_info=error)
+            if isinstance(error, SquadbusError):
+                log.warning("Background work has stopped: %s", error)
+            else:
+                log.error("Background work failed", exc_info=error)
 
 
 class Coalescer:

@@ -7,24 +7,21 @@ under its own id and cannot delete, and readers take the first chunk on each sub
 import asyncio
 import hashlib
 import re
-import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from functools import partial
-from typing import TypeVar
 
 from nacl import bindings as sodium
 from nacl.exceptions import CryptoError
 
-from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.errors import Refused
 from squadbus.base.text import one_line
 from squadbus.bus.nats import streams
 from squadbus.bus.session import Session
 from squadbus.bus.wire.frames import Attachment
 from squadbus.identity.keys import from_text, random_token, to_text
 
-T = TypeVar("T")
-
 FILES = "FILES"
+SENDER_HEADER = "Squadbus-Sender"  # whose storage budget a chunk counts against, within its member's
 MAX_FILE_BYTES = 2 * 1024**3
 CHUNK_BYTES = 256 * 1024  # small enough to cross a slow link within one request's time-out
 
@@ -59,16 +56,20 @@ async def upload(session: Session, read: Callable[[int], bytes], name: str, medi
     header = sodium.crypto_secretstream_xchacha20poly1305_init_push(state, key)
     digest, size = hashlib.sha256(), 0
     while True:
-        session.directory.squad.require_room()
         plain = await asyncio.to_thread(read, CHUNK_BYTES)
         subject = chunk_subject(token, size // CHUNK_BYTES, sender_id)
         size += len(plain)
         check_size(name, size)
         digest.update(plain)
         sealed, header = header + sodium.crypto_secretstream_xchacha20poly1305_push(state, plain, _DOMAIN), b""
-        await _patiently(session, partial(streams.store, session.connection, subject, sealed))
+        await session.connection.patiently(partial(_store_chunk, session, subject, sealed), session.patience)
         if len(plain) < CHUNK_BYTES:
             return Attachment(name, size, digest.hexdigest(), f"{token}.{sender_id}", to_text(key), media_type)
+
+
+async def _store_chunk(session: Session, subject: str, sealed: bytes) -> None:
+    session.require_room()
+    await streams.store(session.connection, subject, sealed, headers={SENDER_HEADER: session.me.address})
 
 
 async def download(session: Session, attachment: Attachment) -> AsyncIterator[bytes]:
@@ -78,7 +79,9 @@ async def download(session: Session, attachment: Attachment) -> AsyncIterator[by
     chunks = chunk_subjects(attachment)
     for subject in chunks:
         first = {"seq": 1, "next_by_subj": subject}
-        stored = await _patiently(session, partial(streams.fetch, session.connection, FILES, first))
+        stored = await session.connection.patiently(
+            partial(streams.fetch, session.connection, FILES, first), session.patience
+        )
         if stored is None:
             message = f"This hub does not hold {one_line(attachment.name)}: it may have expired. Ask for it again."
             raise Refused("attachment_missing", message)
@@ -100,14 +103,3 @@ async def download(session: Session, attachment: Attachment) -> AsyncIterator[by
 
 def _damaged(attachment: Attachment, why: str) -> Refused:
     return Refused("attachment_damaged", f"{one_line(attachment.name)} cannot be read: {why}. Ask for it again.")
-
-
-async def _patiently(session: Session, attempt: Callable[[], Awaitable[T]]) -> T:
-    deadline = time.monotonic() + session.patience
-    while True:
-        try:
-            return await attempt()
-        except Unreachable:
-            if time.monotonic() > deadline:
-                raise
-            await session.connection.before_retry()

@@ -11,8 +11,9 @@ from typing import NamedTuple
 
 from squadbus.base.errors import Refused, SquadbusError, Unreachable
 from squadbus.base.tasks import Background
-from squadbus.bus.nats import streams
+from squadbus.bus.nats import group_commit
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, frame_capacity
 
 PATIENCE_SECONDS = 10.0
@@ -68,7 +69,8 @@ class Outbox:
         try:
             if self._guard is not None:
                 await self._guard()
-            sequence = await streams.store(self._connection, subject, author.seal(subject, items[:count]))
+            wire = author.seal(subject, items[:count])
+            sequence = await group_commit.store(self._connection, subjects.stream_of(subject), subject, wire)
         except Unreachable as error:
             await self._connection.before_retry()
             now = time.time()

@@ -6,7 +6,6 @@ vouches for the result under its own signature: once as a stand-in for history, 
 
 import hashlib
 from collections.abc import AsyncIterator
-from datetime import UTC, datetime, timedelta
 
 import msgspec
 from msgspec import Raw
@@ -23,7 +22,6 @@ STREAM = "REDACTIONS"
 SUBJECTS = "redaction.>"
 MASK = "*"
 _UNSIGNED = b'["redacted-'  # the original's hash follows, where its signature was
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class StandIn(Model, frozen=True):
@@ -34,8 +32,7 @@ class StandIn(Model, frozen=True):
     frame: Raw = Raw(b"null")  # null if the original did not verify either
 
     def as_stored(self) -> Stored:
-        stamp = (_EPOCH + timedelta(microseconds=self.microseconds)).isoformat()
-        headers = f"NATS/1.0\r\nNats-Time-Stamp: {stamp}\r\n\r\n".encode()
+        headers = f"NATS/1.0\r\nNats-Time-Stamp: {streams.timestamp(self.microseconds)}\r\n\r\n".encode()
         return Stored(self.sequence, self.subject, bytes(self.frame), headers, vouched=True)
 
 

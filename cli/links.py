@@ -61,7 +61,10 @@ async def list_links(agent: Agent, out: Output) -> None:
         return one.squad, one.state, one.fingerprint, waiting, " ".join(one.we_share), " ".join(one.they_share)
 
     headings = "squad", "state", "key", "mail waits", "we share", "they share"
-    out.table(await agent.links(), headings, cells, "No links. `squadbus link invite SQUAD` starts one.")
+    out.table(links := await agent.links(), headings, cells, "No links. `squadbus link invite SQUAD` starts one.")
+    for one in (one for one in links if one.upgrade):
+        older = "this squad's hub" if one.upgrade == "here" else f"{one.squad}'s hub"
+        out.remark(f"Nothing crosses to or from {one.squad} until squadbus is upgraded on {older}. Mail waits.")
 
 
 @action_command(RemoveLink, "squad", name="remove")

@@ -1,5 +1,6 @@
 """`squadbus send`, `ask`, `inbox` and `channel`."""
 
+import asyncio
 from typing import Any
 
 import click
@@ -7,7 +8,7 @@ import msgspec
 
 from squadbus.base.text import one_line
 from squadbus.cli.attachments import attach_option, attachment_lines
-from squadbus.cli.common import JSON, TEXT, connected, request_id_option
+from squadbus.cli.common import JSON, TEXT, connect, connected, local, request_id_option
 from squadbus.cli.output import Output, clock, indented
 from squadbus.identity.names import channel_name
 from squadbus.presence.model import Presence
@@ -29,10 +30,15 @@ _thread_option = click.option("--thread", help="The thread that this belongs to.
 @connected
 async def send(agent: Agent, out: Output, to: str, text: str, **fields: Any) -> None:
     """Send TEXT (or - for standard input) to a person, an agent or a '#channel'."""
-    sent = await agent.send(to, text, **fields)
-    recipient = await agent.glance(sent.to)
+    sent, recipient = await asyncio.gather(agent.send(to, text, **fields), _presence(agent, to))
     state = {"recipient": recipient.state if recipient else "unknown"} if not sent.to.startswith("#") else {}
     out.result({"id": sent.id, "to": sent.to, **state}, f"Stored {sent.id} for {sent.to}{_outlook(recipient)}")
+
+
+async def _presence(agent: Agent, to: str) -> Presence | None:
+    if to.lstrip().startswith("#"):
+        return None
+    return await agent.glance((await agent.session.directory.find(to, agent.session.me.member)).address)
 
 
 def _outlook(recipient: Presence | None) -> str:
@@ -48,23 +54,33 @@ def _outlook(recipient: Presence | None) -> str:
 @_thread_option
 @attach_option
 @click.option("--timeout", type=click.FloatRange(0), default=60, show_default=True, help="Seconds to wait.")
-@connected
-async def ask(agent: Agent, out: Output, to: str, text: str, **fields: Any) -> None:
+@local
+async def ask(out: Output, as_agent: str | None, to: str, text: str, **fields: Any) -> None:
     """Send TEXT and print the reply. A reply that comes too late goes to the inbox."""
-    _print(out, await agent.ask(to, text, **fields))
+    out.require_open()
+    agent = connect(as_agent)
+    agent.prepare_to_ask(to)
+    async with agent:
+        _print(out, await agent.ask(to, text, **fields))
 
 
 @click.command()
 @click.option("--wait", type=click.FloatRange(0), default=0, metavar="SECONDS", help="Wait this long for the first.")
 @click.option("--follow", "-f", is_flag=True, help="Keep reading as mail arrives.")
-@connected
-async def inbox(agent: Agent, out: Output, wait: float, follow: bool) -> None:
+@local
+async def inbox(out: Output, as_agent: str | None, wait: float, follow: bool) -> None:
     """Print unread mail, oldest first, and mark it shown."""
-    if not (follow or await agent.has_mail(wait)):
+    out.require_open()
+    agent, found = connect(as_agent), False
+    agent.prepare_to_read()
+    async with agent:
+        if wait and not follow:
+            await agent.has_mail(wait)
+        async for message in agent.inbox() if follow else agent.unread():
+            _print(out, message)
+            found = True
+    if not found:
         out.remark("No unread mail.")
-        return
-    async for message in agent.inbox(wait=None if follow else 0):
-        _print(out, message)
 
 
 def _print(out: Output, message: Message) -> None:

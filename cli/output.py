@@ -1,5 +1,6 @@
 """Printing, for people or as JSON. Whatever is printed through here cannot drive the terminal."""
 
+import io
 import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -8,6 +9,7 @@ from typing import TypeVar
 import click
 import msgspec
 
+from squadbus.base.errors import Refused
 from squadbus.base.text import UNSAFE_CHARACTER, one_line, printable
 
 T = TypeVar("T")
@@ -40,6 +42,13 @@ def indented(text: str) -> str:
 class Output:
     def __init__(self, as_json: bool) -> None:
         self.as_json = as_json
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # for a character that the terminal's encoding lacks
+
+    def require_open(self) -> None:
+        """For a command whose result counts as shown once it is printed."""
+        if sys.stdout is None:
+            raise Refused("output_closed", "Standard output is closed, so nothing could be shown. Run it with one.")
 
     def result(self, value: object, text: str) -> None:
         if self.as_json:

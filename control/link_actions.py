@@ -32,6 +32,7 @@ class LinkInfo(Model, frozen=True, omit_defaults=False):
     we_share: tuple[str, ...]
     they_share: tuple[str, ...]
     mail_waiting_since: int | None
+    upgrade: Literal["here", "there"] | None = None  # which hub must be upgraded, while it is incompatible
 
 
 class InviteSquad(Action[Invited], frozen=True, tag="link_invite"):

@@ -2,6 +2,8 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import islice
 
 from squadbus.base.errors import best_effort
@@ -10,7 +12,7 @@ from squadbus.bus.mailbox.read_progress import letters_in
 from squadbus.bus.mailbox.shown_marker import ANSWER, ShownMarker
 from squadbus.bus.nats.tail import Tail
 from squadbus.bus.session import Session
-from squadbus.bus.wire.mail import INBOX, Letter, Position, Taken
+from squadbus.bus.wire.mail import INBOX, START, Letter, Position, Taken
 
 RECORD_DELAY_SECONDS = 0.05
 RECORD_INTERVAL_SECONDS = 0.5
@@ -40,49 +42,68 @@ class OutOfTurn:
                 del self.unwritten[entry]
 
 
+@dataclass(slots=True)
+class _Question:
+    answerer: str | None  # None for a question put to a channel, which anyone may answer
+    answer: "asyncio.Future[Letter]"
+    letter: Letter | None = None
+
+
 class Answers:
+    """A reply counts as shown only when its `ask` returns it. If the `ask` is cancelled first, it is unread mail."""
+
     def __init__(self, session: Session, shown_marker: ShownMarker) -> None:
         self.out_of_turn = OutOfTurn(session)
-        self.taken: dict[tuple[str, Position], int] | None = None  # an open mailbox's, to keep it up to date
+        self.on_settled: Callable[[Position, bool], None] | None = None  # an open mailbox hears if it was shown
         self._session, self._shown_marker = session, shown_marker
-        self._waiting: dict[str, tuple[str | None, asyncio.Future[Letter]]] = {}
+        self._waiting: dict[str, _Question] = {}
+        self._furthest = START
         self._starting: asyncio.Task[Tail] | None = None
         self._listener: asyncio.Task[None] | None = None
+
+    @property
+    def is_listening(self) -> bool:
+        return self._listener is not None
 
     async def listen(self) -> None:
         """Returns once no later reply can be missed."""
         if self._listener is not None:
             return
-        session = self._session
         if self._starting is None or (self._starting.done() and self._starting.exception()):
-            self._starting = asyncio.create_task(
-                Tail.from_now(session.connection, session.inbox_stream, session.inbox_subject)
-            )
+            self._starting = asyncio.create_task(self._from_now())
         tail = await asyncio.shield(self._starting)
         self._listener = self._listener or asyncio.create_task(self._listen(tail))
 
     def expect(self, question_id: str, answerer: str | None) -> "asyncio.Future[Letter]":
-        """`answerer` is None for a question put to a channel, which anyone may answer."""
         answer: asyncio.Future[Letter] = asyncio.get_running_loop().create_future()
         if not self._waiting:
             self._shown_marker.note_asking(self._session.author.tag)
-        self._waiting[question_id] = (answerer, answer)
+        self._waiting[question_id] = _Question(answerer, answer)
         return answer
 
-    def forget(self, question_id: str) -> None:
-        self._waiting.pop(question_id, None)
-
-    def take(self, letter: Letter) -> bool:
-        """Hands the letter to the `ask` that waits for it, if there is one."""
-        answerer, answer = self._waiting.get(letter.item.body.reply_to or "", (None, None))
-        if answer is None or answer.done() or answerer not in (None, letter.signer.address):
+    def offer(self, letter: Letter) -> bool:
+        """Whether this letter is the answer that an `ask` is about to return."""
+        question = self._waiting.get(letter.item.body.reply_to or "")
+        if question is None or question.answerer not in (None, letter.signer.address):
             return False
-        self._shown_marker.note(ANSWER, letter.position)
-        answer.set_result(letter)
-        self.out_of_turn.add(letter)
-        if self.taken is not None:
-            self.taken[INBOX, letter.position] = letter.position[0]
-        return True
+        if not question.answer.done():
+            question.letter = letter
+            question.answer.set_result(letter)
+        return question.letter is not None and question.letter.position == letter.position
+
+    def settle(self, question_id: str, answer: "asyncio.Future[Letter]", shown: bool) -> None:
+        """Ends the wait. `shown` says that the answer is being returned, with no `await` in between."""
+        question = self._waiting.get(question_id)
+        if question is None or question.answer is not answer:  # the same request has been put again meanwhile
+            return
+        if (letter := self._waiting.pop(question_id).letter) is None:
+            return
+        if shown:
+            self._furthest = max(letter.position, self._furthest)
+            self._shown_marker.note(ANSWER, self._furthest)
+            self.out_of_turn.add(letter)
+        if self.on_settled is not None:
+            self.on_settled(letter.position, shown)
 
     async def close(self) -> None:
         await stop(self._starting, self._listener)
@@ -91,10 +112,14 @@ class Answers:
                 await self.out_of_turn.writer.flush()
         await self.out_of_turn.writer.cancel()
 
+    async def _from_now(self) -> Tail:
+        source = self._session.inbox_stream, self._session.inbox_subject
+        return Tail.following(await self._session.last(*source), self._session.connection, *source)
+
     async def _listen(self, tail: Tail) -> None:
         with tail:
             while True:
                 for stored in await tail.read():
                     if self._waiting:
                         for letter in letters_in(stored, INBOX, self._session.trust):
-                            self.take(letter)
+                            self.offer(letter)

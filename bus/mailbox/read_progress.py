@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from squadbus.bus.nats.streams import Stored
 from squadbus.bus.redaction import Reissue, reissue_in
 from squadbus.bus.wire.frames import Trust, session_tag
+from squadbus.bus.wire.limits import MAX_FRAME_ITEMS
 from squadbus.bus.wire.mail import COURIER_SESSION, MAIL_FRAME, Letter, Position
 
 _STORED_MARKS = 128
@@ -66,6 +67,14 @@ class Progress:
 
     def scanned(self, sequence: int) -> None:
         self._scanned = (sequence + 1, 0)
+
+    def begin_again(self, sequence: int) -> None:
+        """The stream uses this and later sequences anew. What was read ahead of them moves to just before."""
+        before = (sequence - 1, MAX_FRAME_ITEMS)
+        self._scanned = min(self._scanned, (sequence, 0))
+        self._pinned = self._pinned and min(self._pinned, before)
+        for letter in self._ahead:
+            letter.position = min(letter.position, before)
 
     def pass_over(self, letter: Letter) -> bool:
         """Marks the letter shown. False if it was out of turn, so that the cursor cannot yet say so."""

@@ -5,25 +5,26 @@ and one on another device takes over.
 """
 
 import asyncio
-import os
+import math
+import time
 from collections import OrderedDict
 from dataclasses import dataclass
 
-from squadbus.base.errors import Refused, best_effort
-from squadbus.base.files import try_lock
-from squadbus.base.tasks import Background, Coalescer
+from msgspec.structs import replace
+
+from squadbus.base.errors import Refused, Unreachable, best_effort
+from squadbus.base.tasks import Background, Coalescer, wait_for
 from squadbus.bus.mailbox.answers import RECORD_DELAY_SECONDS, Answers
-from squadbus.bus.mailbox.cursors import read_cursor, source_of
+from squadbus.bus.mailbox.cursors import adds_lane, read_cursor, source_of
 from squadbus.bus.mailbox.read_progress import Progress, letters_in
+from squadbus.bus.mailbox.reader_lock import ReaderLock
 from squadbus.bus.mailbox.repeats import Repeats
 from squadbus.bus.mailbox.shown_marker import ShownMarker
-from squadbus.bus.nats import streams
 from squadbus.bus.nats.streams import Stored
 from squadbus.bus.nats.tail import Tail
 from squadbus.bus.session import Session
 from squadbus.bus.wire.frames import now_ms
-from squadbus.bus.wire.limits import MAX_CHANNELS
-from squadbus.bus.wire.mail import INBOX, SEEN_FRAME, START, Cursor, Joined, Letter, Position, Taken
+from squadbus.bus.wire.mail import INBOX, SEEN_FRAME, START, Cursor, Joined, Landmark, Letter, Position, Taken
 
 _READ_AHEAD_LETTERS = 2000
 _READ_AHEAD_BYTES = 16 * 1024 * 1024
@@ -35,41 +36,39 @@ _CURSOR_INTERVAL_SECONDS = 3.0  # each cursor is a signed, synced frame, so a bu
 class _Lane:
     progress: Progress
     tail: Tail
+    landmark: Landmark | None
     pump: "asyncio.Task[None] | None" = None
-    idle: bool = False  # it has read all there is, or all there is room for
+    complete_as_of: float = -math.inf  # as the tail's, but only once its letters have been admitted
+    error: Unreachable | None = None  # why the last read failed
 
 
 class Mailbox:
-    def __init__(self, session: Session, answers: Answers, shown_marker: ShownMarker) -> None:
+    def __init__(self, session: Session, answers: Answers, shown_marker: ShownMarker, lock: ReaderLock) -> None:
         self.unread: OrderedDict[Letter, None] = OrderedDict()  # a plain dict is slow to find its first key
         self.changed = asyncio.Event()
         self.failure: Refused | None = None
         self._session, self._answers, self._shown_marker = session, answers, shown_marker
+        self._lock = lock
         self._lanes: dict[str, _Lane] = {}
+        self._answering: dict[Position, Letter] = {}  # replies that an `ask` is about to return
         self._taken: dict[tuple[str, Position], int] = {}  # -> a sequence no later than the record that says so
         self._bytes = 0
         self._room = asyncio.Event()
         self._reading = True
+        self._opened = asyncio.Event()
+        self._records: Tail | None = None
         self._background = Background()
         self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, _CURSOR_INTERVAL_SECONDS)
 
     async def open(self) -> None:
-        lock = try_lock(self._shown_marker.path.with_suffix(".lock"))
-        if lock is None:
-            address = self._session.me.address
-            raise Refused(
-                "already_reading", f"Another process is reading {address}'s mail. Stop it, or use another name."
-            )
-        self._lock = lock
+        self._lock.acquire()
         try:
             await self._restore()
-            await self.store_cursor()
         except BaseException:
+            await self._background.close()
             await self._release()
             raise
-        self._background.start(self._follow_records())
-        for name in self._lanes:
-            self._start_lane(name)
+        self._opened.set()
 
     async def close(self) -> None:
         await self._background.close()
@@ -85,16 +84,27 @@ class Mailbox:
         self._writer.poke()
         await self._writer.flush()
 
-    async def catch_up(self) -> None:
-        """Returns once `unread` holds what was stored before this call, as far as there is room."""
-        try:
-            async with asyncio.timeout(self._session.patience):
-                for name, lane in list(self._lanes.items()):
-                    end = await streams.last_sequence(self._session.connection, *source_of(self._session, name))
-                    while name in self._lanes and not (lane.idle and (self._is_full() or lane.tail.position >= end)):
-                        await self.wait_for_change()
-        except TimeoutError:
-            raise self._session.connection.unreachable() from None
+    async def catch_up(self, since: float | None = None) -> None:
+        """Returns once `unread` holds what was stored by now, or by that monotonic time, as far as there is room.
+
+        It takes as long as it must while mail is coming in, and gives up only on a hub that does not answer.
+        """
+        connection, answered_at = self._session.connection, time.monotonic()
+        since = answered_at if since is None else since
+        while self.failure is None:
+            behind = [lane for lane in self._lanes.values() if lane.complete_as_of < since]
+            if not behind or self._is_full():
+                return
+            error = next((lane.error for lane in behind if lane.error), None)
+            if error is None and connection.up.is_set():
+                answered_at = time.monotonic()
+            elif time.monotonic() > answered_at + self._session.patience:
+                raise error or connection.unreachable()
+            for lane in behind:
+                lane.tail.confirm(since)
+            self.changed.clear()
+            await wait_for(self.changed, 1)
+        raise self.failure
 
     async def wait_for_change(self) -> None:
         self.changed.clear()
@@ -132,36 +142,49 @@ class Mailbox:
         return len(self.unread) >= _READ_AHEAD_LETTERS or self._bytes > _READ_AHEAD_BYTES
 
     async def _restore(self) -> None:
-        session = self._session
-        cursor, writer, self._cursor_sequence = await read_cursor(session)
+        """After the cursor, all the rest takes one round trip."""
+        session, out_of_turn = self._session, self._answers.out_of_turn
+        cursor, writer = await read_cursor(session)
         self._repeats = await Repeats.take_over(session, self._shown_marker, cursor, writer)
-        for name, position in ({INBOX: START} | cursor.positions).items():
-            self._add_lane(name, position, cursor.marks.get(name, {}))
         self._folded = cursor.folded
-        await self._answers.out_of_turn.writer.flush()
-        self._answers.taken = self._taken
-        self._taken.update(dict.fromkeys(self._answers.out_of_turn.unwritten, cursor.rescan))
-        with Tail(session.connection, session.inbox_stream, session.seen_subject, cursor.rescan) as records:
-            async for stored in records.backlog():
+        await out_of_turn.writer.flush()
+        self._answers.on_settled = self._on_settled
+        self._taken.update(dict.fromkeys(out_of_turn.unwritten, cursor.rescan))
+        for name, position in ({INBOX: START} | cursor.positions).items():
+            self._add_lane(name, position, cursor.marks.get(name, {}), cursor.landmarks.get(name))
+        records = self._records = Tail(session.connection, session.inbox_stream, session.seen_subject, cursor.rescan)
+        opening = replace(cursor, handed=self._repeats.handed, reading=True)
+        self._cursor_sequence, batch = await asyncio.gather(session.record(opening), self._read_records(records))
+        while batch:
+            for stored in batch:
                 self._fold(stored, live=False)
+            batch = await self._read_records(records)
+        self._background.start(self._follow_records(records))
 
-    def _add_lane(self, name: str, position: Position, marks: dict[str, int]) -> None:
-        tail = Tail(self._session.connection, *source_of(self._session, name), after=max(position[0] - 1, 0))
-        self._lanes[name] = _Lane(Progress(position, marks), tail)
+    async def _read_records(self, records: Tail) -> list[Stored]:
+        return await self._session.connection.patiently(records.read_ready, self._session.patience)
 
-    def _start_lane(self, name: str) -> None:
-        self._lanes[name].pump = self._background.start(self._pump(name, self._lanes[name]))
+    def _add_lane(self, name: str, position: Position, marks: dict[str, int], landmark: Landmark | None) -> None:
+        tail = Tail(self._session.connection, *source_of(self._session, name), max(position[0] - 1, 0), landmark)
+        lane = self._lanes[name] = _Lane(Progress(position, marks), tail, landmark)
+        lane.pump = self._background.start(self._pump(name, lane))
 
     async def _pump(self, name: str, lane: _Lane) -> None:
+        tail = lane.tail
         try:
             while True:
-                lane.idle = True
-                self.changed.set()
                 while self._is_full():
                     self._room.clear()
                     await self._room.wait()
-                batch = await lane.tail.read()
-                lane.idle = False
+                try:
+                    batch, lane.error = await tail.read_ready(), None
+                except Unreachable as error:
+                    lane.error = error
+                    await self._session.connection.before_retry()
+                    continue
+                await self._opened.wait()
+                if tail.began_again_at is not None:
+                    self._begin_again(name, lane, tail.began_again_at)
                 for stored in batch:
                     if "@" in stored.subject:
                         await self._session.directory.know_signer(stored)
@@ -170,8 +193,19 @@ class Mailbox:
                             await self._let_other_asker_take(letter)
                         self._admit(lane.progress, letter)
                     lane.progress.scanned(stored.sequence)
+                lane.landmark, lane.complete_as_of = tail.landmark, tail.complete_as_of
+                self.changed.set()
+                await tail.wait()
         except Refused as refusal:
             self.fail(refusal)
+
+    def _begin_again(self, name: str, lane: _Lane, sequence: int) -> None:
+        """The hub has lost the stream from there on, and what it holds now at those sequences is new mail."""
+        lane.tail.began_again_at = lane.landmark = None
+        lane.progress.begin_again(sequence)
+        self._writer.poke()
+        for entry in [entry for entry in self._taken if entry[0] == name and entry[1][0] >= sequence]:
+            del self._taken[entry]
 
     async def _let_other_asker_take(self, letter: Letter) -> None:
         """Another process of this agent may be waiting for this reply, and will say so within a moment."""
@@ -190,15 +224,32 @@ class Mailbox:
             self._writer.poke()
             return
         letter.possible_repeat = self._repeats.may_have_been_shown(letter)
-        self.unread[letter] = None
-        self._bytes += letter.size
+        if letter.lane == INBOX and self._answers.offer(letter):
+            self._answering[letter.position] = letter
+        elif self.failure is None:
+            self.unread[letter] = None
+            self._bytes += letter.size
 
     def _needs_no_showing(self, letter: Letter) -> bool:
         if letter.reissued_for is not None and not self._takes_reissue(letter):
             return True
-        if (letter.lane, letter.position) in self._taken:
-            return True
-        return self._answers.take(letter) if letter.lane == INBOX else letter.signer.address == self._session.me.address
+        is_own_post = letter.lane != INBOX and letter.signer.address == self._session.me.address
+        return is_own_post or (letter.lane, letter.position) in self._taken
+
+    def _on_settled(self, position: Position, shown: bool) -> None:
+        letter = self._answering.pop(position, None)
+        if shown:
+            self._taken[INBOX, position] = position[0]
+            if letter is not None:
+                self._lanes[INBOX].progress.pass_over(letter)
+                self._writer.poke()
+        elif letter is not None and self.failure is None:
+            later = [one for one in self.unread if one.lane == INBOX and one.position > position]
+            self.unread[letter] = None
+            self._bytes += letter.size
+            for one in later:
+                self.unread.move_to_end(one)
+            self.changed.set()
 
     def _takes_reissue(self, letter: Letter) -> bool:
         """The masked copy takes the place of an original that was read ahead, unless that is being shown."""
@@ -209,12 +260,15 @@ class Mailbox:
             self.acknowledge(original)
         return True
 
-    async def _follow_records(self) -> None:
-        session = self._session
-        with Tail(session.connection, session.inbox_stream, session.seen_subject, self._folded) as records:
-            while True:
-                for stored in await records.read():
-                    self._fold(stored, live=True)
+    async def _follow_records(self, records: Tail) -> None:
+        while True:
+            batch = await records.read()
+            if records.began_again_at is not None:
+                self._folded = self._cursor_sequence = records.began_again_at - 1
+                records.began_again_at = None
+                self._writer.poke()  # the stored cursor may be lost too
+            for stored in batch:
+                self._fold(stored, live=True)
 
     def _fold(self, stored: Stored, live: bool) -> None:
         opened = stored.open(self._session.trust, SEEN_FRAME)
@@ -226,8 +280,8 @@ class Mailbox:
                 case Taken(positions) if not (live and mine):
                     self._note_taken(positions, stored.sequence - 1)
                 case Joined() as joined if stored.sequence > self._folded:
-                    self._change_channel(joined, live)
-                case Cursor(reading=True) if live and not mine and stored.sequence > self._cursor_sequence:
+                    self._change_channel(joined)
+                case Cursor(reading=True) if not mine and stored.sequence > self._cursor_sequence:
                     address = self._session.me.address
                     self.fail(Refused("reader_replaced", f"Another device has started reading {address}'s mail."))
         self._folded = max(self._folded, stored.sequence)
@@ -239,12 +293,11 @@ class Mailbox:
             self._remove(letter)
             self._lanes[letter.lane].progress.pass_over(letter)
 
-    def _change_channel(self, joined: Joined, live: bool) -> None:
+    def _change_channel(self, joined: Joined) -> None:
         name = f"#{joined.channel}"
-        if joined.after is not None and name not in self._lanes and len(self._lanes) <= MAX_CHANNELS:
-            self._add_lane(name, (joined.after + 1, 0), {})
-            if live:
-                self._start_lane(name)
+        if adds_lane(joined, self._lanes):
+            after = joined.after or 0
+            self._add_lane(name, (after + 1, 0), {}, (after, joined.stored) if joined.stored else None)
         elif joined.after is None and (lane := self._lanes.pop(name, None)):
             lane.tail.close()
             if lane.pump is not None:
@@ -269,6 +322,7 @@ class Mailbox:
             self._folded,
             min([self._folded, *self._taken.values()]),
             self._reading,
+            {name: lane.landmark for name, lane in self._lanes.items() if lane.landmark},
         )
         self._cursor_sequence = await self._session.record(cursor)
 
@@ -279,7 +333,9 @@ class Mailbox:
 
     async def _release(self) -> None:
         await self._writer.cancel()
-        self._answers.taken = None
+        self._answers.on_settled = None
+        if self._records is not None:
+            self._records.close()
         for lane in self._lanes.values():
             lane.tail.close()
-        os.close(self._lock)
+        self._lock.release()

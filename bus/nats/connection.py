@@ -1,90 +1,48 @@
-"""The one wrapper around nats-py.
+"""A connection to the hub that mends itself.
 
-nats-py does the handshake, TLS, parsing and pings. Reconnecting is done here, with a new client each time, so that
-nothing is buffered across connections and every break is known: `Tail` relies on that.
+Each reconnection gets a new transport, so nothing is buffered across a break and every break is known: `Tail` relies
+on that. A request times out only when the link is silent, or the server has had it for long enough. Time that it
+spends behind other bytes on a slow link does not count.
 """
 
 import asyncio
 import itertools
-import logging
+import math
 import random
-import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import NamedTuple
-
-from nats import errors
-from nats.aio.client import Client
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import TypeVar
 
 from squadbus.base.errors import Refused, Unreachable
-from squadbus.base.tasks import keeping_cancellation, stop
-from squadbus.bus.nats.tls import connect_options
+from squadbus.base.tasks import stop, wait_for
+from squadbus.bus.nats import nats_py
+from squadbus.bus.nats.transport import SLOWEST_BYTES_PER_SECOND, Dial, DialError, Listener, Transport
+from squadbus.bus.nats.transport import Endpoint as Endpoint
+from squadbus.bus.nats.transport import Handler as Handler
+from squadbus.bus.nats.transport import Received as Received
 from squadbus.identity.keys import random_token
-from squadbus.identity.logins import Login
 
-log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 REQUEST_SECONDS = 3.0
-_CONNECT_SECONDS = 5
-_PING_SECONDS = 3
-_MISSED_PINGS = 2
+NO_REPLY = "no_reply_from_server"  # the code when the server has read a request, and does not answer it
+_TICK_SECONDS = 0.25
+_LONGEST_UPLOAD_SECONDS = 60
 _LEADERLESS_SECONDS = 8.0  # longer than an election
 
 
-class Received(NamedTuple):
-    subject: bytes
-    data: bytes
-    headers: bytes  # unparsed: the sender wrote some of them, so only `Stored` may pick out the server's
-    reply: bytes
-
-
-Handler = Callable[[Received], None]
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    address: str  # HOST:PORT, or several with commas between
-    login: Login
-    tls_pin: str | None = None
-
-
-class _Client(Client):
-    """Hands each message straight to its handler: no queue, no task and no header parsing."""
-
-    def __init__(self, handlers: dict[int, tuple[str, Handler]]) -> None:
-        super().__init__()
-        self._handlers = handlers
-
-    async def _process_msg(self, sid: int, subject: bytes, reply: bytes, data: bytes, headers: bytes) -> None:
-        if subscription := self._handlers.get(sid):
-            try:
-                subscription[1](Received(subject, data, headers or b"", reply))
-            except Exception:
-                log.exception("A handler failed on %r", subject)
-
-    async def _select_next_server(self) -> None:
-        """One try. Left to itself, nats-py keeps at a closed port for two minutes."""
-        self._current_server = self._server_pool[0]
-        await self._connect_to_server(self._current_server)
-
-    async def _process_op_err(self, e: Exception) -> None:
-        """The link is dead. A polite close would wait for the other end, for half a minute or for ever."""
-        self.abort()
-        await super()._process_op_err(e)
-
-    def abort(self) -> None:
-        if writer := getattr(self._transport, "_io_writer", None):
-            with suppress(AttributeError):  # a TLS transport that has closed already
-                writer.transport.abort()
-
-    def write(self, command: bytes) -> None:
-        assert self._transport is not None
-        # The socket may have closed this instant, and the caller finds that out by its time-out.
-        # uvloop then raises RuntimeError, and asyncio's TLS transport AttributeError.
-        with suppress(RuntimeError, AttributeError):
-            self._transport.write(command)
+@dataclass(slots=True, eq=False)
+class _Request:
+    answer: "asyncio.Future[Received]"
+    parts: list[Received] | None  # set if stored messages come first, and a status ends them
+    size: int
+    timeout: float
+    since: float  # when it was sent, or its last part came
+    pinged_at: float | None = None
+    delivered_at: float | None = None  # when the ping behind it was answered
 
 
 class Connection:
@@ -93,73 +51,103 @@ class Connection:
         self.clustered = False
         self.denied = False  # the hub answers, and refuses this login
         self.up = asyncio.Event()
+        self.transport: Transport | None = None
         self.on_break: set[Callable[[], None]] = set()
         self.on_reconnect: set[Callable[[], None]] = set()
+        self.at_login: list[Callable[[], object]] = []  # called once; their requests share the login's round trip
         self.locate: Callable[[], tuple[str, str | None]] | None = None  # a hub that is gone may have moved
+        self.dial: Dial = nats_py.dial
         self._name = name
         self._distrust = ""  # why the last server's certificate was not believed
         self._last_tried = ""
         self._leaderless_since: float | None = None
         self._broken = asyncio.Event()
-        self._client: _Client | None = None
         self._handlers: dict[int, tuple[str, Handler]] = {}
-        self._answers: dict[bytes, asyncio.Future[Received]] = {}
+        self._once: set[int] = set()
+        self._requests: dict[bytes, _Request] = {}
+        self._ticker: asyncio.TimerHandle | None = None
         self._numbers = itertools.count(1)
-        self._inbox = f"{inbox}.{random_token()}"
+        self._inbox = f"{inbox}.{random_token()}".encode()
         self._keeper: asyncio.Task[None] | None = None
-        self.subscribe(f"{self._inbox}.*", self._on_answer)
+        self.subscribe(f"{self._inbox.decode()}.*", self._on_answer)
 
     async def __aenter__(self) -> "Connection":
-        self._broken = await self._connect()
+        await self._connect()
         self._keeper = asyncio.create_task(self._stay_connected())
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await stop(self._keeper)
-        client = self._client
-        self._mark_broken()
-        if client is not None:
-            await _close(client)
+        if transport := self._mark_broken():
+            await transport.close()
 
-    def subscribe(self, subject: str, handler: Handler) -> int:
+    @property
+    def is_receiving(self) -> bool:
+        """Whether a message is on its way in at this moment, as one always is on a link that is full."""
+        transport = self.transport
+        return transport is not None and transport.is_mid_message and time.monotonic() - transport.heard_at < 1
+
+    def subscribe(self, subject: str, handler: Handler, *, once: bool = False) -> int:
+        """With `once`, the server sends only the first message."""
         sid = next(self._numbers)
-        self._handlers[sid] = (subject, handler)
-        self._write(b"SUB %s %d\r\n" % (subject.encode(), sid))
+
+        def last_time(received: Received) -> None:
+            self._once.remove(sid)
+            del self._handlers[sid]
+            handler(received)
+
+        self._handlers[sid] = (subject, last_time if once else handler)
+        if once:
+            self._once.add(sid)
+        self._send_subscription(sid, subject)
         return sid
 
     def unsubscribe(self, sid: int) -> None:
-        if self._handlers.pop(sid, None):
-            self._write(b"UNSUB %d\r\n" % sid)
+        self._once.discard(sid)
+        if self._handlers.pop(sid, None) and self.transport is not None:
+            self.transport.unsubscribe(sid)
 
     def publish(self, subject: str, data: bytes, reply: bytes = b"", headers: dict[str, str] | None = None) -> None:
         """At most once: dropped while the connection is down."""
-        if headers is None:
-            self._write(b"PUB %s %s %d\r\n%s\r\n" % (subject.encode(), reply, len(data), data))
-            return
-        head = ("NATS/1.0\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n").encode()
-        sizes = (len(head), len(head) + len(data))
-        self._write(b"HPUB %s %s %d %d\r\n%s%s\r\n" % (subject.encode(), reply, *sizes, head, data))
+        if self.transport is not None:
+            self.transport.publish(subject, data, reply, headers)
 
     def request(
-        self, subject: str, data: bytes = b"", headers: dict[str, str] | None = None, timeout: float = REQUEST_SECONDS
+        self,
+        subject: str,
+        data: bytes = b"",
+        headers: dict[str, str] | None = None,
+        timeout: float = REQUEST_SECONDS,
+        *,
+        parts: list[Received] | None = None,
+        behind: int = 0,
     ) -> "asyncio.Future[Received]":
-        """One try. It fails with Unreachable if nothing answers or the connection breaks."""
+        """One try. It fails with Unreachable if nothing answers or the connection breaks.
+
+        With `parts`, stored messages are added to that list, and the answer is the status that follows them.
+        `behind` is how many bytes were published just before, which must cross first.
+        """
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Received] = loop.create_future()
-        if self._client is None:
+        if self.transport is None:
             answer.set_exception(self.unreachable())
             return answer
-        reply = b"%s.%d" % (self._inbox.encode(), next(self._numbers))
-        self._answers[reply] = answer
-        timer = loop.call_later(timeout, self._fail, reply)
-
-        def forget(_: object) -> None:
-            timer.cancel()
-            del self._answers[reply]
-
-        answer.add_done_callback(forget)
-        self.publish(subject, data, reply, headers)
+        reply = b"%s.%d" % (self._inbox, next(self._numbers))
+        self._requests[reply] = _Request(answer, parts, len(data) + behind, timeout, time.monotonic())
+        self._ticker = self._ticker or loop.call_later(_TICK_SECONDS, self._tick)
+        self.transport.publish(subject, data, reply, headers)
         return answer
+
+    async def patiently(self, attempt: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T:
+        """Tries again for as long as the hub cannot be reached, until `seconds` have passed."""
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                return await attempt()
+            except Unreachable:
+                if time.monotonic() > deadline:
+                    raise
+                await self.before_retry()
 
     async def before_retry(self) -> None:
         """Waits a moment after a failed request, and longer while the connection is down."""
@@ -167,15 +155,13 @@ class Connection:
             raise self.refusal()
         if self.up.is_set():
             await asyncio.sleep(0.05)
-            return
-        with suppress(TimeoutError):
-            async with asyncio.timeout(0.5):
-                await self.up.wait()
+        else:
+            await wait_for(self.up, 0.5)
 
     def note_leader(self, answered: bool) -> None:
         """A node that is cut off from its cluster still answers pings, so this is how we know to try another."""
         now = time.monotonic()
-        if answered or self._client is None:
+        if answered or self.transport is None:
             self._leaderless_since = None
         elif self._leaderless_since is None:
             self._leaderless_since = now
@@ -202,47 +188,79 @@ class Connection:
             "at that address. Ask an operator for a new invite, or for the code from `squadbus hub address`.",
         )
 
-    def _write(self, command: bytes) -> None:
-        if self._client is not None:
-            self._client.write(command)
-
     def _on_answer(self, received: Received) -> None:
-        if received.headers.startswith(b"NATS/1.0 503"):
-            self._fail(received.subject)
-        elif (answer := self._answers.get(received.subject)) and not answer.done():
-            answer.set_result(received)
+        if (request := self._requests.get(received.subject)) is None:
+            return
+        status = received.headers and received.status
+        if status == b"503":  # nothing listens on that subject
+            self._fail(received.subject, self.unreachable())
+        elif request.parts is not None and not status:
+            request.parts.append(received)
+            request.since, request.pinged_at, request.delivered_at = time.monotonic(), None, None
+        else:
+            del self._requests[received.subject]
+            if not request.answer.done():
+                request.answer.set_result(received)
 
-    def _fail(self, reply: bytes) -> None:
-        if (answer := self._answers.get(reply)) and not answer.done():
-            answer.set_exception(self.unreachable())
+    def _tick(self) -> None:
+        """A request that is slow gets a ping behind it, whose answer tells a slow link from a silent server."""
+        self._ticker, now = None, time.monotonic()
+        if (transport := self.transport) is None or not self._requests:
+            return
+        sending = sum(request.size for request in self._requests.values() if request.delivered_at is None)
+        upload_seconds = min(sending / SLOWEST_BYTES_PER_SECOND, _LONGEST_UPLOAD_SECONDS)
+        slow = []
+        for reply, request in list(self._requests.items()):
+            rest = request.timeout * 2 / 3
+            if request.answer.done():
+                del self._requests[reply]
+            elif request.delivered_at is not None:
+                if now > request.delivered_at + rest:
+                    message = f"The hub at {self.endpoint.address} is running, but does not answer this request."
+                    self._fail(reply, Unreachable(NO_REPLY, f"{message} An operator should run `squadbus doctor`."))
+            elif request.pinged_at is None:
+                if now > request.since + request.timeout / 3:
+                    request.pinged_at = now
+                    slow.append(request)
+            elif now < request.since + upload_seconds:
+                transport.excuse_silence()
+            elif now > max(request.pinged_at + upload_seconds, transport.heard_at) + rest:
+                self._fail(reply, self.unreachable())
+        if slow:
+            transport.ping(partial(_note_delivered, slow, now))
+        self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
 
-    def _mark_broken(self) -> None:
-        self._client = None
+    def _fail(self, reply: bytes, error: Unreachable) -> None:
+        if not (answer := self._requests.pop(reply).answer).done():
+            answer.set_exception(error)
+
+    def _mark_broken(self) -> Transport | None:
+        transport, self.transport = self.transport, None
         self.up.clear()
-        for reply in list(self._answers):
-            self._fail(reply)
+        for reply in list(self._requests):
+            self._fail(reply, self.unreachable())
+        return transport
 
     async def _stay_connected(self) -> None:
         while True:
             await self._broken.wait()
-            client = self._client
-            self._mark_broken()
+            transport = self._mark_broken()
             for notify in list(self.on_break):
                 notify()
-            if client is not None:
-                await _close(client)
+            if transport is not None:
+                await transport.close()
             for attempt in itertools.count():
                 await asyncio.sleep(min(0.05 * 1.5 ** min(attempt, 20), 1.0) * random.uniform(0.5, 1))
                 with suppress(Refused, Unreachable, OSError):
                     if self.locate is not None:
                         address, tls_pin = self.locate()
                         self.endpoint = Endpoint(address, self.endpoint.login, tls_pin)
-                    self._broken = await self._connect()
+                    await self._connect()
                     break
             for notify in list(self.on_reconnect):
                 notify()
 
-    async def _connect(self) -> asyncio.Event:
+    async def _connect(self) -> None:
         addresses = self.endpoint.address.split(",")
         random.shuffle(addresses)
         addresses.sort(key=lambda address: address == self._last_tried)  # the node that just failed us comes last
@@ -251,50 +269,43 @@ class Connection:
                 return await self._connect_to(address)
         return await self._connect_to(addresses[-1])
 
-    async def _connect_to(self, address: str) -> asyncio.Event:
-        client, broken, login = _Client(self._handlers), asyncio.Event(), self.endpoint.login
-        tls, self._last_tried = connect_options(address, self.endpoint.tls_pin), address
-
-        async def on_closed() -> None:
-            broken.set()
-
-        async def on_error(error: Exception) -> None:
-            log.debug("NATS: %r", error)
-
+    async def _connect_to(self, address: str) -> None:
+        self._last_tried, self._broken = address, asyncio.Event()
+        listener = Listener(self._handlers, self._on_writable, self._broken.set)
         try:
-            with keeping_cancellation():
-                await client.connect(
-                    f"nats://{address}",
-                    name=self._name,
-                    user_jwt_cb=login.jwt.encode,
-                    signature_cb=login.answer,
-                    allow_reconnect=False,
-                    connect_timeout=_CONNECT_SECONDS,
-                    ping_interval=_PING_SECONDS,
-                    max_outstanding_pings=_MISSED_PINGS,
-                    closed_cb=on_closed,
-                    disconnected_cb=on_closed,
-                    error_cb=on_error,
-                    **tls,
-                )
+            transport = await self.dial(replace(self.endpoint, address=address), self._name, listener)
         except BaseException as error:
-            await _close(client)
-            if not isinstance(error, OSError | errors.Error):
+            if self._mark_broken():
+                for notify in list(self.on_break):
+                    notify()
+            if not isinstance(error, DialError):
                 raise
-            self.denied = "authorization violation" in str(error).lower()
-            untrusted = isinstance(error, ssl.SSLCertVerificationError)
-            self._distrust = str(getattr(error, "verify_message", error)).rstrip(".") if untrusted else ""
+            self.denied, self._distrust = error.denied, error.distrust
             raise (self.refusal() if self.denied else self.unreachable()) from None
-        self._client, self.denied, self._distrust = client, False, ""
-        self.clustered = "cluster" in client._server_info
-        for sid, (subject, _) in self._handlers.items():
-            client.write(b"SUB %s %d\r\n" % (subject.encode(), sid))
+        self._use(transport)
+        self.denied, self._distrust = False, ""
         self.up.set()
-        return broken
+
+    def _on_writable(self, transport: Transport) -> None:
+        if self.at_login:
+            self._use(transport)
+            while self.at_login:
+                self.at_login.pop(0)()
+
+    def _use(self, transport: Transport) -> None:
+        if self.transport is not transport:
+            self.transport, self.clustered = transport, transport.clustered
+            for sid, (subject, _) in self._handlers.items():
+                self._send_subscription(sid, subject)
+
+    def _send_subscription(self, sid: int, subject: str) -> None:
+        if self.transport is not None:
+            self.transport.subscribe(sid, subject)
+            if sid in self._once:
+                self.transport.unsubscribe(sid, after=1)
 
 
-async def _close(client: _Client) -> None:
-    with suppress(Exception):
-        async with asyncio.timeout(1):
-            await client.close()
-    client.abort()
+def _note_delivered(requests: list[_Request], pinged_at: float) -> None:
+    for request in requests:
+        if request.pinged_at == pinged_at:
+            request.delivered_at = time.monotonic()

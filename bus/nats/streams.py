@@ -1,20 +1,31 @@
-"""Storing and fetching single messages in JetStream."""
+"""Storing and fetching messages in JetStream."""
 
+import asyncio
 import time
-from datetime import datetime
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
 
 from squadbus.base.errors import Refused, Unreachable
-from squadbus.bus.nats.connection import REQUEST_SECONDS, Connection, Received
+from squadbus.bus.nats.connection import NO_REPLY, REQUEST_SECONDS, Connection, Received
 from squadbus.bus.nats.leader_reads import ask_leader
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Body, Frame, Trust
-from squadbus.bus.wire.limits import disk_full
+from squadbus.bus.wire.limits import MAX_INTEGER, disk_full
 from squadbus.identity.certificates import Signer
 
+STALLED = "stream_stalled"
 _CONFLICTS = (10071, 10164)
+_PATIENCE_SECONDS = 10.0
+_BATCH_MESSAGES = 4096
+_SMALLEST_BATCH_BYTES = 128 * 1024
+_LARGEST_BATCH_BYTES = 4 * 1024 * 1024
+_EPOCH = datetime.fromtimestamp(0, UTC)
+_MICROSECOND = timedelta(microseconds=1)
 
 
 class Stored(NamedTuple):
@@ -35,13 +46,17 @@ class Stored(NamedTuple):
 
     @property
     def previous(self) -> int:
-        """The sequence of the message before this one on its subject. Only live messages carry it."""
+        """The sequence of the message before this one on its subject. Only live and batched messages carry it."""
         return int(_header(self.headers, b"\nNats-Last-Sequence: "))
 
     @property
     def time(self) -> int:
         """When the server stored it, in milliseconds. Unlike a signed time, it cannot be backdated."""
-        return int(datetime.fromisoformat(_header(self.headers, b"\nNats-Time-Stamp: ").decode()).timestamp() * 1000)
+        return self.microseconds // 1000
+
+    @property
+    def microseconds(self) -> int:
+        return (datetime.fromisoformat(_header(self.headers, b"\nNats-Time-Stamp: ").decode()) - _EPOCH) // _MICROSECOND
 
     def header(self, name: str) -> str:
         return _header(self.headers, f"\n{name}: ".encode()).decode(errors="replace")
@@ -58,6 +73,11 @@ class Stored(NamedTuple):
             trust.refused["revoked"] += 1
             return None
         return frame, signer
+
+
+def timestamp(microseconds: int) -> str:
+    """As the server writes and reads a time."""
+    return (_EPOCH + microseconds * _MICROSECOND).isoformat()
 
 
 def _header(headers: bytes, name: bytes) -> bytes:
@@ -90,7 +110,24 @@ async def store(
 ) -> int:
     """One try; the sequence is returned once it is on disk. With `after`, only if that is still the stream's last."""
     headers = headers if after is None else {"Nats-Expected-Last-Sequence": str(after)}
-    answer = _decode_answer((await connection.request(subject, wire, headers)).data)
+    request = connection.request(subject, wire, headers)
+    with suppress(Unreachable):
+        await request
+    return sequence_in(connection, request)
+
+
+def sequence_in(connection: Connection, request: "asyncio.Future[Received]") -> int:
+    """What the server's answer to a write says."""
+    try:
+        answer = _decode_answer(request.result().data)
+    except Unreachable as error:
+        if error.code != NO_REPLY or connection.clustered:  # there, an election is the likelier cause
+            raise
+        raise Unreachable(
+            STALLED,
+            "The hub is running, but has not confirmed this write: its disk may be full, failing or very slow. "
+            "An operator should run `squadbus doctor` there.",
+        ) from None
     if answer.error is None:
         return answer.seq
     if answer.error.err_code in _CONFLICTS:
@@ -111,20 +148,70 @@ async def fetch(connection: Connection, stream: str, query: dict[str, Any]) -> S
     else:
         received = await connection.request(subjects.fetch(stream), msgspec.json.encode(query))
     stored = Stored.parse(received)
-    if stored is None and not received.headers.startswith(b"NATS/1.0 404"):
+    if stored is None and received.status != b"404":
         raise connection.unreachable()
     return stored
 
 
-async def last(connection: Connection, stream: str, subject: str, patience: float = 10.0) -> Stored | None:
-    deadline = time.monotonic() + patience
-    while True:
+class Batches:
+    """Fetches a subject's messages many to a round trip, in batches that take about a second to arrive."""
+
+    def __init__(self, connection: Connection, stream: str, subject: str) -> None:
+        self._connection, self._stream, self._subject = connection, stream, subject
+        self._bytes = 2 * _SMALLEST_BATCH_BYTES
+
+    async def after(self, position: int, most: int = _BATCH_MESSAGES) -> tuple[list[Stored], bool]:
+        """The next messages, and whether they are known to be the last."""
+        if not self._connection.clustered:
+            return await self._from_any_replica(position, most)
+        # A replica may lag, so only the leader is believed about the end.
+        first = await fetch(self._connection, self._stream, {"seq": position + 1, "next_by_subj": self._subject})
+        if first is None or most == 1:
+            return [first] if first else [], first is None
         try:
-            return await fetch(connection, stream, {"last_by_subj": subject})
+            return [first, *(await self._from_any_replica(first.sequence, most - 1))[0]], False
         except Unreachable:
-            if time.monotonic() > deadline:
+            return [first], False
+
+    async def _from_any_replica(self, position: int, most: int) -> tuple[list[Stored], bool]:
+        count = min(most, _BATCH_MESSAGES)
+        query = {"seq": position + 1, "next_by_subj": self._subject, "batch": count, "max_bytes": self._bytes}
+        parts: list[Received] = []
+        started, ended = time.monotonic(), False
+        try:
+            end = await self._connection.request(subjects.fetch(self._stream), msgspec.json.encode(query), parts=parts)
+            ended = end.status == b"404" or _header(end.headers, b"\nNats-Num-Pending: ") == b"0"
+        except Unreachable:
+            if not parts:
                 raise
-            await connection.before_retry()
+        if not parts and not ended:
+            raise self._connection.unreachable()
+        if not ended:
+            scale = 2 if time.monotonic() - started < 1 else 0.5
+            self._bytes = min(max(int(self._bytes * scale), _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
+        batch: list[Stored] = []
+        for stored in filter(None, map(Stored.parse, parts)):
+            # Between a cluster's nodes a part can be lost while our own connection holds.
+            if self._connection.clustered and stored.previous != (batch[-1].sequence if batch else 0):
+                return batch, False
+            batch.append(stored)
+        return batch, ended
+
+
+async def read_range(
+    connection: Connection, stream: str, subject: str, after: int = 0, last: int = MAX_INTEGER
+) -> AsyncIterator[Stored]:
+    """The subject's messages after one sequence and up to another, or to the end. It subscribes to nothing."""
+    batches, ended = Batches(connection, stream, subject), False
+    while not ended and after < last:
+        batch, ended = await batches.after(after, last - after)
+        for stored in batch:
+            if (after := stored.sequence) <= last:
+                yield stored
+
+
+async def last(connection: Connection, stream: str, subject: str, patience: float = _PATIENCE_SECONDS) -> Stored | None:
+    return await connection.patiently(partial(fetch, connection, stream, {"last_by_subj": subject}), patience)
 
 
 async def last_sequence(connection: Connection, stream: str, subject: str) -> int:

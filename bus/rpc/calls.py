@@ -7,11 +7,12 @@ import msgspec
 from msgspec import Raw
 
 from squadbus.bus.wire.frames import Count, Frame, Item, Label, Model
+from squadbus.bus.wire.versions import PROTOCOL
 
 Result = TypeVar("Result")
 Mode = Literal["now", "wait", "withdraw"]
 
-SCHEMA = 1
+SCHEMA = PROTOCOL  # a caller's. The ledger also holds calls of earlier ones
 LIFETIME_MS = 60_000
 MAX_LIFETIME_MS = 600_000
 

@@ -14,6 +14,7 @@ from msgspec import Raw
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.bus.directory import Squad
 from squadbus.bus.nats.connection import Received
+from squadbus.bus.nats.transport import SLOWEST_BYTES_PER_SECOND
 from squadbus.bus.rpc.calls import (
     CALL_ITEM,
     LIFETIME_MS,
@@ -26,7 +27,7 @@ from squadbus.bus.rpc.calls import (
     Result,
     result_type,
 )
-from squadbus.bus.rpc.remote_calls import RemoteCall, visit_for
+from squadbus.bus.rpc.remote_calls import RemoteCall, remote_call_for
 from squadbus.bus.session import Session
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment, Frame, Item, encode, encode_item, now_ms
@@ -54,7 +55,7 @@ class Pending:
     answered_at: int = 0  # by the hub's
     resend_at: float = 0.0
     tries: int = 0
-    visit: RemoteCall | None = None  # set if it goes to a linked squad
+    remote: RemoteCall | None = None  # set if it goes to a linked squad
 
 
 class RpcClient:
@@ -84,9 +85,10 @@ class RpcClient:
         attachments: tuple[Attachment, ...] = (),
         tidying: bool = False,
     ) -> Pending:
+        self._session.directory.require_understood()
         author, squad = self._session.author, self._session.directory.squad
-        if visit := visit_for(action, squad, author.signer.address) if squad.links else None:
-            action = visit.action
+        if remote := remote_call_for(action, squad, author.signer.address) if squad.links else None:
+            action = remote.action
         n = author.next_number()
         request = f"{author.tag}-{n}" if request_id is None else request_id
         deadline = float("inf") if mode == "wait" else time.monotonic() + self._session.patience
@@ -104,7 +106,7 @@ class RpcClient:
             deadline,
             tidying,
             time.time(),
-            visit=visit,
+            remote=remote,
         )
         self._send(pending)
         self._pending[n] = pending
@@ -173,12 +175,14 @@ class RpcClient:
         self._send(pending)
 
     def _send(self, pending: Pending) -> None:
-        afar = pending.visit.link.squad if pending.visit else None
+        afar = pending.remote.link.squad if pending.remote else None
         offset = self.clock_offset if afar is None else self._offsets_afar.get(afar, self.clock_offset)
         call = Call(SCHEMA, pending.request, now_ms() + offset + LIFETIME_MS, pending.action, pending.mode)
         item = encode_item(Item(pending.n, call, pending.cause, pending.trace, pending.attachments), CALL_ITEM)
         delay = _RESEND_WAITING_SECONDS if pending.mode == "wait" else _RESEND_SECONDS * 2 ** min(pending.tries, 2)
-        pending.resend_at = time.monotonic() + delay
+        upload = len(item) / SLOWEST_BYTES_PER_SECOND
+        pending.resend_at = time.monotonic() + delay + upload
+        pending.deadline += 0 if pending.tries else upload
         pending.tries += 1
         if not self._unsent:
             self._loop.call_soon(self._flush)
@@ -222,14 +226,14 @@ class RpcClient:
         """A linked squad answers only what was put to it. `answered_at` stays 0: its clock is not ours."""
         for item in frame.items:
             pending = self._pending.get(item.body.n)
-            if pending is None or pending.visit is None or pending.visit.link.squad != frame.squad:
+            if pending is None or pending.remote is None or pending.remote.link.squad != frame.squad:
                 continue
             if item.body.code == "expired" and pending.tries < 5:
                 self._offsets_afar[frame.squad] = frame.time - now_ms()
                 self._send(pending)
             elif not pending.answer.done():
                 del self._pending[pending.n]
-                pending.answer.set_result(pending.visit.translate(item.body))
+                pending.answer.set_result(pending.remote.translate(item.body))
 
     def _set_clock(self, hub_time: int) -> None:
         # A late reply makes the hub's clock look slow, so only the fastest is believed, until a call expires.
@@ -238,7 +242,10 @@ class RpcClient:
             self.clock_offset, self._clock_known = offset, True
 
     def _on_squad_change(self, before: Squad) -> None:
-        if before.term != self._session.directory.squad.term:
+        if (failure := self._session.directory.failure) is not None:
+            for pending in list(self._pending.values()):
+                self._fail(pending, failure)
+        elif before.term != self._session.directory.squad.term:
             self._resend_all()
 
     def _resend_all(self) -> None:
@@ -251,6 +258,9 @@ class RpcClient:
         for pending in list(self._pending.values()):
             if connection.denied:
                 self._fail(pending, connection.refusal())
+            elif connection.is_receiving:  # the answer may be this message, or be behind it
+                pending.deadline += _TICK_SECONDS
+                pending.resend_at += _TICK_SECONDS
             elif now > pending.deadline:
                 self._fail(pending, self._no_answer(pending))
             elif now > pending.resend_at:
@@ -262,7 +272,7 @@ class RpcClient:
         cause = connection.unreachable()
         if connection.up.is_set():
             silent = (
-                f"The link to {pending.visit.link.name}" if pending.visit else f"The hub's {pending.service} service"
+                f"The link to {pending.remote.link.name}" if pending.remote else f"The hub's {pending.service} service"
             )
             cause = Unreachable("no_answer", f"{silent} does not answer.")
         return Unreachable(
@@ -281,4 +291,8 @@ class RpcClient:
 def result_of(action: Action[Result], reply: Reply) -> Result:
     if reply.code is not None:
         raise Refused(reply.code, reply.message)
-    return cast(Result, msgspec.json.decode(reply.result, type=result_type(type(action))))
+    try:
+        return cast(Result, msgspec.json.decode(reply.result, type=result_type(type(action))))
+    except msgspec.ValidationError as error:
+        message = f"The hub has carried this out, but its answer cannot be read ({error}). Upgrade squadbus here."
+        raise Unreachable("client_too_old", message) from None

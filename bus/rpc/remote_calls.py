@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
 from squadbus.bus.directory import Squad
-from squadbus.bus.rpc.calls import Action, Reply
+from squadbus.bus.rpc.calls import Action, Reply, result_type
 from squadbus.bus.wire.links import VISITORS_ACTIONS, Linked, no_link
 from squadbus.identity.names import clean_name
 
@@ -26,22 +26,34 @@ class RemoteCall(NamedTuple):
         if reply.code is not None:
             return replace(reply, message=f"{self.link.name} says: {reply.message[:2000]}")
         try:
-            result = msgspec.json.decode(reply.result, type=dict[str, Any])
-            if str(result.get("id")).rpartition("-")[0] != self.link.name:
+            result = msgspec.json.decode(reply.result, type=dict[str, Any] | int | None)
+            if not isinstance(result, dict):
+                msgspec.convert(result, result_type(type(self.action)))
+                return reply
+            if self.action.__struct_config__.tag == "batch":
+                result.pop("rows", None)  # only its counts cross
+            elif str(result.get("id")).rpartition("-")[0] != self.link.name:
                 raise ValueError("it is not about one of that squad's handoffs")
+            for field in _NAMES:
+                if isinstance(name := result.get(field), str):
+                    result[field] = self._in_our_words(name, field in _ALWAYS_THEIRS)
+            if "editors" in result:
+                result["editors"] = [self._in_our_words(name) for name in msgspec.convert(result["editors"], list[str])]
+            for earlier in msgspec.convert(result.get("predecessors", []), list[Any]):
+                if isinstance(earlier, dict) and isinstance(earlier.get("by"), str):
+                    earlier["by"] = self._in_our_words(earlier["by"])
         except (ValueError, RecursionError) as error:
             return Reply(reply.n, code="malformed", message=f"{self.link.name}'s answer is malformed: {error}")
-        for field in _NAMES:
-            if isinstance(name := result.get(field), str):
-                local, _, squad = name.partition("@")
-                if not squad or field in _ALWAYS_THEIRS:
-                    result[field] = f"{local}@{self.link.name}"
-                elif squad == self.ourselves:
-                    result[field] = local
         return replace(reply, result=Raw(msgspec.json.encode(result)))
 
+    def _in_our_words(self, name: str, always_theirs: bool = False) -> str:
+        local, _, squad = name.partition("@")
+        if not squad or always_theirs:
+            return f"{local}@{self.link.name}"
+        return local if squad == self.ourselves else name
 
-def visit_for(action: Action[Any], squad: Squad, me: str) -> RemoteCall | None:
+
+def remote_call_for(action: Action[Any], squad: Squad, me: str) -> RemoteCall | None:
     """None for a call that stays at home."""
     id, batch = getattr(action, "id", None), getattr(action, "batch", None)
     batch, at, name = batch.partition("@") if isinstance(batch, str) else (None, "", "")

@@ -10,10 +10,9 @@ from typing import Any, Union
 import msgspec
 from msgspec import Raw
 
-from squadbus.base.errors import Refused, best_effort
+from squadbus.base.errors import Refused
 from squadbus.base.tasks import Background
 from squadbus.bus.directory import Member
-from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.nats.streams import Stored
 from squadbus.bus.nats.tail import Tail
@@ -22,11 +21,11 @@ from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Item, Trust, now_ms
 from squadbus.bus.wire.limits import MAX_ITEM_BYTES, too_large
 from squadbus.bus.wire.links import VISITORS_ACTIONS
+from squadbus.bus.wire.versions import mismatch
 from squadbus.identity.certificates import Signer
 
 _SHARE_SECONDS = 0.02  # of each round, for one queue
 _MOST_POSTPONED = 1024
-_REWIND_SECONDS = 1.0
 
 
 @dataclass(slots=True, eq=False)
@@ -47,8 +46,11 @@ class ActionReader:
         self._decode = msgspec.json.Decoder(Union[tuple(actions)]).decode  # noqa: UP007
 
     def read(self, call: Call) -> Action[Any]:
-        if call.schema != SCHEMA:
-            raise Refused("unknown_schema", f"This hub reads calls of schema {SCHEMA}, not {call.schema}.")
+        if not 1 <= call.schema <= SCHEMA:
+            raise Refused(
+                "unknown_schema",
+                f"This hub reads calls of schema {SCHEMA}, not {call.schema}. Upgrade squadbus on the hub.",
+            )
         if len(call.action) > MAX_ITEM_BYTES:
             raise too_large(len(call.action))
         try:
@@ -92,8 +94,6 @@ class RpcServer:
                 if (member.id, role) not in self._queues:
                     subject = subjects.call(self._service, role, member.id)
                     tail = await Tail.from_now(self._connection, subjects.COMMANDS, subject)
-                    if self._connection.clustered and not self._queues:
-                        self._background.start(self._follow_the_stream_back())
                     self._queues[member.id, role] = queue = _Queue(role, tail, first=False)
                     self._background.start(self._fill(queue))
             self._queues[member.id, "person"].first = "operator" in member.roles
@@ -169,6 +169,8 @@ class RpcServer:
             try:
                 if signer.role != queue.role:
                     raise Refused("misaddressed", "People and agents each call on their own subject.")
+                if 1 <= item.body.schema < SCHEMA:
+                    raise mismatch(SCHEMA, item.body.schema)
                 if not now <= item.body.expires <= now + MAX_LIFETIME_MS:
                     raise Refused("expired", "The call has expired, or its expiry is too far off. Send it again.")
                 action = self._reader.read(item.body)
@@ -181,18 +183,6 @@ class RpcServer:
                 queue.opened.append(
                     Request(signer, frame.session, item, action, stored.data, index, frame.on_behalf_of)
                 )
-
-    async def _follow_the_stream_back(self) -> None:
-        """Calls are kept in memory, so their sequence starts again if most nodes restart, though ours may not."""
-        while True:
-            await asyncio.sleep(_REWIND_SECONDS)
-            positions = [(queue.tail, queue.tail.position) for queue in self._queues.values()]
-            with best_effort():
-                info = await streams.manage(self._connection, f"STREAM.INFO.{subjects.COMMANDS}")
-                for tail, position in positions:
-                    if position > info["state"]["last_seq"]:
-                        tail.position = 0  # a call that is read twice is still decided once
-                        tail.recheck()
 
     async def _fill(self, queue: _Queue) -> None:
         with queue.tail as tail:

@@ -16,7 +16,21 @@ MAX_REVOCATIONS = 1000  # the latest that a listing carries
 BATCH = "batch:"
 
 # All that a linked squad's agents may ask of this squad's controller.
-VISITORS_ACTIONS = frozenset({"claim", "renew", "complete", "block", "release", "show"})
+VISITORS_ACTIONS = frozenset(
+    {
+        "claim",
+        "renew",
+        "complete",
+        "block",
+        "release",
+        "show",
+        "count_claimable",
+        "progress",
+        "adopt",
+        "add_evidence",
+        "batch",
+    }
+)
 
 _Name = Annotated[str, Meta(pattern=rf"\A{NAME_PATTERN}\Z")]
 _Id = Annotated[str, Meta(pattern=r"\A[a-z2-7]{10}\Z")]

@@ -17,6 +17,7 @@ COURIER_SESSION = "ledger"  # notices are numbered by the ledger, so sending one
 Name = Annotated[str, Meta(pattern=rf"\A{NAME_PATTERN}\Z")]
 Lane = Annotated[str, Meta(pattern=rf"\A(?:{INBOX}|#{NAME_PATTERN})\Z")]
 Position = tuple[Count, Count]  # a frame's sequence in its stream, and an item's index in the frame
+Landmark = tuple[Count, Count]  # a frame's sequence, and when it was stored, in microseconds
 START: Position = (0, 0)
 
 
@@ -51,6 +52,7 @@ class Cursor(Model, frozen=True, tag="cursor", tag_field="kind"):
     folded: Count = 0  # the last of this agent's other records that the cursor takes in
     rescan: Count = 0  # `Taken` records after this sequence still matter
     reading: bool = False  # a later reader that finds this set knows that there was a crash
+    landmarks: dict[Lane, Landmark] = {}  # the last frame read, by which a stream that began again is known
 
 
 class Taken(Model, frozen=True, tag="taken", tag_field="kind"):
@@ -62,6 +64,7 @@ class Taken(Model, frozen=True, tag="taken", tag_field="kind"):
 class Joined(Model, frozen=True, tag="joined", tag_field="kind"):
     channel: Name
     after: Count | None = None  # None leaves the channel
+    stored: Count = 0  # when the frame at `after` was, in microseconds
 
 
 Seen = Cursor | Taken | Joined

@@ -28,6 +28,14 @@ def inbox_stream(member_id: str) -> str:
     return f"INBOX_{member_id}"
 
 
+def stream_of(subject: str) -> str:
+    """The stream that keeps a member's mail, record of reading, post or note."""
+    kind, first, *rest = subject.split(".")
+    if kind in ("mail", "seen"):
+        return inbox_stream(first if kind == "mail" else rest[-1])
+    return {"channel": CHANNELS, "note": NOTES, "link": LINKS}[kind]
+
+
 def mail(member_id: str, agent: str | None, sender_id: str) -> str:
     if "@" in member_id:
         member_id, _, squad = member_id.partition("@")

@@ -3,7 +3,7 @@
 import asyncio
 
 from squadbus.bus import directory
-from squadbus.bus.directory import PROTOCOL, Holders, Squad
+from squadbus.bus.directory import Holders, Squad, squad_frame
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
@@ -27,6 +27,7 @@ def squad_entry(state: State, term: int) -> Squad:
         # A linked squad's pause holds our agents only in their work on its own batches.
         batches = (name for name in link.theirs.paused if name.startswith(BATCH))
         pauses += [directory.Pause(f"{batch}@{link.name}", f"{HUB}@{link.name}", link.since) for batch in batches]
+    departures = [(one.revoked_at, one.name) for one in state.open(Member).values() if one.revoked_at is not None]
     return Squad(
         state.squad,
         term,
@@ -34,9 +35,9 @@ def squad_entry(state: State, term: int) -> Squad:
         pauses=tuple(pauses),
         revoked=revoked,
         links={link.name: link.entry for link in links},
-        protocol=PROTOCOL,
         restored=upkeep_of(state).restored,
         disk_full=upkeep_of(state).disk_full,
+        departed={name: at for at, name in sorted(departures)},
     )
 
 
@@ -64,13 +65,13 @@ class Publisher:
         while self._names:
             names = [self._names.pop() for _ in range(min(len(self._names), _WRITES_AT_ONCE))]
             entries = {subjects.agent_entry(name): Holders(tuple(self._state.holders[name])) for name in names}
-            await asyncio.gather(*(self._store(subject, entry) for subject, entry in entries.items()))
+            await asyncio.gather(*(self._store(to, self._author.seal_one(to, entry)) for to, entry in entries.items()))
 
     async def publish_squad(self, squad: Squad) -> None:
         self.squad_changed = False
-        await self._store(subjects.SQUAD_ENTRY, squad)
+        await self._store(subjects.SQUAD_ENTRY, squad_frame(self._author, squad))
 
-    async def _store(self, subject: str, entry: object) -> None:
+    async def _store(self, subject: str, wire: bytes) -> None:
         if (after := self._sequence) is not None:
             self._sequence = after + 1
-        await streams.store(self._connection, subject, self._author.seal_one(subject, entry), after=after)
+        await streams.store(self._connection, subject, wire, after=after)

@@ -39,16 +39,16 @@ class _Opened(NamedTuple):
 
 class Forwarder:
     def __init__(
-        self, lane: Lane, hub: Connection, key: Credential, sender: Sender, link_policy: Callable[[], LinkPolicy]
+        self, lane: Lane, hub: Connection, key: Credential, sender: Sender, policy: Callable[[], LinkPolicy]
     ) -> None:
-        self._lane, self._hub, self._sender, self._link_policy = lane, hub, sender, link_policy
+        self._lane, self._hub, self._sender, self._policy = lane, hub, sender, policy
         self._author = Author(key)
         self._outbox = Outbox(hub, self._author)
         self._waiting: deque[Stored] = deque()
         self._position = 0
         self._cleared_until = 0
         self._idle = False
-        self._cursor = subjects.link_cursor(link_policy().link.id, lane)
+        self._cursor = subjects.link_cursor(policy().link.id, lane)
         self._saver = Coalescer(self._save_cursor, _CURSOR_SECONDS, _CURSOR_SECONDS)
 
     @property
@@ -65,7 +65,7 @@ class Forwarder:
     async def run(self) -> None:
         source = (subjects.CHANNELS, "channel.>")
         if self._lane == "mail":
-            source = (subjects.LINKS, subjects.across(self._link_policy().squad, "mail.>"))
+            source = (subjects.LINKS, subjects.across(self._policy().squad, "mail.>"))
         try:
             await self._load_cursor(await streams.last_sequence(self._hub, *source))
             with Tail(self._hub, *source, self._position) as tail:
@@ -93,31 +93,31 @@ class Forwarder:
 
     async def _forward_some(self) -> int:
         """How many of the waiting frames it has settled. Each try asks afresh what is shared."""
-        link_policy, count, size = self._link_policy(), 0, 0
+        policy, count, size = self._policy(), 0, 0
         leaving: list[_Opened] = []
         kept: list[_Opened] = []
         for stored in itertools.islice(self._waiting, MAX_FRAME_ITEMS):
             if count and size + len(stored.data) > _PARCEL_BYTES:
                 break
             count, size = count + 1, size + len(stored.data)
-            if link_policy.concerns(self._lane, stored) and (opened := stored.open(link_policy.trust, MAIL_FRAME)):
-                (leaving if link_policy.lets_out(self._lane, opened[1]) else kept).append(_Opened(stored, *opened))
+            if policy.concerns(self._lane, stored) and (opened := stored.open(policy.trust, MAIL_FRAME)):
+                (leaving if policy.lets_out(self._lane, opened[1]) else kept).append(_Opened(stored, *opened))
         refused: tuple[int, ...] = ()
         if leaving:
             files = (file for one in leaving for item in one.frame.items for file in item.attachments)
             if (
-                not await self._sender.send_files(files, link_policy.member_ids)
-                or link_policy.link.shares != self._link_policy().link.shares
+                not await self._sender.send_files(files, policy.member_ids)
+                or policy.link.shares != self._policy().link.shares
             ):
                 return 0
             frames = [Carried(one.sequence, one.time, one.subject, Raw(one.data)) for one, _, _ in leaving]
-            if (stowed := await self._sender.send(frames)) is None:
+            if (ack := await self._sender.send(frames)) is None:
                 return 0
-            refused = stowed.refused
+            refused = ack.refused
         for one in kept:
-            await self._bounce(one, f"you are not shared with {link_policy.link.name}")
+            await self._bounce(one, f"you are not shared with {policy.link.name}")
         for one in (one for one in leaving if self._lane == "mail" and one.stored.sequence in refused):
-            await self._bounce(one, f"{link_policy.link.name} refused it, or no longer shares its recipient")
+            await self._bounce(one, f"{policy.link.name} refused it, or no longer shares its recipient")
         return count
 
     async def _bounce(self, opened: _Opened, why: str) -> None:

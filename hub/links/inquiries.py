@@ -4,15 +4,14 @@ Nothing crosses unasked, and a squad learns only of its own mail to those who ar
 """
 
 import asyncio
-import itertools
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 
-import msgspec
 from msgspec.structs import replace
 
 from squadbus.base.errors import Unreachable
-from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.requests import ask, serve
 from squadbus.bus.wire.history import Delivery
 from squadbus.hub.links.connection import LinkConnection
 from squadbus.hub.links.link_policy import LinkPolicy
@@ -42,70 +41,47 @@ async def with_shown_abroad(connection: Connection, deliveries: list[Delivery]) 
 
 async def _ask(connection: Connection, squad: str, ids: list[str]) -> Shown:
     try:
-        answer = await connection.request(_OUTGOING + squad, msgspec.json.encode(ids), timeout=_PATIENCE_SECONDS)
+        return await ask(connection, _OUTGOING + squad, ids, Shown, _PATIENCE_SECONDS)
     except Unreachable:
         return {}
-    return msgspec.json.decode(answer.data, type=Shown)
 
 
 async def answer_inquiries(
     connection: Connection, look_up: Callable[[str, list[str]], Awaitable[list[Delivery]]]
 ) -> None:
     """For the recipient's history service. `look_up` finds, among these ids, the mail that came from that squad."""
-    asked: asyncio.Queue[Received] = asyncio.Queue(_MOST_WAITING)
-    subscription = connection.subscribe(
-        _INCOMING, lambda received: None if asked.full() else asked.put_nowait(received)
-    )
-    try:
-        while True:
-            received = await asked.get()
-            found = await look_up(*msgspec.json.decode(received.data, type=tuple[str, list[str]]))
-            connection.publish(received.reply.decode(), msgspec.json.encode(found))
-    finally:
-        connection.unsubscribe(subscription)
+    await serve(connection, _INCOMING, tuple[str, list[str]], lambda asked: look_up(*asked))
 
 
 class Inquiries:
     """One link's part, in both directions."""
 
-    def __init__(self, hub: Connection, line: LinkConnection, link_policy: Callable[[], LinkPolicy]) -> None:
-        self._hub, self._line, self._link_policy = hub, line, link_policy
-        self._numbers = itertools.count(1)
-        self._ours: dict[tuple[str, int], str] = {}  # where each one's answer goes
+    def __init__(self, hub: Connection, link: LinkConnection, policy: Callable[[], LinkPolicy]) -> None:
+        self._hub, self._link, self._policy = hub, link, policy
         self._theirs: asyncio.Queue[tuple[Inquiry, str]] = asyncio.Queue(_MOST_WAITING)
 
     async def run(self) -> None:
-        subscription = self._hub.subscribe(_OUTGOING + self._link_policy().link.name, self._send)
-        try:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(serve(self._hub, _OUTGOING + self._policy().link.name, tuple[str, ...], self._send))
             while True:
                 inquiry, session = await self._theirs.get()
-                self._line.send(Findings(session, inquiry.number, await self._look_up(inquiry)))
-        finally:
-            self._hub.unsubscribe(subscription)
+                self._link.send(Findings(session, inquiry.number, await self._look_up(inquiry)))
 
     def take(self, inquiry: Inquiry, session: str) -> None:
         if not self._theirs.full():
             self._theirs.put_nowait((inquiry, session))
 
-    def on_findings(self, findings: Findings) -> None:
-        if reply := self._ours.pop((findings.session, findings.number), None):
-            self._hub.publish(reply, msgspec.json.encode(findings.shown))
-
-    def _send(self, received: Received) -> None:
-        if not self._line.is_up:
-            self._hub.publish(received.reply.decode(), b"{}")
-            return
-        inquiry = Inquiry(next(self._numbers), msgspec.json.decode(received.data, type=tuple[str, ...]))
-        self._ours[self._line.session, inquiry.number] = received.reply.decode()
-        if len(self._ours) > _MOST_WAITING:
-            del self._ours[next(iter(self._ours))]
-        self._line.send(inquiry)
+    async def _send(self, ids: tuple[str, ...]) -> Shown:
+        if not self._link.is_up:
+            return {}
+        findings = await self._link.request(lambda number: Inquiry(number, ids), Findings, _PATIENCE_SECONDS)
+        return findings.shown if findings else {}
 
     async def _look_up(self, inquiry: Inquiry) -> Shown:
-        question = msgspec.json.encode((self._link_policy().link.name, inquiry.ids))
+        question = (self._policy().link.name, inquiry.ids)
         try:
-            answer = await self._hub.request(_INCOMING, question, timeout=_PATIENCE_SECONDS)
+            found = await ask(self._hub, _INCOMING, question, list[Delivery], _PATIENCE_SECONDS)
         except Unreachable:
             return {}
-        shared = set(self._link_policy().listing.addresses)
-        return {one.id: one.shown for one in msgspec.json.decode(answer.data, type=list[Delivery]) if one.to in shared}
+        shared = set(self._policy().listing.addresses)
+        return {one.id: one.shown for one in found if one.to in shared}

@@ -50,10 +50,10 @@ class LinkKeeper:
         """Call it between rounds, and before the link's account is closed: a goodbye goes out through that."""
         links = {link.entry.squad: link for link in state.open(Link).values() if link.root is not None}
         for squad, peer in list(self._peers.items()):
-            was, link = peer.link_policy.link, links[squad]
+            was, link = peer.policy.link, links[squad]
             ended = link.state != "linked" or link.id != was.id
             if ended:
-                peer.line.send(Goodbye())
+                peer.connection.send(Goodbye())
                 await streams.last(self._around.hub, subjects.DIRECTORY, subjects.SQUAD_ENTRY)  # so it has left
             if ended or (link.dial, link.wire, link.root) != (was.dial, was.wire, was.root):
                 await stop(self._tasks.pop(squad))
@@ -72,10 +72,10 @@ class LinkKeeper:
     def roster(self) -> Iterator[Presence]:
         """Whoever is shared with us. While a link is down, their state is unknown."""
         for peer in self._peers.values():
-            link = peer.link_policy.link
+            link = peer.policy.link
             for address in link.theirs.addresses:
                 seen = Presence(f"{address}@{link.name}", **asdict(peer.roster.get(address, RemotePresence("unknown"))))
-                yield seen if peer.line.is_up else replace(seen, state="unknown")
+                yield seen if peer.connection.is_up else replace(seen, state="unknown")
 
     def describe(self) -> list[LinkInfo]:
         return [self._describe(link) for _, link in sorted(self._state.open(Link).items())]
@@ -96,25 +96,26 @@ class LinkKeeper:
         if (peer := self._peers.get(squad or "")) is None:
             return info("invited" if link.state == "invited" else "ended", they_share=(), mail_waiting_since=None)
         return info(
-            "invited" if link.is_invited else peer.line.state,
+            "invited" if link.is_invited else peer.connection.state,
             they_share=link.theirs.shares,
             mail_waiting_since=peer.forwarders["mail"].waiting_since,
+            upgrade=peer.connection.upgrade,
         )
 
-    def _keep(self, squad: str, link_policy: LinkPolicy) -> None:
+    def _keep(self, squad: str, policy: LinkPolicy) -> None:
         if squad in self._peers:
-            self._peers[squad].update(link_policy)
+            self._peers[squad].update(policy)
         else:
-            self._peers[squad] = Peer(self._around, link_policy)
+            self._peers[squad] = Peer(self._around, policy)
             self._tasks[squad] = asyncio.create_task(self._run(squad))
         wanted = {
             subjects.across(subjects.ANY, subjects.call("control", subjects.ANY, id)): (
                 self._on_call,
                 _CALLS_PER_SECOND,
             )
-            for id in link_policy.listing.members.values()
+            for id in policy.listing.members.values()
         }
-        if (wire := link_policy.link.wire) is not None:
+        if (wire := policy.link.wire) is not None:
             wanted[subjects.uplink(wire)] = partial(self._on_packet, squad, wire), PACKETS_PER_SECOND
         for subject in wanted.keys() - self._subscribed:
             self._subscribed.add(subject)
@@ -124,14 +125,14 @@ class LinkKeeper:
         while True:
             peer = self._peers[squad]
             try:
-                await self._wait_for_directory(peer.link_policy.link)
+                await self._wait_for_directory(peer.policy.link)
                 await peer.run()
             except* SquadbusError as errors:
-                log.warning("The link to %s starts again: %s", peer.link_policy.link.name, errors.exceptions[0])
+                log.warning("The link to %s starts again: %s", peer.policy.link.name, errors.exceptions[0])
             except* Exception:
-                log.exception("The link to %s failed", peer.link_policy.link.name)
+                log.exception("The link to %s failed", peer.policy.link.name)
             await asyncio.sleep(_RETRY_SECONDS)
-            self._peers[squad] = Peer(self._around, peer.link_policy)
+            self._peers[squad] = Peer(self._around, peer.policy)
 
     async def _wait_for_directory(self, link: Link) -> None:
         """Readers take a squad's keys from there, and would drop mail that came before them."""
@@ -146,5 +147,5 @@ class LinkKeeper:
             peer.call(received)
 
     def _on_packet(self, squad: str, wire: str, received: Received) -> None:
-        if (peer := self._peers.get(squad)) and peer.link_policy.link.wire == wire:
-            peer.line.receive(received)
+        if (peer := self._peers.get(squad)) and peer.policy.link.wire == wire:
+            peer.connection.receive(received)

@@ -73,7 +73,7 @@ class LinkPolicy:
     def mail_in(self, lane: Lane, signed_for: str, wire: bytes) -> str:
         """The subject to store it on."""
         subject = subjects.arrival(signed_for, self.squad)
-        if self._doors.get(subject) != lane:
+        if self._lanes_in.get(subject) != lane:
             raise Refused("not_shared", "Its destination is not shared.")
         frame, _ = self._open(wire, subject, MAIL_FRAME)
         if not all(self._speaks_for_its_own(item.body) for item in frame.items):
@@ -95,15 +95,15 @@ class LinkPolicy:
         return bool(self.listing.shares) and subject.rpartition(".")[2] not in self.member_ids
 
     @cached_property
-    def _doors(self) -> dict[str, Lane]:
-        doors: dict[str, Lane] = {}
+    def _lanes_in(self) -> dict[str, Lane]:
+        lanes: dict[str, Lane] = {}
         for share in self.listing.shares:
             member, _, agent = share.partition("/")
             if share.startswith("#"):
-                doors[subjects.channel(share[1:], f"@{self.squad}")] = "channel"
+                lanes[subjects.channel(share[1:], f"@{self.squad}")] = "channel"
             elif not share.startswith(BATCH):
-                doors[subjects.mail(self.listing.members[member], agent or None, f"@{self.squad}")] = "mail"
-        return doors
+                lanes[subjects.mail(self.listing.members[member], agent or None, f"@{self.squad}")] = "mail"
+        return lanes
 
     def _speaks_for_its_own(self, mail: Mail) -> bool:
         return mail.notice is None or mail.notice.by.partition("@")[2] == self.link.name

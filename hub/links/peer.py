@@ -10,10 +10,10 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.bus.directory import PROTOCOL
 from squadbus.bus.nats.connection import Connection, Received
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment
+from squadbus.bus.wire.versions import PROTOCOL
 from squadbus.control.link_actions import Hear
 from squadbus.control.service.controller import Controller
 from squadbus.control.storage_state import upkeep_of
@@ -59,41 +59,41 @@ class Surroundings:
 
 
 class Peer:
-    def __init__(self, around: Surroundings, link_policy: LinkPolicy) -> None:
-        self.link_policy = link_policy
+    def __init__(self, around: Surroundings, policy: LinkPolicy) -> None:
+        self.policy = policy
         self.roster: dict[str, RemotePresence] = {}
-        self.line = LinkConnection(around.folder, around.hub, link_policy.trust, link_policy.link, self._enqueue)
-        self._shippers = {lane: Sender(lane, around.hub, self.line) for lane in LANES}
+        self.connection = LinkConnection(around.folder, around.hub, policy.trust, policy.link, self._enqueue)
+        self._senders = {lane: Sender(lane, around.hub, self.connection) for lane in LANES}
         self.forwarders = {
-            lane: Forwarder(lane, around.hub, around.folder.credential, self._shippers[lane], lambda: self.link_policy)
+            lane: Forwarder(lane, around.hub, around.folder.credential, self._senders[lane], lambda: self.policy)
             for lane in STORED_LANES
         }
-        self._unloaders = {lane: Receiver(around.hub, self.line, lambda: self.link_policy) for lane in LANES}
-        self._inquiries = Inquiries(around.hub, self.line, lambda: self.link_policy)
+        self._receivers = {lane: Receiver(around.hub, self.connection, lambda: self.policy) for lane in LANES}
+        self._inquiries = Inquiries(around.hub, self.connection, lambda: self.policy)
         self._around = around
         self._packets: asyncio.Queue[tuple[AnyPacket, str, int]] = asyncio.Queue()
         self._queued_bytes = 0
         self._behind_files: asyncio.Queue[tuple[Relay, list[Attachment]]] = asyncio.Queue(_RELAYS_BEHIND_FILES)
-        self._latest_listing = link_policy.link.theirs
+        self._latest_listing = policy.link.theirs
         self._next_listing_at = float("-inf")
         self._view_we_have: str | None = None
         self._view_they_have: str | None = None
         self._callers: set[tuple[str, str]] = set()  # our sessions that have called there
         self._visitors: dict[tuple[str, str], None] = {}  # theirs that have called here
-        self.line.on_restart.add(self._show_view)
+        self.connection.on_restart.add(self._show_view)
 
     async def run(self) -> None:
-        hub, replies = self._around.hub, subjects.across(self.link_policy.squad, "reply.>")
+        hub, replies = self._around.hub, subjects.across(self.policy.squad, "reply.>")
         subscription = hub.subscribe(replies, lambda reply: self._relay(reply, files_in_replies(reply.data)))
         try:
             async with asyncio.TaskGroup() as tasks:
                 for forwarder in self.forwarders.values():
                     tasks.create_task(forwarder.run())
-                for receiver in self._unloaders.values():
+                for receiver in self._receivers.values():
                     tasks.create_task(receiver.run())
                 tasks.create_task(self._inquiries.run())
                 tasks.create_task(self._relay_after_files())
-                tasks.create_task(self.line.keep_open())
+                tasks.create_task(self.connection.keep_open())
                 tasks.create_task(self._keep_greeting())
                 while True:
                     packet, session, size = await self._packets.get()
@@ -103,44 +103,44 @@ class Peer:
             hub.unsubscribe(subscription)
             self._drop_visitors()
 
-    def update(self, link_policy: LinkPolicy) -> None:
+    def update(self, policy: LinkPolicy) -> None:
         """A change goes out before any later call, so that a pause here is known there in time."""
-        before, self.link_policy = self.link_policy, link_policy
-        if before.listing != link_policy.listing:
+        before, self.policy = self.policy, policy
+        if before.listing != policy.listing:
             self._show_view()
 
     def call(self, received: Received) -> None:
         try:
-            frame, signer = self.link_policy.call_out(received.subject.decode(errors="replace"), received.data)
+            frame, signer = self.policy.call_out(received.subject.decode(errors="replace"), received.data)
         except Refused as refusal:
-            self.link_policy.trust.refused[refusal.code] += 1
+            self.policy.trust.refused[refusal.code] += 1
             return
-        if self.line.is_up:
+        if self.connection.is_up:
             self._callers.add((signer.member_id, frame.session))
             self._relay(received, [file for item in frame.items for file in item.attachments])
 
     def session_ended(self, member_id: str, session: str) -> None:
         if (member_id, session) in self._callers:
             self._callers.remove((member_id, session))
-            self.line.send(Left(member_id, session))
+            self.connection.send(Left(member_id, session))
 
     def _relay(self, received: Received, files: list[Attachment]) -> None:
         relay = Relay(received.subject.decode(), Raw(received.data))
         if not files:
-            self.line.send(relay)
+            self.connection.send(relay)
         elif not self._behind_files.full():
             self._behind_files.put_nowait((relay, files))
 
     async def _relay_after_files(self) -> None:
         while True:
             relay, files = await self._behind_files.get()
-            if self.line.is_up and await self._shippers["work"].send_files(files, self.link_policy.member_ids):
-                self.line.send(relay)
+            if self.connection.is_up and await self._senders["work"].send_files(files, self.policy.member_ids):
+                self.connection.send(relay)
 
     async def _keep_greeting(self) -> None:
         while True:
             self._greet()
-            if not self.line.is_up:
+            if not self.connection.is_up:
                 self._drop_visitors()
             await asyncio.sleep(_HELLO_SECONDS)
 
@@ -152,7 +152,7 @@ class Peer:
         # Readers refuse what reaches them after a revocation, so one follows the mail that was stored before it.
         # Meanwhile we enforce it ourselves.
         cleared = min(forwarder.cleared_until for forwarder in self.forwarders.values())
-        listing, revoked_at = self.link_policy.listing, self.link_policy.trust.revoked
+        listing, revoked_at = self.policy.listing, self.policy.trust.revoked
         listing = replace(listing, revoked=tuple(id for id in listing.revoked if revoked_at[id] < cleared))
         presences = map(self._around.describe, listing.addresses)
         roster = {
@@ -161,24 +161,22 @@ class Peer:
         }
         view = View(listing, roster)
         digest = fingerprint(msgspec.json.encode(view).decode())
-        wanted = self.line.is_up and digest != self._view_they_have
-        self.line.send(Hello(PROTOCOL, digest, self._view_we_have, view if wanted else None))
+        wanted = self.connection.is_up and digest != self._view_they_have
+        self.connection.send(Hello(PROTOCOL, digest, self._view_we_have, view if wanted else None))
 
     def _enqueue(self, packet: AnyPacket, session: str, size: int) -> None:
         if self._queued_bytes > _QUEUE_BYTES:
-            self.link_policy.trust.refused["too_fast"] += 1
-        elif isinstance(packet, Hello) and packet.protocol != PROTOCOL:
-            self.line.incompatible = True
-        elif isinstance(packet, Hello | Goodbye) or self.line.is_up:
+            self.policy.trust.refused["too_fast"] += 1
+        elif isinstance(packet, Hello | Goodbye) or self.connection.is_up:
             if isinstance(packet, Hello) and packet.view is not None:
                 self._latest_listing = packet.view.listing
             self._queued_bytes += size
             self._packets.put_nowait((packet, session, size))
-            self.line.heard(session)
+            self.connection.heard(session)
 
     async def _handle(self, packet: AnyPacket, session: str) -> None:
         """One at a time, so that a new listing is in the ledger before what follows it is judged."""
-        link, controller = self.link_policy.link, self._around.controller
+        link, controller = self.policy.link, self._around.controller
         match packet:
             case Hello(view=view):
                 self._view_they_have = packet.yours
@@ -188,17 +186,15 @@ class Peer:
                         await self._pace_listings()
                         await controller.give(Hear(link.name, link.id, self._latest_listing))
             case Parcel() if not upkeep_of(controller.state).disk_full:  # unacknowledged, it will come again
-                self._unloaders[packet.lane].take(packet, session)
-            case ParcelAck():
-                self._shippers[packet.lane].on_stowed(packet)
+                self._receivers[packet.lane].take(packet, session)
+            case ParcelAck() | Findings():
+                self.connection.on_answer(packet)
             case Relay():
                 self._take_relay(packet)
             case Left():
-                self._drop_visitor((f"{packet.member_id}@{self.link_policy.squad}", packet.session))
+                self._drop_visitor((f"{packet.member_id}@{self.policy.squad}", packet.session))
             case Inquiry():
                 self._inquiries.take(packet, session)
-            case Findings():
-                self._inquiries.on_findings(packet)
             case Goodbye():
                 await controller.give(Hear(link.name, link.id, None))
 
@@ -212,9 +208,9 @@ class Peer:
     def _take_relay(self, relay: Relay) -> None:
         wire = bytes(relay.frame)
         try:
-            subject, signer, session = self.link_policy.relay_in(relay.to, wire)
+            subject, signer, session = self.policy.relay_in(relay.to, wire)
         except Refused as refusal:
-            self.link_policy.trust.refused[refusal.code] += 1
+            self.policy.trust.refused[refusal.code] += 1
             return
         if signer.role != "hub":
             self._visitors[signer.member_id, session] = None

@@ -21,8 +21,8 @@ _MARK = "Link-Mark"
 
 
 class Receiver:
-    def __init__(self, hub: Connection, line: LinkConnection, link_policy: Callable[[], LinkPolicy]) -> None:
-        self._hub, self._line, self._link_policy = hub, line, link_policy
+    def __init__(self, hub: Connection, link: LinkConnection, policy: Callable[[], LinkPolicy]) -> None:
+        self._hub, self._link, self._policy = hub, link, policy
         self._marks: dict[str, tuple[int, ...]] = {}
         self._parcel: tuple[Parcel, str] | None = None
         self._arrived = asyncio.Event()
@@ -36,18 +36,18 @@ class Receiver:
             self._arrived.clear()
             assert self._parcel is not None
             (parcel, session), self._parcel = self._parcel, None
-            self._line.send(ParcelAck(parcel.lane, session, parcel.number, await self._unload(parcel)))
+            self._link.send(ParcelAck(parcel.lane, session, parcel.number, await self._store_parcel(parcel)))
 
-    async def _unload(self, parcel: Parcel) -> tuple[int, ...]:
-        link_policy, refused = self._link_policy(), []
-        if parcel.chunk is not None and link_policy.takes_chunk(parcel.chunk.subject):
+    async def _store_parcel(self, parcel: Parcel) -> tuple[int, ...]:
+        policy, refused = self._policy(), []
+        if parcel.chunk is not None and policy.takes_chunk(parcel.chunk.subject):
             await self._store_chunk(parcel.chunk)
         by_subject = defaultdict(list)
         for carried in parcel.frames:
             try:
-                by_subject[link_policy.mail_in(parcel.lane, carried.to, bytes(carried.frame))].append(carried)
+                by_subject[policy.mail_in(parcel.lane, carried.to, bytes(carried.frame))].append(carried)
             except Refused as refusal:
-                link_policy.trust.refused[refusal.code] += 1
+                policy.trust.refused[refusal.code] += 1
                 refused.append(carried.sequence)
         async with asyncio.TaskGroup() as tasks:
             for subject, frames in by_subject.items():
@@ -56,9 +56,7 @@ class Receiver:
 
     async def _store(self, subject: str, frames: list[Carried]) -> None:
         if subject not in self._marks:
-            kind, name, *_ = subject.split(".")
-            stream = subjects.inbox_stream(name) if kind == "mail" else subjects.CHANNELS
-            last = await streams.last(self._hub, stream, subject)
+            last = await streams.last(self._hub, subjects.stream_of(subject), subject)
             self._marks[subject] = tuple(map(int, ((last and last.header(_MARK)) or "0 0").split()))
         for carried in frames:
             sequence, time = self._marks[subject]

@@ -7,6 +7,7 @@ import { Author, certify, open, Refused } from "./frames.js";
 import { logIn, type Device } from "./join.js";
 import { Key } from "./keys.js";
 
+const PROTOCOL = 2;
 const PATIENCE_MS = 60_000;
 type Reply = { n: number; result?: any; code?: string; message?: string; later?: boolean };
 type Mail = { text: string; reply_to?: string };
@@ -44,7 +45,7 @@ export class Agent {
     const deadline = mode === "wait" ? Infinity : Date.now() + PATIENCE_MS;
     let reply: Reply | void = undefined;
     while (!reply && Date.now() < deadline) {
-      const body = { schema: 1, request: `${this.author.tag}-${n}`, expires: Date.now() + 60_000, action, mode };
+      const body = { schema: PROTOCOL, request: `${this.author.tag}-${n}`, expires: Date.now() + 60_000, action, mode };
       this.nats.publish(subject, this.author.seal(subject, [{ n, body }]));
       reply = await Promise.race([answer, sleep(2000, undefined, { ref: false })]);
     }

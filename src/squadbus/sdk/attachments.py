@@ -21,6 +21,7 @@ from squadbus.bus.session import Session
 from squadbus.bus.wire.frames import Attachment
 
 Attachable = Attachment | str | os.PathLike[str]
+Attachables = Attachable | Iterable[Attachable]
 
 MAX_ATTACHMENTS = 100
 _NAME_BYTES = 200  # leaves room for a number within any file system's limit
@@ -40,7 +41,7 @@ async def attach(
         return await files.upload(session, file.read, name, media_type)
 
 
-async def attach_all(session: Session, given: Attachable | Iterable[Attachable]) -> tuple[Attachment, ...]:
+async def attach_all(session: Session, given: Attachables) -> tuple[Attachment, ...]:
     """Uploads the paths among these, and none of them unless all can be read."""
     sources = [given] if isinstance(given, Attachment | str | os.PathLike) else list(given)
     if len(sources) > MAX_ATTACHMENTS:

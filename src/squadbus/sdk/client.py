@@ -4,9 +4,11 @@ import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import AsyncExitStack
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from squadbus.base import telemetry
@@ -23,7 +25,7 @@ from squadbus.control.squad_actions import Register
 from squadbus.identity.home import Home
 from squadbus.presence.heartbeat import Heartbeat
 from squadbus.presence.model import Reported
-from squadbus.sdk import attachments
+from squadbus.sdk.attachments import Attachables, attach, attach_all, save
 
 if TYPE_CHECKING:
     from squadbus.sdk.tracing import Tracing
@@ -86,15 +88,25 @@ class Client:
         """The pauses that stop this agent. While the hub is unreachable, the last known ones hold."""
         return self.squad.pauses_on(self.name)
 
-    async def do(self, action: Action[Result], *, wait: float = 0, **options: Any) -> Result:
+    async def do(
+        self,
+        action: Action[Result],
+        *,
+        wait: float = 0,
+        request_id: str | None = None,
+        attachments: Attachables = (),
+        cause: str | None = None,
+        trace: str | None = None,
+    ) -> Result:
         """Sends any action to the hub, and returns its result or raises its refusal."""
-        return await self.caller.call(action, wait=wait, **self._context(await self._uploaded(options)))
+        extras = await self._extras(attachments, cause, trace)
+        return await self.caller.call(action, wait=wait, request_id=request_id, **extras)
 
     async def attach(
         self, source: str | os.PathLike[str] | bytes, name: str | None = None, media_type: str | None = None
     ) -> Attachment:
         """Encrypts and stores a file. Whoever is sent the result, in `attachments=`, can read it."""
-        return await attachments.attach(self.session, source, name, media_type)
+        return await attach(self.session, source, name, media_type)
 
     def read_attachment(self, attachment: Attachment) -> AsyncIterator[bytes]:
         """The file, piece by piece. It is known to match its hash only once the last piece has come."""
@@ -102,7 +114,7 @@ class Client:
 
     async def save_attachment(self, attachment: Attachment, folder: str | os.PathLike[str] = ".") -> Path:
         """Saves it as a new file in the folder, under its own name made safe, and returns the path."""
-        return await attachments.save(self.session, attachment, Path(folder))
+        return await save(self.session, attachment, Path(folder))
 
     async def checkpoint(self, batch: str | None = None) -> None:
         """Returns at once, or when the pause on this agent is lifted. Call it before each step of work."""
@@ -111,6 +123,7 @@ class Client:
             self._hold_up(+1)
             try:
                 while self.squad.pauses_on(self.name, batch):
+                    self.session.directory.require_understood()
                     await self.squad_change()
             finally:
                 self._hold_up(-1)
@@ -119,21 +132,38 @@ class Client:
         """Waits until members or pauses change."""
         await wait_for(self._squad_changed, timeout)
 
-    def report(self, state: Reported | None = None, **details: Any) -> None:
+    def report(
+        self,
+        state: Reported | None = None,
+        *,
+        activity: str | UnsetType | None = UNSET,
+        vendor: str | UnsetType | None = UNSET,
+        model: str | UnsetType | None = UNSET,
+        host: str | UnsetType | None = UNSET,
+        repository: str | UnsetType | None = UNSET,
+        branch: str | UnsetType | None = UNSET,
+        wakeable: bool | UnsetType | None = UNSET,
+        extra: dict[str, str] | UnsetType | None = UNSET,
+    ) -> None:
         """Tells the roster what this agent is doing, and counts as progress.
 
-        Without a state it is `working` while it holds a claim, and otherwise `idle`. The details are `activity`,
-        `vendor`, `model`, `host`, `repository`, `branch`, `wakeable` and `extra`.
+        Without a state it is `working` while it holds a claim, and otherwise `idle`. A detail that is left out stays
+        as it was, and None clears it.
         """
         if state not in (None, "working", "idle", "waiting"):
             raise Refused("invalid", f"{state!r} is not a state to report. Use working, idle or waiting.")
-        self.heartbeat.describe(**details)
+        details = {"activity": activity, "vendor": vendor, "model": model, "host": host}
+        more = {"repository": repository, "branch": branch, "wakeable": wakeable, "extra": extra}
+        self.heartbeat.describe(**{name: value for name, value in (details | more).items() if value is not UNSET})
         self.heartbeat.state = state
         self.heartbeat.progress()
         self.heartbeat.beat()
 
     async def _open(self) -> None:
-        session = await self._cleanup.enter_async_context(self.session)
+        session = self.session
+        if (agent := session.me.agent) is not None:
+            session.connection.at_login.append(partial(session.directory.look_up, agent))
+        await self._cleanup.enter_async_context(session)
         if telemetry.is_on():
             from squadbus.sdk.tracing import Tracing
 
@@ -142,7 +172,7 @@ class Client:
         self._cleanup.push_async_callback(self.caller.close)
         self._cleanup.push_async_callback(self._background.close)
         session.directory.on_change.add(self._on_squad_change)
-        if (agent := session.me.agent) is not None:
+        if agent is not None:
             given = self._capabilities
             capabilities = None if given is None else (given,) if isinstance(given, str) else tuple(given)
             if capabilities is not None or session.me.member not in await session.directory.holders(agent):
@@ -161,11 +191,16 @@ class Client:
                 return
             paged = replace(paged, after=key(page[-1]))
 
+    async def _extras(self, attachments: Attachables, cause: str | None, trace: str | None) -> dict[str, Any]:
+        """What an item carries besides its body, with each path among the attachments uploaded."""
+        files = await attach_all(self.session, attachments) if attachments else ()
+        return {"cause": cause or self.cause, "trace": trace, "attachments": files}
+
     async def _uploaded(self, options: dict[str, Any]) -> dict[str, Any]:
         """The same options, with each path among their `attachments` uploaded."""
         if "attachments" not in options:
             return options
-        return options | {"attachments": await attachments.attach_all(self.session, options["attachments"] or ())}
+        return options | {"attachments": await attach_all(self.session, options["attachments"] or ())}
 
     def _context(self, options: dict[str, Any]) -> dict[str, Any]:
         """What an item carries besides its body."""

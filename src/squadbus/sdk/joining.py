@@ -2,13 +2,15 @@
 
 import os
 import time
+from functools import partial
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
 
-from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.errors import Refused
 from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.bus.nats.requests import ask
 from squadbus.bus.outbox import PATIENCE_SECONDS
 from squadbus.identity.certificates import Signer, verify_chain
 from squadbus.identity.home import Home, Profile
@@ -54,7 +56,7 @@ async def follow(place: HubLocation, device: Home) -> None:
 
 
 async def _take_welcome(device: Home, keys: DeviceKeys, invite: Invite, subject: str, request: object) -> None:
-    answer = await ask_in_lobby(invite, subject, msgspec.json.encode(request), JoinAnswer)
+    answer = await ask_in_lobby(invite, subject, request, JoinAnswer)
     if (welcome := answer.welcome) is None:
         raise Refused(answer.code, answer.message)
     for chain, public in ((welcome.device_chain, keys.device), (welcome.person_chain, keys.person)):
@@ -64,18 +66,11 @@ async def _take_welcome(device: Home, keys: DeviceKeys, invite: Invite, subject:
     device.save_profile(Profile(1, invite.address, invite.tls_pin, invite.root, welcome))
 
 
-async def ask_in_lobby(invite: Invite, subject: str, request: bytes, answer_type: type[T]) -> T:
-    endpoint, deadline = Endpoint(invite.address, invite.login, invite.tls_pin), time.monotonic() + PATIENCE_SECONDS
+async def ask_in_lobby(invite: Invite, subject: str, request: object, answer_type: type[T]) -> T:
+    endpoint = Endpoint(invite.address, invite.login, invite.tls_pin)
     try:
         async with Connection(endpoint, inbox=lobby_inbox(endpoint.login.key.public)) as lobby:
-            while True:
-                try:
-                    answer = await lobby.request(subject, request)
-                    return msgspec.json.decode(answer.data, type=answer_type)
-                except Unreachable:
-                    if time.monotonic() > deadline:
-                        raise
-                    await lobby.before_retry()
+            return await lobby.patiently(partial(ask, lobby, subject, request, answer_type), PATIENCE_SECONDS)
     except msgspec.DecodeError as error:
         raise Refused("wrong_hub", f"The hub's answer cannot be read ({error}). Upgrade squadbus on both.") from None
     except Refused:

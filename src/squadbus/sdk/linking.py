@@ -1,6 +1,5 @@
 """Linking this squad to another. All of it takes an operator."""
 
-import msgspec
 from msgspec.structs import astuple
 
 from squadbus.base.errors import Refused
@@ -30,7 +29,7 @@ class Linking(Governing):
         root = invite.root
         ours = await self.do(actions.GetLinkKeys(invite.squad, root))
         request = LinkRequest.signed(invite.key, ours)
-        answer = await ask_in_lobby(invite, LINK_SUBJECT, msgspec.json.encode(request), LinkAnswer)
+        answer = await ask_in_lobby(invite, LINK_SUBJECT, request, LinkAnswer)
         if answer.code:
             raise Refused(answer.code, answer.message)
         if name_of_squad(root, answer.handovers, answer.chain) != invite.squad:

@@ -1,11 +1,12 @@
 """Messages, and sending them."""
 
 import asyncio
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial
 from typing import Any
 
 from squadbus.base.errors import Refused, TimedOut
-from squadbus.bus.directory import Squad
+from squadbus.bus.directory import Recipient, Squad
 from squadbus.bus.mailbox.answers import Answers
 from squadbus.bus.mailbox.reader import Mailbox
 from squadbus.bus.mailbox.restores import hub_restored
@@ -14,7 +15,8 @@ from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment, Item, encode_item
 from squadbus.bus.wire.mail import ALERT, INBOX, MAIL_ITEM, Letter, Mail, Notice
 from squadbus.bus.wire.subjects import PERSON
-from squadbus.identity.names import HUB, channel_name
+from squadbus.identity.names import HUB, Address, channel_name
+from squadbus.sdk.attachments import Attachables
 from squadbus.sdk.client import Client
 
 
@@ -93,14 +95,28 @@ class Message:
         if self._agent._mailbox is not None:
             self._agent._mailbox.acknowledge(self.letter)
 
-    async def reply(self, text: str, *, data: Any = None, **options: Any) -> Sent:
+    async def reply(
+        self,
+        text: str,
+        *,
+        data: Any = None,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
+        trace: str | None = None,
+    ) -> Sent:
         """Answers in the same thread: in the channel it came from, unless the sender is waiting for the answer."""
-        asking, notice = self.letter.item.body.asking, self.notice
-        to = notice.by if notice else self.sender if asking else self.channel or self.sender
-        if to == HUB:
+        agent, letter, notice = self._agent, self.letter, self.notice
+        if (notice.by if notice else self.sender) == HUB:
             raise Refused("unknown_recipient", "This notice is the hub's own, so there is nobody to answer.")
-        mail = Mail(text, data, self.thread, self.id)
-        sent = await self._agent._post(to, mail, {"cause": self.id} | options, exact=True)
+        if notice:
+            route = agent._route_to(await agent.session.directory.named(notice.by, letter.time))
+        elif self.channel and not letter.item.body.asking:
+            route = await agent._route(self.channel)
+        else:
+            route = agent._route_to(await agent.session.directory.sender(letter.signer))
+        extras = await agent._extras(attachments, cause or self.id, trace)
+        sent = await agent._post(*route, Mail(text, data, self.thread, self.id), request_id, extras)
         self.acknowledge()
         return sent
 
@@ -116,14 +132,18 @@ class Mailing(Client):
         data: Any = None,
         thread: str | None = None,
         reply_to: str | None = None,
-        **options: Any,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
+        trace: str | None = None,
     ) -> Sent:
         """Sends to a person, an agent or a `#channel`, and returns once the message is on disk.
 
         `attachments` takes paths, and attachments from `attach` or from other messages.
         The same message with the same `request_id` is delivered once, however often it is sent.
         """
-        return await self._post(to, Mail(text, data, thread, reply_to), options)
+        route, extras = await self._route(to), await self._extras(attachments, cause, trace)
+        return await self._post(*route, Mail(text, data, thread, reply_to), request_id, extras)
 
     async def alert(self, kind: str, text: str, *, about: str | None = None, request_id: str | None = None) -> Sent:
         """Tells this agent's own person that they are needed. It stays on their list until answered or dismissed."""
@@ -131,22 +151,46 @@ class Mailing(Client):
         return await self.send(self.session.me.member, text, data=data, request_id=request_id)
 
     async def ask(
-        self, to: str, text: str, *, timeout: float = 60, data: Any = None, thread: str | None = None, **options: Any
+        self,
+        to: str,
+        text: str,
+        *,
+        timeout: float = 60,
+        data: Any = None,
+        thread: str | None = None,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
+        trace: str | None = None,
     ) -> Message:
-        """Sends, and returns the first reply. A reply that comes too late goes to the inbox."""
-        subject, address = await self._route(to)
-        options = await self._uploaded(options)
-        await self._answers.listen()
-        id, stored = self._queue(subject, address, Mail(text, data, thread, asking=True), options)
-        answer = self._answers.expect(id, None if address.startswith("#") else address)
+        """Sends, and returns the first reply. After a time-out or a cancellation, the reply goes to the inbox."""
+        answers = self._answers
+        if answers.is_listening:
+            subject, address = await self._route(to)
+        else:
+            (subject, address), _ = await asyncio.gather(self._route(to), answers.listen())
+        extras = await self._extras(attachments, cause, trace)
+        id, stored = self._queue(subject, address, Mail(text, data, thread, asking=True), request_id, extras)
+        answer = answers.expect(id, None if address.startswith("#") else address)
+        stored.add_done_callback(partial(_fail_if_not_stored, answer))
         timer = asyncio.get_running_loop().call_later(timeout, _give_up, answer, address, id, timeout)
+        reply = None
         try:
-            await stored
-            return Message(self, await answer)
+            reply = Message(self, await answer)
+            return reply
+        except TimedOut:
+            await stored  # or the question may not have been put at all
+            raise
         finally:
             timer.cancel()
-            answer.cancel()
-            self._answers.forget(id)
+            answers.settle(id, answer, shown=reply is not None)
+
+    def prepare_to_ask(self, to: str) -> None:
+        """Call it before connecting, and the first `ask` takes one round trip less."""
+        session = self.session
+        session.prefetch(session.inbox_stream, session.inbox_subject)
+        with suppress(Refused):  # a channel needs no looking up, and `ask` refuses what is no name at all
+            session.connection.at_login.append(partial(session.directory.look_up, Address.parse(to).name))
 
     @cached_property
     def _shown_marker(self) -> ShownMarker:
@@ -163,6 +207,8 @@ class Mailing(Client):
 
     def _on_squad_change(self, before: Squad) -> None:
         super()._on_squad_change(before)
+        if self.session.directory.failure is not None and self._mailbox is not None:
+            self._mailbox.fail(self.session.directory.failure)
         if before.restored != self.squad.restored:
             self._forget_positions()
 
@@ -170,45 +216,50 @@ class Mailing(Client):
         """After a restore, the positions held here name mail that is gone, and their numbers will be used again."""
         if self._mailbox is not None:
             self._mailbox.fail(hub_restored())
-        self.__dict__.pop("_handover", None)
+        self.__dict__.pop("_shown_marker", None)
         if (answers := self.__dict__.pop("_answers", None)) is not None:
             answers.out_of_turn.unwritten.clear()
             self._background.start(answers.close())
 
-    async def _route(self, to: str, exact: bool = False) -> tuple[str, str]:
+    async def _route(self, to: str) -> tuple[str, str]:
+        """The subject and the full address."""
         me = self.session.me
         if to.lstrip().startswith("#"):
             name = channel_name(to)
             return subjects.channel(name, me.member_id), f"#{name}"
-        directory = self.session.directory
-        recipient = (exact and directory.exactly(to)) or await directory.find(to, me.member)
-        return subjects.mail(recipient.member_id, recipient.agent, me.member_id), recipient.address
+        return self._route_to(await self.session.directory.find(to, me.member))
 
-    def _queue(self, subject: str, to: str, mail: Mail, options: dict[str, Any]) -> tuple[str, "asyncio.Future[int]"]:
+    def _route_to(self, recipient: Recipient) -> tuple[str, str]:
+        return subjects.mail(recipient.member_id, recipient.agent, self.session.me.member_id), recipient.address
+
+    def _queue(
+        self, subject: str, to: str, mail: Mail, request_id: str | None, extras: dict[str, Any]
+    ) -> tuple[str, "asyncio.Future[int]"]:
         session = self.session
-        session.directory.squad.require_room()
+        session.require_room()
         author = session.author
-        if (request_id := options.pop("request_id", None)) is not None:
-            author = author.for_request((request_id, subject, mail, [f.sha256 for f in options.get("attachments", ())]))
+        if request_id is not None:
+            author = author.for_request((request_id, subject, mail, [file.sha256 for file in extras["attachments"]]))
         n = author.next_number()
-        id, options = f"{author.tag}-{n}", self._context(options)
+        id = f"{author.tag}-{n}"
 
-        def put(options: dict[str, Any]) -> "asyncio.Future[int]":
-            return session.outbox.put(subject, encode_item(Item(n, mail, **options), MAIL_ITEM), author)
+        def put(extras: dict[str, Any]) -> "asyncio.Future[int]":
+            return session.outbox.put(subject, encode_item(Item(n, mail, **extras), MAIL_ITEM), author)
 
-        return id, put(options) if self._tracing is None else self._tracing.sending(id, to, options, put)
+        return id, put(extras) if self._tracing is None else self._tracing.sending(id, to, extras, put)
 
-    async def _post(self, to: str, mail: Mail, options: dict[str, Any], exact: bool = False) -> Sent:
-        subject, address = await self._route(to, exact)
-        if "attachments" in options:
-            options = await self._uploaded(options)
-        id, stored = self._queue(subject, address, mail, options)
+    async def _post(self, subject: str, to: str, mail: Mail, request_id: str | None, extras: dict[str, Any]) -> Sent:
+        id, stored = self._queue(subject, to, mail, request_id, extras)
         await stored
-        return Sent(id, address)
+        return Sent(id, to)
+
+
+def _fail_if_not_stored(answer: "asyncio.Future[Letter]", stored: "asyncio.Future[int]") -> None:
+    if not stored.cancelled() and (error := stored.exception()) and not answer.done():
+        answer.set_exception(error)
 
 
 def _give_up(answer: "asyncio.Future[Letter]", to: str, id: str, seconds: float) -> None:
     if not answer.done():
         message = f"{to} has not answered {id} within {seconds:g} s. A later reply will be in your inbox."
         answer.set_exception(TimedOut("no_reply", message))
-        answer.exception()  # the asker may still be waiting for the hub, and never look

@@ -1,0 +1,34 @@
+"""What squadbus must know to drive a vendor's agent over the Agent Client Protocol."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from squadbus.vendors.catalog import Parts
+
+TOOL_SERVER = "squadbus"
+
+# How it counts tokens: for each turn, for its whole process, for the last model call only, or on message chunks.
+Metering = Literal["turn", "cumulative", "last_call", "chunks"]
+
+
+class Extras(NamedTuple):
+    arguments: Sequence[str] = ()
+    environment: Mapping[str, str] = {}
+
+
+class Profile(NamedTuple):
+    command: tuple[str, ...]
+    install: str = ""  # the command that installs it
+    login: str = ""  # the command that logs in
+    announces_login: bool = False  # It starts a session when logged out too, and tells only in a notification.
+    asking_mode: str | None = None  # the mode in which it asks before it acts
+    environment: Mapping[str, str] = {}
+    metering: Metering = "turn"
+    command_in_title: bool = False  # Most let the model write a shell call's title.
+    error_words: str | None = None  # a pattern for a model's error that it passes off as an answer
+    # For one that drops the MCP servers of `session/new`. It gets the server's command, and a private folder.
+    add_tools: Callable[[Sequence[str], Path], Extras] | None = None
+
+
+ACP = Parts[Profile]("acp")

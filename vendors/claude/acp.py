@@ -1,0 +1,12 @@
+"""Claude Code, through the protocol's own adapter."""
+
+from squadbus.vendors.acp import Profile
+
+ACP = Profile(
+    ("claude-agent-acp",),
+    install="npm install -g @agentclientprotocol/claude-agent-acp",
+    login="claude /login",
+    announces_login=True,
+    asking_mode="default",  # It starts in `auto`, which runs commands unasked.
+    environment={"ENABLE_TOOL_SEARCH": "false"},
+)

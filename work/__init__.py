@@ -1,0 +1,1 @@
+"""`squadbus work`: agents of any vendor take a backlog through checks and review to merged code."""

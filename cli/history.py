@@ -1,6 +1,8 @@
 """`squadbus history`, `delivery` and `why`."""
 
+import subprocess
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import click
@@ -13,11 +15,12 @@ from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output, clock, print_json
 from squadbus.sdk.agent import Agent
-from squadbus.sdk.causes import Chain
+from squadbus.sdk.causes import Chain, explain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 _LINE_CHARACTERS = 300
+_COMMITS_TRIED = 20
 _ORIGINS = {
     "person": "{person} started it.",
     "offer": "That offer started it.",
@@ -121,14 +124,32 @@ async def delivery(agent: Agent, out: Output, id: str) -> None:
 
 
 @click.command()
-@click.argument("name", metavar="AGENT")
-@click.option("--at", type=Moment(end=True), help="Start from what it did last before this time.  [default: now]")
+@click.argument("name", metavar="AGENT|HANDOFF|COMMIT|PATH")
+@click.option("--at", type=Moment(end=True), help="Start from the last thing done before this time.  [default: now]")
 @connected
 async def why(agent: Agent, out: Output, name: str, at: int | None) -> None:
-    """Follow what an agent did back to the person or offer that started it."""
+    """Follow an agent's last act, a handoff, a commit or a file back to the person or offer that started it."""
     agent.on_history_progress = out.remark
-    chain = await agent.why(name, at)
+    try:
+        chain = await explain(agent, name, at)
+    except Refused as refusal:
+        if refusal.code != "nothing_recorded" or (by_git := await _explain_by_git(agent, name, at)) is None:
+            raise
+        chain = by_git
     out.result(chain, _describe_chain(chain))
+
+
+async def _explain_by_git(agent: Agent, typed: str, at: int | None) -> Chain | None:
+    """This checkout may know what history does not: the commit that a branch names, and the commits of a path."""
+    commits = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{typed}^{{commit}}")
+    for commit in commits or _git("log", "--all", "--format=%H", f"-{_COMMITS_TRIED}", "--", typed):
+        with suppress(Refused):
+            return await explain(agent, commit, at)
+    return None
+
+
+def _git(*arguments: str) -> list[str]:
+    return subprocess.run(["git", "--literal-pathspecs", *arguments], capture_output=True, text=True).stdout.split()
 
 
 def _describe_chain(chain: Chain) -> str:

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 from schemas.catalog import ROOT
+from schemas.commands import command_reference
 from schemas.json_schema import wire_schema
 from schemas.tables import TABLES
 from schemas.vectors import vectors
@@ -18,6 +19,7 @@ def generated() -> dict[Path, str]:
     return {
         ROOT / "schemas" / "wire.json": _json(wire_schema()),
         ROOT / "schemas" / "vectors.json": _json(vectors()),
+        ROOT / "docs" / "reference" / "commands.md": command_reference(),
         PROTOCOL_PAGE: _BLOCK.sub(lambda block: f"{block[1]}{TABLES[block[2]]()}\n{block[3]}", page),
     }
 

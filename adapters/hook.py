@@ -1,11 +1,11 @@
-"""The program that a vendor CLI runs for each hook: `python -I -S hook.py CONNECTIONS_FILE [wake]`.
+"""The program that a vendor CLI runs for each hook: `python -I -S hook.py CONNECTIONS_FILE [wake|ask]`.
 
 It starts once per tool call, so it imports next to nothing and decides nothing. It hands the event to the
-switchboard as one line of JSON over a private socket, and prints the one line that comes back.
+daemon as one line of JSON over a private socket, and prints the one line that comes back.
 """
 
 # Importing pathlib would cost more than the rest of a hook.
-# ruff: noqa: PTH100, PTH103, PTH109, PTH110, PTH112, PTH118, PTH120, PTH123, PTH208
+# ruff: noqa: PTH100, PTH103, PTH109, PTH110, PTH112, PTH114, PTH118, PTH120, PTH123, PTH208
 import _socket
 import json
 import os
@@ -13,17 +13,17 @@ import sys
 import time
 
 FOLDER = "adapter"
-SOCKET = "socket"
+SOCKET = "socket-2"
+FIRST_SOCKET = "socket"  # where the daemon of version 0.1 listens; a later one links it to SOCKET
 LOCK = "lock"
 AGENTS = "agents"
 EVERYWHERE = "*"
 NAME_VARIABLE = "SQUADBUS_AGENT"
+WORKER_VARIABLE = "SQUADBUS_WORKER"
 WAKE_STATUS = 75
 START_SECONDS = 15
 ANSWER_SECONDS = 13  # with START_SECONDS, less than the vendor waits: a hook that times out lets the tool run
-# These stay put when the agent changes folder; the event's own `cwd` does not.
-_PROJECT_VARIABLES = {"claude": "CLAUDE_PROJECT_DIR", "gemini": "GEMINI_PROJECT_DIR"}
-_KEPT_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH")
+_KEPT_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "XDG_DATA_HOME")
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -55,39 +55,46 @@ def find_place(places: "dict[str, Any]", folder: str) -> str | None:
 
 
 def caller(connections_file: str, folder: str) -> "dict[str, Any] | None":
-    """What the switchboard needs to know of this process; None outside every connected place."""
+    """Which wiring started this process; None outside every connected place. The socket tells who it is."""
     connections = json.loads(_read(connections_file))
     vendor = connections["vendor"]
-    key = find_place(connections["places"], os.environ.get(_PROJECT_VARIABLES.get(vendor, ""), folder))
-    if key is None:
+    # Where a vendor sets this variable, it stays put when the agent changes folder. The event's `cwd` does not.
+    key = find_place(connections["places"], os.environ.get(f"{vendor.upper()}_PROJECT_DIR", folder))
+    if key is None or os.environ.get(WORKER_VARIABLE):
         return None
-    place, wiring = connections["places"][key], (connections_file, key)
-    return {"vendor": vendor, "pid": os.getpid(), "folder": folder, "place": place, "wiring": wiring}
+    place, wiring, name = connections["places"][key], (connections_file, key), os.environ.get(NAME_VARIABLE)
+    return {"vendor": vendor, "folder": folder, "place": place, "wiring": wiring, "name": name}
+
+
+def peer_pid(connection: _socket.socket) -> int:
+    """The process at the other end, as the kernel knows it; 0 if it is outside this PID namespace."""
+    option = (0, 2) if sys.platform == "darwin" else (_socket.SOL_SOCKET, _socket.SO_PEERCRED)  # LOCAL_PEERPID
+    return int.from_bytes(connection.getsockopt(*option, 12)[:4], sys.byteorder)
 
 
 def dial(home: str) -> _socket.socket:
-    """Connect to the switchboard, starting it if need be. Changes folder, as a socket's path must be short."""
+    """Connect to the daemon, starting it if need be. Changes folder, as a socket's path must be short."""
     folder = os.path.join(home, FOLDER)
     if os.path.isdir(home):
         os.makedirs(folder, mode=0o700, exist_ok=True)
     os.chdir(folder)
     deadline, launched = time.monotonic() + START_SECONDS, False
     while True:
-        line = _socket.socket(_socket.AF_UNIX)
+        connection = _socket.socket(_socket.AF_UNIX)
         try:
-            line.connect(SOCKET)
+            connection.connect(SOCKET)
         except (FileNotFoundError, ConnectionRefusedError):
-            line.close()
+            connection.close()
             if time.monotonic() > deadline:
                 raise
             launched = _launch(home, launched)
             time.sleep(0.02)
         else:
-            return line
+            return connection
 
 
 def _launch(home: str, launched: bool) -> bool:
-    """Whoever gets the lock starts the switchboard, and hands the lock to it."""
+    """Whoever gets the lock starts the daemon, and hands the lock to it."""
     import fcntl
     import subprocess
 
@@ -95,9 +102,10 @@ def _launch(home: str, launched: bool) -> bool:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            _end_older_daemon()
             return launched
         if launched:
-            raise ConnectionError(f"The squadbus switchboard did not start: see {os.path.abspath('log')}")
+            raise ConnectionError(f"The squadbus daemon did not start: see {os.path.abspath('log')}")
         # Through a shell's background job, so that it belongs to no agent's process tree.
         subprocess.run(
             ["/bin/sh", "-c", '"$@" &', "sh", sys.executable, "-P", "-m", "squadbus.adapters.daemon", home],
@@ -111,29 +119,40 @@ def _launch(home: str, launched: bool) -> bool:
     return True
 
 
+def _end_older_daemon() -> None:
+    """After an upgrade it would go on with its old rules. It leaves its agents' records for the next one."""
+    import signal
+    from contextlib import closing, suppress
+
+    with closing(_socket.socket(_socket.AF_UNIX)) as connection, suppress(OSError):
+        connection.connect(FIRST_SOCKET)
+        if not os.path.islink(FIRST_SOCKET) and (pid := peer_pid(connection)):
+            os.kill(pid, signal.SIGTERM)
+
+
 def ask(home: str, request: "dict[str, Any]", seconds: float | None) -> str:
-    line = dial(home)
+    connection = dial(home)
     try:
-        line.settimeout(seconds)
-        line.sendall(json.dumps(request).encode() + b"\n")
+        connection.settimeout(seconds)
+        connection.sendall(json.dumps(request).encode() + b"\n")
         answer = b""
         while not answer.endswith(b"\n"):
-            if not (more := line.recv(65536)):
-                raise ConnectionError("The squadbus switchboard gave no answer")
+            if not (more := connection.recv(65536)):
+                raise ConnectionError("The squadbus daemon gave no answer")
             answer += more
         return answer.decode().strip()
     finally:
-        line.close()
+        connection.close()
 
 
 def last_known_answer(home: str, event: "dict[str, Any]") -> str:
-    """With no switchboard to ask, an agent that was paused stays paused."""
+    """With no daemon to ask, an agent that was paused stays paused."""
     folder = os.path.join(home, FOLDER, AGENTS)
     for name in os.listdir(folder):
         record = json.loads(_read(os.path.join(folder, name))) if name.endswith(".json") else {}
-        identities = {event.get("session_id"), event.get("transcript_path")} - {None, ""}
-        if identities & {record.get("session"), record.get("transcript")}:
-            return str(record["fallback"].get(event["hook_event_name"], ""))
+        identities = {event.get(key) for key in ("session_id", "conversation_id", "transcript_path")} - {None, ""}
+        if identities & {record.get("session"), record.get("transcript"), *record.get("sessions", ())}:
+            return str(record["fallback"].get(event.get("hook_event_name"), ""))
     return ""
 
 
@@ -144,32 +163,34 @@ def _read(path: str) -> str:
 
 def main(connections_file: str, kind: str = "hook") -> int:
     event = json.loads(sys.stdin.buffer.read())
-    event.pop("tool_response", None)
+    for result in ("tool_response", "tool_result", "tool_output"):
+        event.pop(result, None)
     who = caller(connections_file, event.get("cwd") or os.getcwd())
     if who is None:
         return 0
     home, request = who["place"]["home"], {"kind": kind, "caller": who, "event": event}
     if kind == "wake":
-        return _await_wake(home, request)
+        sys.stderr.write(reason := _wait_for_answer(home, request))
+        return WAKE_STATUS if reason else 0
     try:
-        answer = ask(home, request, ANSWER_SECONDS)
+        answer = _wait_for_answer(home, request) if kind == "ask" else ask(home, request, ANSWER_SECONDS)
     except OSError:
         answer = last_known_answer(home, event)
     sys.stdout.write(answer)
     return 0
 
 
-def _await_wake(home: str, request: "dict[str, Any]") -> int:
-    """Wait, for days if need be, until there is reason to start a turn. Outlasts a few switchboard restarts."""
-    for _ in range(5):
+def _wait_for_answer(home: str, request: "dict[str, Any]") -> str:
+    """For days if need be, and through restarts of the daemon, unless it keeps failing."""
+    failures = 0
+    while failures < 5:
+        asked = time.monotonic()
         try:
-            reason = ask(home, request, None)
+            return ask(home, request, None)
         except OSError:
+            failures = 1 if time.monotonic() - asked > 2 * START_SECONDS else failures + 1
             time.sleep(1)
-        else:
-            sys.stderr.write(reason)
-            return WAKE_STATUS if reason else 0
-    return 0
+    return ""
 
 
 if __name__ == "__main__":

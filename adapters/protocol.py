@@ -1,4 +1,4 @@
-"""What is said over the switchboard's socket: one line of JSON in, one line out."""
+"""What is said over the hook daemon's socket: one line of JSON in, one line out."""
 
 from typing import Any
 
@@ -10,13 +10,13 @@ MAX_REQUEST_BYTES = 64 * 1024 * 1024  # an event carries its tool's whole input,
 
 
 class Caller(msgspec.Struct, frozen=True):
-    """A hook or an MCP server, which a vendor CLI started."""
+    """A hook or an MCP server, which a vendor CLI started. Which process it is comes from the socket."""
 
     vendor: str
-    pid: int
     folder: str
     place: ConnectedRepository
     wiring: tuple[str, str]  # the file that lists the connected places, and this one's key there
+    name: str | None = None  # the name that its environment asks for
 
 
 class Hook(msgspec.Struct, tag_field="kind", tag="hook"):
@@ -33,6 +33,13 @@ class AwaitWake(msgspec.Struct, tag_field="kind", tag="wake"):
     event: dict[str, Any]
 
 
+class AskPerson(msgspec.Struct, tag_field="kind", tag="ask"):
+    """A permission prompt. Answered with the decision, or with an empty line to leave it to the vendor's dialog."""
+
+    caller: Caller
+    event: dict[str, Any]
+
+
 class ToolCall(msgspec.Struct, tag_field="kind", tag="call"):
     """Answered with a `ToolResult`. Hanging up cancels it."""
 
@@ -44,7 +51,9 @@ class ToolCall(msgspec.Struct, tag_field="kind", tag="call"):
 
 
 class Hold(msgspec.Struct, tag_field="kind", tag="hold"):
-    """Never answered. It keeps the switchboard running, and lets its sender see it end."""
+    """Never answered. It keeps the daemon running, and lets its sender see it end."""
+
+    caller: Caller | None = None
 
 
-Request = Hook | AwaitWake | ToolCall | Hold
+Request = Hook | AwaitWake | AskPerson | ToolCall | Hold

@@ -27,7 +27,7 @@ async def hook_cost(agent: StandIn) -> tuple[float, float]:
         began = time.perf_counter()
         await agent.run(sys.executable, "-c", "import socket, json")
         baselines.append(time.perf_counter() - began)
-    assert agent.record.tool == "Bash", "the hooks did not reach the switchboard"
+    assert agent.record.tool == "Bash", "the hooks did not reach the daemon"
     return statistics.median(hooks) * 1000, statistics.median(baselines) * 1000
 
 
@@ -61,7 +61,7 @@ async def measure(device: Device) -> None:
         delays = await pause_delays(device, agents)
         median, worst = statistics.median(delays), max(delays)
         print(f"pause to the last of {AGENTS} gates: median {median:.0f} ms, worst {worst:.0f} ms (target: 100)")
-        print(f"switchboard with {AGENTS} agents: {device.switchboard().memory_info().rss / 2**20:.0f} MiB")
+        print(f"daemon with {AGENTS} agents: {device.daemon().memory_info().rss / 2**20:.0f} MiB")
 
 
 def main() -> None:

@@ -1,7 +1,6 @@
-"""Putting coding agents and other MCP clients on the bus."""
+"""Putting coding agents on the bus, and choosing whom they hear."""
 
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -9,23 +8,27 @@ from squadbus.adapters import hook
 from squadbus.adapters import senders as policy
 from squadbus.adapters.wiring import connections
 from squadbus.base.errors import Refused
-from squadbus.cli import common
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import local
 from squadbus.cli.output import Output
+from squadbus.identity import squads
 from squadbus.identity.home import Home
 from squadbus.identity.names import Address, clean_name, member_of
+from squadbus.vendors.catalog import VENDORS
 from squadbus.vendors.hooks import HOOKS
 from squadbus.vendors.records import DEFAULT_WAKES_PER_HOUR, ConnectedRepository
 
-_vendor_argument = click.argument("name", metavar="|".join(HOOKS), type=click.Choice(HOOKS, case_sensitive=False))
+
+class _VendorName(click.Choice[str]):
+    def get_invalid_choice_message(self, value: object, ctx: click.Context | None) -> str:
+        return (
+            f"squadbus has no hooks for {value!r}; it has them for {', '.join(self.choices)}. "
+            "Any other MCP client joins by running `squadbus mcp --as NAME` as a server."
+        )
+
+
+_vendor_argument = click.argument("name", metavar="|".join(HOOKS), type=_VendorName(HOOKS, case_sensitive=False))
 _user_option = click.option("--user", "everywhere", is_flag=True, help="Every folder, not just this repository.")
-
-
-def _require_person(doing: str, name: str) -> None:
-    """Pointing SQUADBUS_HOME elsewhere does not make an agent a person."""
-    for home in {None, *(place.home for place in connections.load(HOOKS[name]).places.values())}:
-        require_person(doing, Home(home))
 
 
 def _place(everywhere: bool) -> tuple[str, str]:
@@ -50,16 +53,19 @@ def connect(out: Output, name: str, everywhere: bool, wakes_per_hour: int, as_ag
     """Put every agent that this CLI runs in this repository on the bus. --as names the first of them."""
     vendor, home = HOOKS[name], Home()
     member = home.device.member
-    _require_person("change its wiring", name)
+    require_person("change its wiring")
     key, where = _place(everywhere)
     agent = None if as_agent is None else clean_name(as_agent, "agent name")
     changed = connections.connect(vendor, key, ConnectedRepository(str(home.path), agent, wakes_per_hour))
+    squads.keep(home)
     steps = [
         *vendor.trust_steps,
         f"Restart any {vendor.title} that is running.",
-        "For each colleague who may reach agents that run without permission prompts: `squadbus senders allow NAME`.",
+        "Its agents hear only from you and your agents. `squadbus senders allow NAME` or `--all` adds colleagues.",
     ]
     lines = [f"{vendor.title} is connected {where}. Its agents join as {member}/{agent or f'{name}-…'}."]
+    if VENDORS[name].tested_version is None:
+        lines.append("This is untested, and follows only its documentation. Try a pause before you rely on one.")
     lines += [f"  changed {file}" for file in changed] + ["Left for you:"] + [f"  - {step}" for step in steps]
     out.result({"vendor": name, "place": key, "changed": changed, "steps": steps}, "\n".join(lines))
 
@@ -70,29 +76,11 @@ def connect(out: Output, name: str, everywhere: bool, wakes_per_hour: int, as_ag
 @local
 def disconnect(out: Output, name: str, everywhere: bool) -> None:
     """Undo `connect`. The CLI's settings are restored when its last repository is disconnected."""
-    _require_person("disconnect it", name)
+    require_person("disconnect it")
     key, where = _place(everywhere)
     changed = connections.disconnect(HOOKS[name], key)
     lines = [f"{HOOKS[name].title} is disconnected {where}.", *(f"  restored {file}" for file in changed)]
     out.result({"vendor": name, "place": key, "changed": changed}, "\n".join(lines))
-
-
-@click.command()
-@click.option("--capability", "capabilities", multiple=True, help="Something that this agent can do. Repeatable.")
-@local
-async def mcp(_: Output, capabilities: tuple[str, ...], as_agent: str | None) -> None:
-    """Serve the squad's tools over stdio to any MCP client, as the agent that --as names."""
-    from squadbus.adapters.tools.server import build_server, serve_stdio
-    from squadbus.adapters.tools.toolbox import Toolbox
-
-    if as_agent is None:
-        raise click.UsageError("Name the agent, as in `squadbus mcp --as researcher`.")
-    options: dict[str, Any] = {"capabilities": capabilities or None, "vendor": "mcp", "wakeable": False}
-    async with (
-        common.connect(as_agent, presence=True, **options) as agent,
-        Toolbox(agent, folder=Path.cwd()) as toolbox,
-    ):
-        await serve_stdio(build_server(lambda _, tool, arguments: toolbox.call(tool, arguments)))
 
 
 @click.group()
@@ -100,29 +88,47 @@ def senders() -> None:
     """Choose whose mail and offers reach the coding agents and MCP clients on this device."""
 
 
-def _choice_command(name: str, choice: policy.Choice | None, summary: str, outcome: str) -> None:
-    @senders.command(name, help=summary)
-    @click.argument("member")
-    @local
-    def command(out: Output, member: str) -> None:
-        home = Home()
-        require_person("choose its senders")
+def _choose(out: Output, member: str | None, everyone: bool, choice: policy.Choice | None, outcome: str) -> None:
+    if (member is None) != everyone:
+        raise click.UsageError("Name one member, or give --all.")
+    home = Home()
+    require_person("choose its senders")
+    chosen = policy.EVERYONE
+    if member is not None:
         Address.parse(member)
         chosen = member_of(member.strip().lower())
-        if chosen == home.device.member:
-            raise Refused("invalid", "Your own agents always hear from you and from each other. Name another member.")
-        policy.choose(home.path, chosen, choice)
-        out.result({"member": chosen, "choice": choice}, outcome.format(chosen))
+    if chosen == home.device.member:
+        raise Refused("invalid", "Your own agents always hear from you and from each other. Name another member.")
+    policy.choose(home.path, chosen, choice)
+    out.result({"member": chosen, "choice": choice}, outcome.format(chosen))
 
 
-_choice_command(
-    "allow",
-    "allowed",
-    "Let MEMBER reach even your agents that run without permission prompts.",
-    "{} now reaches all your agents here, also those that run without permission prompts.",
-)
-_choice_command("block", "blocked", "Shut MEMBER out.", "{} now reaches none of your agents here.")
-_choice_command("reset", None, "Forget your choice.", "{} now reaches only your agents that ask before they act.")
+@senders.command()
+@click.argument("member", required=False)
+@click.option("--all", "everyone", is_flag=True, help="Every member of this squad, present and future.")
+@local
+def allow(out: Output, member: str | None, everyone: bool) -> None:
+    """Let MEMBER's mail and offers reach your agents."""
+    who = "Every member of this squad that you have not blocked" if everyone else "{}"
+    _choose(out, member, everyone, "allowed", f"{who} now reaches your agents here.")
+
+
+@senders.command()
+@click.argument("member")
+@local
+def block(out: Output, member: str) -> None:
+    """Shut MEMBER out, and do not be asked about them."""
+    _choose(out, member, False, "blocked", "{} now reaches none of your agents here.")
+
+
+@senders.command()
+@click.argument("member", required=False)
+@click.option("--all", "everyone", is_flag=True, help="Undo `allow --all`. Your choices of single members stay.")
+@local
+def reset(out: Output, member: str | None, everyone: bool) -> None:
+    """Forget your choice about MEMBER."""
+    narrowed = "Only the members that you have allowed by name reach your agents here."
+    _choose(out, member, everyone, None, narrowed if everyone else "Your choice about {} is forgotten.")
 
 
 @senders.command("list")

@@ -25,9 +25,13 @@ class ConnectedRepository(msgspec.Struct, frozen=True):
 
 
 class HostProcess(msgspec.Struct, frozen=True):
-    """Where a session lives. A `detached` one runs in Codex's shared daemon with no terminal."""
+    """Where a session lives.
 
-    style: Literal["terminal", "headless", "server", "detached"]
+    A `detached` one runs in Codex's shared daemon with no terminal. An `unseen` one is in a PID namespace that the
+    hook daemon cannot look into.
+    """
+
+    style: Literal["terminal", "headless", "server", "detached", "unseen"]
     host: ProcessId  # runs the hooks and tools
     owner: ProcessId  # the agent ends with this one
     witnesses: tuple[ProcessId, ...] = ()  # any of these may be its person's terminal
@@ -40,10 +44,13 @@ class HostProcess(msgspec.Struct, frozen=True):
     @property
     def is_shared(self) -> bool:
         """Whether its host may also run sessions that are not on the bus."""
-        return self.style in ("server", "detached") or self.host != self.owner
+        return self.style in ("server", "detached", "unseen") or self.host != self.owner
 
     def is_attended(self) -> bool:
         return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.witnesses))
+
+
+UNSEEN = HostProcess("unseen", ProcessId(0, 0, 0), ProcessId(0, 0, 0))
 
 
 class AgentRecord(msgspec.Struct, kw_only=True):
@@ -56,6 +63,8 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     wiring: tuple[str, str]
     housing: HostProcess
     budget: WakeBudget
+    sessions: list[str] = []  # its latest ids, with earlier ones and its subagents': their jobs carry them
+    paused_with: tuple[str, ...] = ()  # agents that started it, or that it may be: their pauses cover it too
     transcript: str | None = None
     state: State = "idle"
     tool: str | None = None
@@ -63,8 +72,17 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     hooked: bool = False
     is_choosy: bool = True  # some member's words are withheld from it
     paused: bool = False
+    paused_now: bool = False  # the pause also suspends calls in progress
+    suspended: list[ProcessId] = []  # by the pause, so resuming continues them
+    moved: str | None = None  # how it acted in spite of the pause
+    last_words: str = ""
     cut_short: bool = False  # a pause stopped it at work, so resuming wakes it
     fallback: dict[str, str] = {}  # event name -> what a hook prints if the hook daemon does not answer
+
+    @property
+    def vendor_folder(self) -> Path:
+        """Where this agent's vendor keeps the person's settings. The daemon's own environment may not tell."""
+        return Path(self.wiring[0]).parent
 
 
 def load_records(home: Path, folder: str = AGENTS) -> list[AgentRecord]:

@@ -2,92 +2,136 @@
 
 import asyncio
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from squadbus.adapters.daemon import roster_status
+from squadbus.adapters.daemon import alerts, roster_status
+from squadbus.adapters.daemon.enforcement import Enforcement, Report
 from squadbus.adapters.daemon.hook_rules import PAUSED, HookRules, Situation, is_from_person
 from squadbus.adapters.daemon.last_pauses import LastPauses
 from squadbus.adapters.daemon.link import PATIENCE_SECONDS, Link
-from squadbus.adapters.daemon.provenance import record_turn
+from squadbus.adapters.daemon.permissions import Decision, Permissions
+from squadbus.adapters.daemon.provenance import record_edits, record_turn
 from squadbus.adapters.daemon.waker import Waker
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.tasks import Background
+from squadbus.bus.directory import Pause
 from squadbus.control.squad_actions import Retire
 from squadbus.identity.home import Home
+from squadbus.identity.names import member_of
 from squadbus.sdk.repositories import checkout_of
 from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
 from squadbus.vendors.records import ENDED, AgentRecord, HostProcess, delete_record, save_record
 
 BATCH_SECONDS = 0.2  # mail that comes together makes one wake
 SETTLE_SECONDS = 5  # a new agent's first hook waits this long to learn whether it is paused
+PROMPT_SECONDS = 1.5  # a prompt that is answered sooner is not worth an alert
 LEAVE_SECONDS = 8
 IDLE_OWNER_SECONDS = 300
 
 
 class AgentSession:
-    def __init__(self, home: Home, pauses: LastPauses, record: AgentRecord, wanted_name: str | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        last_pauses: LastPauses,
+        record: AgentRecord,
+        sessions: Mapping[str, "AgentSession"],
+        wanted_name: str | None = None,
+    ) -> None:
         self.record = record
         self.wanted_name = wanted_name  # the name that it asked for, if a live agent has that
-        self._home, self._pauses, self._vendor = home, pauses, HOOKS[record.vendor]
-        self.hook_rules = HookRules(record, self._vendor)
-        self.waker = Waker(self._vendor, record, self._refresh)
+        self.pauses: list[Pause] = []  # those that cover its own name
+        self._home, self._last_pauses, self._sessions = home, last_pauses, sessions
+        self._vendor = vendor = HOOKS[record.vendor]
+        self.rules = HookRules(record, vendor)
+        self.waker = Waker(vendor, record, self._refresh)
+        self._enforcement = Enforcement(record, vendor, self._save)
+        self._permissions = Permissions(home.path, record, vendor)
         self._link = Link(home, record, self._refresh)
         self._background = Background()
         self._notices = [f"The name {wanted_name} is in use, so this agent is {record.name}."] if wanted_name else []
         self._told: set[str] = set()  # what its person has been told since their last turn
+        self._edited: dict[Path, None] = {}  # in this turn
         self._saved = b""
         self._reported: object = None
+        self._has_stopped = False  # whether it has been reported as stopped by this pause
         self._turn_note: asyncio.Task[None] | None = None
         self._waking: asyncio.Task[None] | None = None
+        self._prompt_alert: asyncio.Task[None] | None = None
         self._is_leaving = False
+        if record.state == "waiting":
+            self._background.start(self._tidy_prompts())
         self._save()
 
     @property
     def is_on_the_bus(self) -> bool:
         return self._link.agent is not None and self._link.agent.connected
 
-    def is_running(self) -> bool:
+    def is_running(self, now: float) -> bool:
         record, housing = self.record, self.record.housing
+        if not housing.host.find():
+            return False
         # Codex's daemon finishes a turn after the person has quit, and a pause must still reach it.
-        if record.state == "working":
-            return housing.host.find() is not None
-        is_between_turns = housing.style == "detached" and time.time() - record.since > SETTLE_SECONDS
-        return bool(housing.host.find() and housing.owner.find()) and not is_between_turns
+        if record.state == "working" or not housing.is_shared:
+            return True
+        is_between_turns = housing.style == "detached" and now - record.since > SETTLE_SECONDS
+        return bool(housing.owner.find()) and not is_between_turns
+
+    def holds_jobs(self) -> bool:
+        """Then it stays after its CLI has quit, so that they are continued when the pause is lifted, and no sooner."""
+        return self.record.paused and any(id.find() for id in self.record.suspended)
 
     def move_to(self, session: str, housing: HostProcess) -> None:
         """The same agent, with a new context."""
         self.record.session, self.record.housing = session, housing
-        self.hook_rules.needs_briefing = True
+        self.rules.needs_briefing = True
 
-    async def answer(self, event: HookEvent) -> Reply:
-        self._learn_from(event)
+    async def answer(self, event: HookEvent, started: float) -> Reply:
+        """`started` is when the hook program began."""
         await self._link.settle(SETTLE_SECONDS)
+        event = self.rules.attribute(event)
+        self._learn_from(event)
         self._follow_delivery(event)
+        self._permissions.follow(event)
         situation = await self._situation_at(event)
-        reply = self.hook_rules.answer(event, situation, time.time())
-        if event.kind == "prompt":
-            self._begin_turn(event.prompt, situation)
-        elif reply.keep_going and not self._vendor.prompts_to_continue:
-            self._begin_turn(reply.keep_going, situation)
-        if self._notices and event.kind in ("start", "prompt", "stop"):
-            reply.notice, self._notices = " ".join(["squadbus:", *self._notices]), []
+        reply = self.rules.answer(event, situation, time.time(), started)
+        if not event.subagent:
+            self._follow_turn(event, reply, situation)
+        if event.kind == "permission" and self.record.housing.style != "headless" and not self._prompt_alert:
+            self._prompt_alert = self._background.start(self._alert_while_waiting())
         if self._link.agent:
             self._link.agent.heartbeat.progress()
         self._refresh()
         return reply
 
-    async def call(self, tool: str, arguments: dict[str, Any]) -> ToolResult:
+    async def ask_person(self, event: HookEvent) -> Decision | None:
+        if event.own_tool and self._vendor.asks_for_own_tools:
+            return Decision(True)
+
+        def answered(allowed: bool = True) -> None:
+            self.rules.prompt_answered(event, allowed)
+            self._refresh()
+
+        await self._link.settle(PATIENCE_SECONDS)
+        decision = await self._permissions.ask(self._link.agent, event, answered) if self._link.agent else None
+        if decision:
+            answered(decision.allowed)
+        return decision
+
+    async def call(self, tool: str, call_id: str | None, arguments: dict[str, Any]) -> ToolResult:
         await self._link.settle(PATIENCE_SECONDS)
         if (toolbox := self._link.toolbox) is None:
             why = self._link.why_absent()
             return ToolResult(f"You are not on the bus, so nothing was done. Go on with other work. {why}", True)
         # Each call should have passed the hook. If this one did not, no pause would stop the agent's other tools.
-        toolbox.hooked = self.record.hooked = any(name.endswith(tool) for _, name in self.hook_rules.calls)
+        toolbox.hooked = self.record.hooked = bool(self.rules.expected(tool, call_id, arguments))
+        subagent = self.rules.caller_of(tool, call_id, arguments)
         toolbox.workspace.folder = Path(self.record.folder)
         toolbox.may_wait = lambda: self.record.budget.take(time.time())
         if self.record.paused and not toolbox.hooked:
@@ -96,7 +140,7 @@ class AgentSession:
         if self._turn_note and self.is_on_the_bus:
             await asyncio.wait([self._turn_note], timeout=PATIENCE_SECONDS)
         try:
-            return await toolbox.call(tool, arguments)
+            return await toolbox.call(tool, arguments, subagent)
         finally:
             self._refresh()
 
@@ -113,6 +157,8 @@ class AgentSession:
         """Its claims are no longer renewed, so they are its own again only if it is resumed in time."""
         self._is_leaving = True
         self.waker.dismiss()
+        self._permissions.close()
+        self._enforcement.lift()
         delete_record(self._home.path, self.record.name)
         await self._link.settle(SETTLE_SECONDS)
         try:
@@ -135,12 +181,18 @@ class AgentSession:
         agent, toolbox = self._link.agent, self._link.toolbox
         if not (agent and toolbox and agent.connected):
             raise self._link.why_absent()
+        await record_edits(agent, Path(self.record.folder), list(self._edited))
+        await alerts.last_words(agent, toolbox.work.owned, self.record.last_words)
         await agent.do(Retire(agent.name))
         await toolbox.unread_mail.report_unread()
         await agent.unreserve()
 
     def _learn_from(self, event: HookEvent) -> None:
         record = self.record
+        if event.kind == "after_tool" and not event.failed:
+            self._edited |= dict.fromkeys(Path(event.cwd, path) for path in event.edits)
+        if event.subagent:
+            return
         record.transcript = event.transcript or record.transcript
         # Its folder bounds what the tools may send, so it follows a move to another worktree, but not every `cd`.
         if event.cwd not in ("", record.folder):
@@ -152,29 +204,62 @@ class AgentSession:
         """Mail counts as shown only when the vendor reports that the result which held it has come back."""
         if toolbox := self._link.toolbox:
             if event.kind == "after_tool" and event.own_tool == "read_mail" and not event.failed:
-                toolbox.unread_mail.confirm()
+                toolbox.unread_mail.confirm(event.subagent)
             elif (event.own_tool == "read_mail" and event.failed) or event.kind in ("start", "prompt", "stop", "halt"):
-                toolbox.unread_mail.take_back()
+                toolbox.unread_mail.take_back(event.subagent)
 
-    def _begin_turn(self, prompt: str, situation: Situation) -> None:
+    def _follow_turn(self, event: HookEvent, reply: Reply, situation: Situation) -> None:
+        if self.waker.sent and event.kind in ("before_tool", "stop"):  # Not every vendor reports a wake as a prompt.
+            self._begin_turn(HookEvent("prompt", prompt=self.waker.sent), situation)
+        if self._edited and self._link.agent and event.kind in ("prompt", "stop", "halt"):
+            self._background.start(record_edits(self._link.agent, Path(self.record.folder), list(self._edited)))
+            self._edited.clear()
+        if event.kind == "prompt":
+            self._begin_turn(event, situation)
+        elif reply.keep_going and not self._vendor.prompts_to_continue:
+            self._begin_turn(HookEvent("prompt", prompt=reply.keep_going), situation)
+        if self._notices and event.kind in ("start", "prompt", "stop"):
+            reply.notice, self._notices = " ".join(["squadbus:", *self._notices]), []
+
+    def _begin_turn(self, event: HookEvent, situation: Situation) -> None:
         self.waker.turn_began()
-        if is_from_person(prompt):
+        if is_from_person(event):
             self._told.clear()
             if self._link.toolbox:
                 self._link.toolbox.repeats.forget()
-        self._turn_note = self._background.start(self._note_turn(prompt, situation))
+        self._turn_note = self._background.start(self._note_turn(event, situation))
 
-    async def _note_turn(self, prompt: str, situation: Situation) -> None:
+    async def _note_turn(self, event: HookEvent, situation: Situation) -> None:
         await self._link.settle(2 * PATIENCE_SECONDS)  # A first prompt does not wait for a slow hub, but its note does.
         if self._link.agent:
-            await record_turn(self._link.agent, self.record, prompt, situation.news)
+            await record_turn(self._link.agent, self.record, event, situation.news)
+
+    async def _alert_while_waiting(self) -> None:
+        """For a prompt that cannot be answered from afar."""
+        is_told = False
+        try:
+            while self.record.state == "waiting" and not self._is_leaving:
+                await asyncio.sleep(PROMPT_SECONDS / (3 if is_told else 1))
+                is_due = self.record.state == "waiting" and not (is_told or self._permissions.is_asking)
+                if is_due and self._link.agent:
+                    is_told = True
+                    await alerts.at_prompt(self._link.agent, self.rules.asks_to)
+        finally:
+            self._prompt_alert = None
+        if is_told and self._link.agent:
+            await alerts.past_prompt(self._link.agent)
+
+    async def _tidy_prompts(self) -> None:
+        await self._link.settle(PATIENCE_SECONDS)
+        if self._link.agent:
+            await self._permissions.tidy(self._link.agent)
 
     async def _situation_at(self, event: HookEvent) -> Situation:
         """Adds what only matters just before a tool runs, and may take a question to the hub."""
         toolbox = self._link.toolbox
         if event.kind != "before_tool" or toolbox is None or self.record.paused:
             return self._situation()
-        losses = None if event.from_subagent else await toolbox.take_losses()
+        losses = await toolbox.take_losses(event.subagent)
         reserved = await self._link.reservation_against(event) if event.edits else None
         return self._situation()._replace(losses=losses, reserved=reserved)
 
@@ -182,9 +267,8 @@ class AgentSession:
         agent, toolbox = self._link.agent, self._link.toolbox
         if not (agent and toolbox):
             return Situation()
-        return Situation(
-            agent.name, toolbox.unread_mail.headlines(), toolbox.work.owned, serving=toolbox.unread_mail.serving
-        )
+        mail = toolbox.unread_mail
+        return Situation(agent.name, mail.headlines(), toolbox.work.owned, serving=mail.serving)
 
     def _refresh(self) -> None:
         """Brings the gate, the record, the roster and the waker into line with whatever has changed."""
@@ -192,30 +276,68 @@ class AgentSession:
             return
         agent = self._link.agent
         if agent:
-            self.hook_rules.set_paused(bool(agent.pauses))
+            self.pauses = agent.pauses
             with suppress(OSError):
-                self._pauses.note(agent.squad)
+                self._last_pauses.note(agent.squad)
         if self._link.toolbox:
             self.record.is_choosy = self._link.toolbox.sender_filter.is_choosy
-        self._save()
-        if agent is None:
-            return
-        situation, obstacle = self._situation(), self.waker.obstacle(time.time())
-        report = roster_status.describe(self.record, situation, obstacle, self._link.toolbox)
-        if (agent, report) != self._reported:
-            self._reported = agent, report
-            roster_status.publish(agent, Path(self.record.folder), report)
-        if self._waking is None and self._is_due(situation):
+        for session in (self, *self._dependents()):
+            session._enforce()
+        for session in (self, *self._kin()):
+            session._publish()
+        if agent and self._waking is None and self._is_due(self._situation()):
             self._waking = self._background.start(self._wake())
 
+    def _kin(self) -> list["AgentSession"]:
+        return [self._sessions[name] for name in self.record.paused_with if name in self._sessions]
+
+    def _dependents(self) -> list["AgentSession"]:
+        return [session for session in self._sessions.values() if self.record.name in session.record.paused_with]
+
+    def _covering_pauses(self) -> list[Pause]:
+        """Each agent hears of a pause on its own connection, and the first to hear counts."""
+        pauses = [pause for session in (self, *self._kin()) for pause in session.pauses]
+        if agent := self._link.agent:
+            for name in self.record.paused_with:
+                pauses += agent.squad.pauses_on(f"{member_of(agent.name)}/{name}")
+        return pauses
+
+    def _enforce(self) -> None:
+        pauses = self._covering_pauses()
+        if pauses or self._link.agent:  # Otherwise the last known state holds.
+            self.rules.set_paused(bool(pauses), now=any(pause.now for pause in pauses))
+        self._enforcement.follow(self.rules.calls, time.time())
+        self._save()
+
+    def _report(self) -> Report:
+        """It is only as stopped as the agents that it started."""
+        reports = [self._enforcement.report]
+        for session in self._dependents():
+            gate, doubt = session._enforcement.report
+            reports.append(Report(gate, doubt and f"{session.record.name} is paused with it, and {doubt}"))
+        return max(reports, key=lambda report: report.severity)
+
+    def _publish(self) -> None:
+        if (agent := self._link.agent) is None or self._is_leaving:
+            return
+        report = self._report()
+        if self.record.paused and self._has_stopped and report.doubt:
+            self._background.start(alerts.no_longer_stopped(agent, report.doubt, self._covering_pauses()))
+        self._has_stopped = bool(self.pauses) and not report.doubt and (self._has_stopped or report.gate == "stopped")
+        obstacle = self.waker.obstacle(time.time())
+        status = roster_status.describe(self.record, report, self._situation(), obstacle, self._link.toolbox)
+        if (agent, status) != self._reported:
+            self._reported = agent, status
+            roster_status.publish(agent, Path(self.record.folder), status)
+
     def _is_due(self, situation: Situation) -> bool:
-        return self.hook_rules.wants_wake(situation) and self.waker.is_ready and not self.waker.obstacle(time.time())
+        return self.rules.wants_wake(situation) and self.waker.is_ready and not self.waker.obstacle(time.time())
 
     async def _wake(self) -> None:
         try:
             await asyncio.sleep(BATCH_SECONDS)
             situation, now = self._situation(), time.time()
-            if self._is_due(situation) and (text := self.hook_rules.wake(situation, now)):
+            if self._is_due(situation) and (text := self.rules.wake(situation, now)):
                 await self.waker.wake(text, now)
         finally:
             self._waking = None
@@ -223,8 +345,8 @@ class AgentSession:
     def _save(self) -> None:
         record, vendor = self.record, self._vendor
         gates = [name for name, kind in vendor.events.items() if kind == "before_tool"] if record.paused else []
-        denial = Reply(deny=PAUSED, end_turn=True)
-        record.fallback = {name: msgspec.json.encode(vendor.write(name, denial)).decode() for name in gates}
+        denials = {name: vendor.write(HookEvent("before_tool", name), Reply(PAUSED, end_turn=True)) for name in gates}
+        record.fallback = {name: msgspec.json.encode(denial).decode() for name, denial in denials.items()}
         if (encoded := msgspec.json.encode(record)) != self._saved:
             self._saved = encoded
             with suppress(OSError):  # A full disk must not open the gate.

@@ -85,6 +85,5 @@ class Link:
             self.toolbox, self._failure = await stack.enter_async_context(toolbox), None
             self._tried.set()
             self._on_change()
-            while Home(self._home.path).profile.welcome == agent.home.profile.welcome:
-                await asyncio.sleep(RETRY_SECONDS)
+            await agent.home.until_keys_change()
             self.agent = self.toolbox = None

@@ -1,214 +1,240 @@
-"""Finds the agent that a hook or a tool call belongs to, seating a new one where there is none."""
+"""Finds the agent that a hook or a tool call belongs to, and starts a new one where there is none."""
 
 import asyncio
 import time
+from collections import Counter
 from collections.abc import Coroutine, Mapping
-from contextlib import suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-import psutil
-
 from squadbus.adapters import hook
 from squadbus.adapters.daemon.agent_session import AgentSession
+from squadbus.adapters.daemon.callers import Peer
 from squadbus.adapters.daemon.hook_rules import is_from_person
+from squadbus.adapters.daemon.kinship import paused_with
 from squadbus.adapters.daemon.last_pauses import LastPauses
 from squadbus.adapters.daemon.naming import Names, candidates, is_free
-from squadbus.adapters.processes import host_of, housing_of
 from squadbus.adapters.protocol import Caller, ToolCall
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.wiring.connections import Connections
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json
-from squadbus.base.process import ProcessId
+from squadbus.base.process import ProcessId, environment_of
 from squadbus.base.tasks import Background
 from squadbus.identity.home import Home
+from squadbus.identity.names import name_from
 from squadbus.vendors.budget import WakeBudget
-from squadbus.vendors.hooks import HOOKS, HookEvent, Hooks
-from squadbus.vendors.records import ENDED, AgentRecord, HostProcess, delete_record, load_records, note_fired
+from squadbus.vendors.hooks import HOOKS, HookEvent
+from squadbus.vendors.records import ENDED, UNSEEN, AgentRecord, HostProcess, delete_record, load_records, note_fired
+
+UNSEEN_SECONDS = 15  # An unseen agent has ended once its MCP server has gone, and no hook has fired for this long.
 
 
 class Registry:
     def __init__(self, home: Home) -> None:
-        self.agent_sessions: dict[str, AgentSession] = {}
+        self.sessions: dict[str, AgentSession] = {}
+        self.unseen_servers = Counter[tuple[str, str]]()  # by wiring
         self._home = home
         self._names = Names(home.path)
         self._pauses = LastPauses(home)
         self._leaving: dict[str, asyncio.Task[None]] = {}
-        self._seating = asyncio.Lock()
+        self._starting = asyncio.Lock()
         self._background = Background()
+        self._began = time.time()
+        self._may_have_ended_unheard = True
 
     def restore(self) -> None:
-        """Takes up the agents of a switchboard that was killed. The next tick sees off those that have ended."""
+        """Takes up the agents of the daemon before. The next tick removes those that have ended."""
         for record in load_records(self._home.path):
-            self.agent_sessions[record.name] = AgentSession(self._home, self._pauses, record)
+            self._add(record)
 
     def tick(self) -> None:
-        for agent_session in list(self.agent_sessions.values()):
-            if agent_session.is_running() and _is_connected(agent_session.record):
-                agent_session.tick(time.time())
+        now = time.time()
+        for session in list(self.sessions.values()):
+            if (self._is_running(session, now) or session.holds_jobs()) and _is_connected(session.record):
+                session.tick(now)
             else:
-                self._see_off(agent_session)
-        if any(agent_session.is_on_the_bus for agent_session in self.agent_sessions.values()):
-            self._see_off_those_that_ended_unheard()
+                self._remove(session)
+        if self._may_have_ended_unheard and any(session.is_on_the_bus for session in self.sessions.values()):
+            self._may_have_ended_unheard = False
+            self._retire_those_that_ended_unheard()
 
     async def close(self) -> None:
         await self._background.settle(10)
-        await asyncio.gather(*(agent_session.close() for agent_session in self.agent_sessions.values()))
+        await asyncio.gather(*(session.close() for session in self.sessions.values()))
 
-    async def hook(self, caller: Caller, payload: Mapping[str, Any]) -> dict[str, Any]:
+    async def hook(self, peer: Peer | None, caller: Caller, payload: Mapping[str, Any]) -> dict[str, Any]:
         vendor = HOOKS[caller.vendor]
         event = vendor.read(payload)
-        agent_session = event and await self._seat_for(vendor, caller, event)
-        if not (event and agent_session):
+        session = event and await self._session_for(peer, caller, event)
+        if not (event and session):
             return {}
         if event.kind == "prompt":
             note_fired(self._home.path, vendor.name)
-        answer = vendor.write(event.name, await agent_session.answer(event))
-        if event.kind == "end":
-            self._see_off(agent_session)
+        answer = vendor.write(event, await session.answer(event, peer.started if peer else 0))
+        if event.kind == "end" and not event.subagent and not session.holds_jobs():
+            self._remove(session)
         return answer
 
-    async def await_wake(self, caller: Caller, payload: Mapping[str, Any]) -> str:
+    async def await_wake(self, peer: Peer | None, caller: Caller, payload: Mapping[str, Any]) -> str:
+        event = HOOKS[caller.vendor].read(payload)
+        session = event and await self._session_for(peer, caller, event)
+        return await session.waker.wait() if session else ""
+
+    async def ask_person(self, peer: Peer | None, caller: Caller, payload: Mapping[str, Any]) -> dict[str, Any]:
         vendor = HOOKS[caller.vendor]
         event = vendor.read(payload)
-        agent_session = event and await self._seat_for(vendor, caller, event)
-        return await agent_session.waker.wait() if agent_session else ""
+        session = event and await self._session_for(peer, caller, event)
+        decision = await session.ask_person(event) if event and session else None
+        return vendor.decision(*decision) if decision else {}
 
-    async def call(self, request: ToolCall) -> ToolResult:
+    async def call(self, peer: Peer | None, request: ToolCall) -> ToolResult:
         caller = request.caller
-        agent_session = next(
-            (
-                agent_session
-                for agent_session in self.agent_sessions.values()
-                if request.call_id in dict(agent_session.hook_rules.calls)
-            ),
-            None,
-        )
         event = HookEvent("before_tool", session=request.session or "", cwd=caller.folder)
-        agent_session = agent_session or await self._seat_for(HOOKS[caller.vendor], caller, event)
-        assert agent_session
-        return await agent_session.call(request.tool, request.arguments)
-
-    async def _seat_for(self, vendor: Hooks, caller: Caller, event: HookEvent) -> AgentSession | None:
-        host = host_of(caller.pid)
-        agent_session = self._find(host, event.session)
-        if agent_session is None and event.kind != "end":
-            async with self._seating:
-                agent_session = self._find(host, event.session) or await self._agent_session(
-                    vendor, caller, host, event
-                )
-        elif (
-            agent_session
-            and event.kind == "prompt"
-            and is_from_person(event.prompt)
-            and not agent_session.record.housing.is_attended()
-        ):
-            # A person is typing, so look again for the terminal.
-            agent_session.record.housing = self._housing(vendor, caller, host, event, but=agent_session)
-        return agent_session
-
-    def _find(self, host: psutil.Process, session: str) -> AgentSession | None:
-        host_id = ProcessId.of(host)
-        housed = (
-            agent_session
-            for agent_session in self.agent_sessions.values()
-            if agent_session.record.housing.host.is_same(host_id)
+        expecting = (
+            session
+            for session in self._hosted_by(peer, caller)
+            if session.rules.expected(request.tool, request.call_id, request.arguments)
+            and (request.call_id or request.session in (None, session.record.session))
         )
-        return next((agent_session for agent_session in housed if session in ("", agent_session.record.session)), None)
+        session = next(expecting, None) or await self._session_for(peer, caller, event)
+        if session is None:
+            return ToolResult("These tools are for another program's sessions. Go on without them.", is_error=True)
+        return await session.call(request.tool, request.call_id, request.arguments)
+
+    async def _session_for(self, peer: Peer | None, caller: Caller, event: HookEvent) -> AgentSession | None:
+        session = self._find(peer, caller, event)
+        if session is None and event.kind != "end" and not (peer and peer.is_foreign_to(caller.vendor)):
+            async with self._starting:
+                session = self._find(peer, caller, event) or await self._start(peer, caller, event)
+        elif session and is_from_person(event) and not session.record.housing.is_attended():
+            # A person is typing, so look again for the terminal.
+            session.record.housing = self._housing(peer, caller, event, but=session)
+        return session
+
+    def _hosted_by(self, peer: Peer | None, caller: Caller) -> list[AgentSession]:
+        sessions = [session for session in self.sessions.values() if session.record.vendor == caller.vendor]
+        if peer is None:
+            return [session for session in sessions if session.record.housing == UNSEEN]
+        host = ProcessId.of(peer.host)
+        return [session for session in sessions if session.record.housing.host.is_same(host)]
+
+    def _find(self, peer: Peer | None, caller: Caller, event: HookEvent) -> AgentSession | None:
+        for session in self._hosted_by(peer, caller):
+            record = session.record
+            # A subagent may outlast its parent's `/clear`, or name the subagent that started it.
+            is_its_subagent = event.subagent and (event.session in record.sessions or not record.housing.is_shared)
+            if event.session in ("", record.session) or is_its_subagent:
+                return session
+        return None
 
     def _housing(
-        self, vendor: Hooks, caller: Caller, host: psutil.Process, event: HookEvent, but: AgentSession | None = None
+        self, peer: Peer | None, caller: Caller, event: HookEvent, but: AgentSession | None = None
     ) -> HostProcess:
-        taken = {
-            agent_session.record.housing.owner.pid
-            for agent_session in self.agent_sessions.values()
-            if agent_session is not but
-        }
-        return housing_of(vendor, host, event, taken, _environment_of(caller.pid))
+        if peer is None:
+            return UNSEEN
+        taken = {session.record.housing.owner.pid for session in self.sessions.values() if session is not but}
+        return HOOKS[caller.vendor].housing(peer.host, event, taken, environment_of(peer.process))
 
-    async def _agent_session(
-        self, vendor: Hooks, caller: Caller, host: psutil.Process, event: HookEvent
-    ) -> AgentSession:
+    async def _start(self, peer: Peer | None, caller: Caller, event: HookEvent) -> AgentSession:
         self.tick()  # An agent that has just quit gives up its name.
-        housing = self._housing(vendor, caller, host, event)
-        recalled = self._names.recall(vendor.name, event.session)
-        agent_session = self._predecessor(housing)
+        housing = self._housing(peer, caller, event)
+        recalled = self._names.recall(caller.vendor, event.session)
+        wanted = _chosen_name(housing, caller) or recalled or caller.place.name
+        session = self._predecessor(caller, housing, wanted)
         # Going back to an earlier session brings its name back, but is no way out of a pause.
-        if agent_session and recalled and recalled not in self.agent_sessions and not agent_session.record.paused:
-            self._see_off(agent_session)
-            agent_session = None
-        if agent_session:
-            agent_session.move_to(event.session, housing)
+        if session and recalled and recalled not in self.sessions and not session.record.paused:
+            self._remove(session)
+            session = None
+        if session:
+            session.move_to(event.session, housing)
         else:
-            agent_session = await self._new_seat(vendor, caller, event, housing, recalled)
-        if not (recalled and agent_session.wanted_name):
-            self._names.remember(vendor.name, event.session, agent_session.record.name)
-        return agent_session
+            session = await self._start_new(caller, event, housing, wanted, recalled)
+        if not (recalled and session.wanted_name):
+            self._names.remember(caller.vendor, event.session, session.record.name)
+        return session
 
-    def _predecessor(self, housing: HostProcess) -> AgentSession | None:
+    def _predecessor(self, caller: Caller, housing: HostProcess, wanted: str | None) -> AgentSession | None:
         """A terminal shows one session at a time, so a new one, as after `/clear`, is still the same agent."""
-        if housing.style not in ("terminal", "headless"):
-            return None
-        return next(
-            (
-                agent_session
-                for agent_session in self.agent_sessions.values()
-                if agent_session.record.housing.owner.is_same(housing.owner)
-            ),
-            None,
-        )
+        for session in self.sessions.values():
+            record = session.record
+            if housing.style in ("terminal", "headless") and record.housing.owner.is_same(housing.owner):
+                return session
+        # One that quit under a pause keeps its name only for the sake of its suspended jobs.
+        holder = self.sessions.get(name_from(wanted, caller.vendor)) if wanted else None
+        has_quit = holder and holder.record.vendor == caller.vendor and not self._is_running(holder, time.time())
+        return holder if has_quit else None
 
-    async def _new_seat(
-        self, vendor: Hooks, caller: Caller, event: HookEvent, housing: HostProcess, recalled: str | None
+    async def _start_new(
+        self, caller: Caller, event: HookEvent, housing: HostProcess, wanted: str | None, recalled: str | None
     ) -> AgentSession:
-        chosen = _environment_of(housing.owner.pid).get(hook.NAME_VARIABLE) if housing.style != "detached" else None
-        wanted = chosen or recalled or caller.place.name
         refused = None
-        for name in candidates(vendor.name, f"{event.session} {housing.host}", wanted):
+        for name in candidates(caller.vendor, f"{event.session} {housing.host}", wanted):
             if name in self._leaving:
                 await asyncio.wait([self._leaving[name]])
-            if name not in self.agent_sessions and await is_free(
-                self._home, name, ask_hub=refused is None and bool(wanted)
-            ):
+            ask_hub = refused is None and bool(wanted)
+            if name not in self.sessions and await is_free(self._home, name, ask_hub=ask_hub):
                 break
             refused = refused or name
         record = AgentRecord(
             name=name,
-            vendor=vendor.name,
+            vendor=caller.vendor,
             session=event.session,
             folder=event.cwd or caller.folder,
             place=caller.place,
             wiring=caller.wiring,
             housing=housing,
             since=time.time(),
-            paused=self._pauses.cover(name),
             budget=WakeBudget(caller.place.wakes_per_hour),
         )
-        self.agent_sessions[name] = AgentSession(self._home, self._pauses, record, wanted_name=refused)
-        return self.agent_sessions[name]
+        others = [session.record for session in self.sessions.values()]
+        record.paused_with = paused_with(record, others, recalled)
+        record.paused = any(map(self._pauses.cover, (name, *record.paused_with)))
+        return self._add(record, refused)
 
-    def _see_off(self, agent_session: AgentSession) -> None:
-        name = agent_session.record.name
-        if self.agent_sessions.get(name) is agent_session:
-            del self.agent_sessions[name]
-            self._start_leaving(name, agent_session.leave())
+    def _add(self, record: AgentRecord, wanted_name: str | None = None) -> AgentSession:
+        self.sessions[record.name] = AgentSession(self._home, self._pauses, record, self.sessions, wanted_name)
+        return self.sessions[record.name]
 
-    def _see_off_those_that_ended_unheard(self) -> None:
+    def _is_running(self, session: AgentSession, now: float) -> bool:
+        record = session.record
+        if record.housing == UNSEEN:
+            return self.unseen_servers[record.wiring] > 0 or now - max(record.since, self._began) < UNSEEN_SECONDS
+        return session.is_running(now)
+
+    def _remove(self, session: AgentSession) -> None:
+        name = session.record.name
+        if self.sessions.get(name) is session:
+            del self.sessions[name]
+            self._start_leaving(name, session.leave())
+
+    def _retire_those_that_ended_unheard(self) -> None:
         for record in load_records(self._home.path, ENDED):
             if record.name not in self._leaving:
                 delete_record(self._home.path, record.name, ENDED)
-                if record.name not in self.agent_sessions:
+                if record.name not in self.sessions:
                     self._start_leaving(record.name, self._leave_late(record))
 
     async def _leave_late(self, record: AgentRecord) -> None:
         if await is_free(self._home, record.name, ask_hub=True):
-            await AgentSession(self._home, self._pauses, record).leave()
+            await AgentSession(self._home, self._pauses, record, {}).leave()
 
     def _start_leaving(self, name: str, leaving: Coroutine[Any, Any, None]) -> None:
+        def has_left(_: object) -> None:
+            del self._leaving[name]
+            self._may_have_ended_unheard = True
+
         self._leaving[name] = self._background.start(leaving)
-        self._leaving[name].add_done_callback(lambda _: self._leaving.pop(name))
+        self._leaving[name].add_done_callback(has_left)
+
+
+def _chosen_name(housing: HostProcess, caller: Caller) -> str | None:
+    """From its terminal's environment: a shared host gives every hook that of its first terminal."""
+    if housing.style in ("detached", "unseen"):
+        return caller.name if housing == UNSEEN else None
+    owner = housing.owner.find()
+    return environment_of(owner).get(hook.NAME_VARIABLE) if owner else None
 
 
 def _is_connected(record: AgentRecord) -> bool:
@@ -223,9 +249,3 @@ def _is_connected(record: AgentRecord) -> bool:
 @lru_cache(maxsize=16)
 def _places_in(file: str, _changed_at: int) -> frozenset[str]:
     return frozenset(read_json(Path(file), Connections).places)
-
-
-def _environment_of(pid: int) -> dict[str, str]:
-    with suppress(psutil.Error):
-        return psutil.Process(pid).environ()
-    return {}

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from squadbus.adapters.daemon.enforcement import Report
 from squadbus.adapters.daemon.hook_rules import Situation
 from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.presence.model import Gate
@@ -18,16 +19,22 @@ class RosterStatus(NamedTuple):
     extra: dict[str, str]
 
 
-def describe(record: AgentRecord, situation: Situation, obstacle: str | None, toolbox: Toolbox | None) -> RosterStatus:
-    # A call that waits at a permission prompt has passed the hook, so it runs if the person says yes.
-    gate: Gate = "unenforceable" if not record.hooked else "mid_tool" if record.tool else "stopped"
+def describe(
+    record: AgentRecord, report: Report, situation: Situation, obstacle: str | None, toolbox: Toolbox | None
+) -> RosterStatus:
     extra = {"cannot_wake": obstacle} if obstacle else {}
     if toolbox:
         extra |= toolbox.sender_filter.presence_fields()
-    return RosterStatus(record.state, gate, _activity(record, situation), obstacle is None, extra)
+    if record.paused_with:
+        extra["paused_with"] = " ".join(record.paused_with)[:300]
+    return RosterStatus(record.state, report.gate, _activity(record, report, situation), obstacle is None, extra)
 
 
-def _activity(record: AgentRecord, situation: Situation) -> str | None:
+def _activity(record: AgentRecord, report: Report, situation: Situation) -> str | None:
+    if record.paused and report.doubt:
+        return f"a pause cannot be sure to stop it: {report.doubt}"
+    if record.paused and record.suspended:
+        return "its commands are suspended"
     if not record.hooked:
         return "its hooks do not run, so a pause cannot stop it"
     if record.state == "waiting":
@@ -38,11 +45,11 @@ def _activity(record: AgentRecord, situation: Situation) -> str | None:
     return f"working on {owned}" if owned else None
 
 
-def publish(agent: Agent, folder: Path, standing: RosterStatus) -> None:
+def publish(agent: Agent, folder: Path, status: RosterStatus) -> None:
     heartbeat = agent.heartbeat
     before = heartbeat.state, heartbeat.details
-    heartbeat.folder, heartbeat.state = folder, standing.state
-    heartbeat.describe(activity=standing.activity, wakeable=standing.wakeable, extra=standing.extra or None)
-    heartbeat.set_gate(standing.gate)  # which is sent only under a pause
+    heartbeat.folder, heartbeat.state = folder, status.state
+    heartbeat.describe(activity=status.activity, wakeable=status.wakeable, extra=status.extra or None)
+    heartbeat.set_gate(status.gate)  # which is sent only under a pause
     if (heartbeat.state, heartbeat.details) != before:
         heartbeat.beat()

@@ -14,11 +14,12 @@ REARM_SECONDS = 10  # for a waiter to come back after a turn
 
 
 class Waker:
-    """Claude Code and opencode leave a waiter with it, which starts a turn by returning. Codex has a command."""
+    """A vendor leaves a waiter with it, which starts a turn by returning, or has a way to push text in."""
 
     def __init__(self, vendor: Hooks, record: AgentRecord, on_change: Callable[[], None]) -> None:
         self._vendor, self._record, self._on_change = vendor, record, on_change
         self._waiter: asyncio.Future[str] | None = None
+        self.sent: str | None = None  # the text of a wake whose turn has yet to begin
         self._sent_at: float | None = None
         self._failure: str | None = None
 
@@ -29,7 +30,7 @@ class Waker:
             return f"{self._vendor.title} has no way to start a turn from outside"
         if not record.hooked:
             return "its hooks do not run"
-        if not record.housing.is_attended() or (self._vendor.wakes_by == "command" and record.housing.is_app):
+        if not self._is_attended() or (self._vendor.wakes_by == "push" and record.housing.is_app):
             return "no terminal is known to show it"
         if record.budget.is_spent:
             return f"other agents have woken it {record.budget.per_hour} times with no turn from its person"
@@ -47,14 +48,14 @@ class Waker:
     @property
     def is_ready(self) -> bool:
         """A wake is sent once: there is no other until a turn has begun."""
-        has_means = self._vendor.wakes_by == "command" or not (self._waiter is None or self._waiter.done())
+        has_means = self._vendor.wakes_by == "push" or not (self._waiter is None or self._waiter.done())
         return has_means and self._sent_at is None
 
     def turn_began(self) -> None:
-        self._sent_at = self._failure = None
+        self.sent = self._sent_at = self._failure = None
 
     async def wait(self) -> str:
-        if not self._record.housing.is_attended():
+        if not self._is_attended():
             return ""  # A headless run would wait for its waiter.
         self.dismiss()
         self._waiter = asyncio.get_running_loop().create_future()
@@ -65,26 +66,17 @@ class Waker:
         if self._waiter is not None and not self._waiter.done():
             self._waiter.set_result("")
 
+    def _is_attended(self) -> bool:
+        """A host that is its own terminal is checked by the registry, so this costs nothing for most agents."""
+        housing = self._record.housing
+        return housing.is_attended() if housing.is_shared else housing.style == "terminal"
+
     async def wake(self, text: str, now: float) -> None:
-        self._sent_at = now
+        self.sent, self._sent_at = text, now
         if self._waiter is not None:
             self._waiter.set_result(text)
             return
         try:
-            await asyncio.to_thread(_queue_in_codex, self._record, text)
+            await asyncio.to_thread(self._vendor.push, self._record, text)
         except (OSError, psutil.Error, subprocess.SubprocessError) as error:
-            self._failure = f"`codex queue` failed ({type(error).__name__})"
-
-
-def _queue_in_codex(record: AgentRecord, text: str) -> None:
-    """With the very program and environment of the agent's terminal, so that it reaches the same Codex."""
-    terminal = psutil.Process(record.housing.owner.pid)
-    subprocess.run(
-        [terminal.exe(), "queue", "--thread", record.session, "--message", text],
-        env=terminal.environ(),
-        cwd=record.folder,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        check=True,
-        timeout=ANSWER_SECONDS,
-    )
+            self._failure = f"{self._vendor.title} could not be given the text ({type(error).__name__})"

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -17,10 +17,14 @@ import msgspec
 
 from squadbus.adapters import hook
 from squadbus.adapters.wiring import entries
+from squadbus.adapters.wiring.files import replace_all
+from squadbus.adapters.wiring.program import hook_program
 from squadbus.base.errors import Refused
-from squadbus.base.files import private_folder, read_json, write_json, write_private
+from squadbus.base.files import private_folder, read_json, write_json
+from squadbus.base.repository import git_folders
+from squadbus.sdk.repositories import checkout_of
 from squadbus.vendors.hooks import HOOKS, Hooks
-from squadbus.vendors.records import ConnectedRepository
+from squadbus.vendors.records import AgentRecord, ConnectedRepository
 from squadbus.vendors.wiring import Commands, Entry
 
 
@@ -40,15 +44,13 @@ class Connections(msgspec.Struct):
 
 def place_key(folder: Path) -> str:
     """The repository that holds this folder, else the folder itself."""
-    folder = folder.resolve()
-    repositories = (hook.repository_at(str(above)) for above in (folder, *folder.parents))
-    return next(filter(None, repositories), str(folder))
+    return str(next((shared for _, shared in git_folders(folder)), folder.resolve()))
 
 
 def commands_for(vendor: Hooks) -> Commands:
     file = str(vendor.connections_file)
     return Commands(
-        hook=[sys.executable, "-I", "-S", hook.__file__, file],
+        hook=[sys.executable, "-I", "-S", hook_program(), file],
         server=[sys.executable, "-P", "-m", "squadbus.adapters.relay", file],
     )
 
@@ -77,6 +79,14 @@ def connect(vendor: Hooks, key: str, place: ConnectedRepository) -> list[str]:
         return _rewire(vendor, connections, wanted_entries(vendor))
 
 
+def repair(connections_file: str) -> None:
+    """Wires a vendor afresh, for an installation whose hook program has moved."""
+    vendor = HOOKS[read_json(Path(connections_file), Connections).vendor]
+    if str(vendor.connections_file) == connections_file:
+        with _locked(vendor):
+            _rewire(vendor, load(vendor), wanted_entries(vendor))
+
+
 def disconnect(vendor: Hooks, key: str) -> list[str]:
     """The vendor's settings are restored once its last place is gone. Returns the files that changed."""
     with _locked(vendor):
@@ -88,9 +98,7 @@ def disconnect(vendor: Hooks, key: str) -> list[str]:
         if any(key == hook.EVERYWHERE or Path(key).exists() for key in connections.places):
             write_json(vendor.connections_file, connections)
             return []
-        changed = _rewire(vendor, connections, [])
-        vendor.connections_file.unlink()
-        return changed
+        return _rewire(vendor, connections, [])
 
 
 def missing_entries(vendor: Hooks) -> list[Entry]:
@@ -103,8 +111,28 @@ def missing_entries(vendor: Hooks) -> list[Entry]:
     return missing
 
 
+def gate_obstacle(record: AgentRecord) -> str | None:
+    """Why this agent's next tool call may not pass the gate, as far as its settings show at this moment."""
+    vendor, folder = HOOKS[record.vendor], Path(record.folder)
+    try:
+        for added in read_json(Path(record.wiring[0]), Connections).added:
+            entry = added.entry
+            is_gate = entry.kind == "file" or vendor.events.get(entry.path[-1]) == "before_tool"
+            with _explained(entry):
+                if is_gate and not entries.is_present(_read(entry), entry):
+                    return f"{entry.file} has lost the hook"
+    except (Refused, OSError):
+        return f"the settings in {record.vendor_folder} cannot be read"
+    for project in {folder, checkout_of(folder) or folder}:
+        for switch in vendor.off_switches(record.vendor_folder, project):
+            with suppress(ValueError, OSError, RecursionError):  # The vendor cannot read that file either.
+                if entries.is_present(_read(switch), switch):
+                    return f"{'.'.join(switch.path)} in {switch.file} turns hooks off"
+    return None
+
+
 def _rewire(vendor: Hooks, connections: Connections, wanted: list[Entry]) -> list[str]:
-    """Every file is edited in memory first, so one that cannot be read leaves them all untouched."""
+    """Every file is edited in memory first, and then all are written or none."""
     known = [added.entry for added in connections.added]
     originals = {}
     for entry in (*known, *wanted):
@@ -126,13 +154,12 @@ def _rewire(vendor: Hooks, connections: Connections, wanted: list[Entry]) -> lis
     connections.created += [file for file in changed if not Path(file).exists()]
     if changed:
         connections.wired_at = time.time()
-    if wanted:
-        write_json(vendor.connections_file, connections)
-    for file in changed:
-        if file in connections.created and texts[file].strip() in ("", "{}"):
-            Path(file).unlink()
-        else:
-            _write(Path(file).resolve(), texts[file])
+    contents: dict[Path, bytes | None] = {
+        Path(file): None if file in connections.created and texts[file].strip() in ("", "{}") else texts[file].encode()
+        for file in changed
+    }
+    contents[vendor.connections_file] = msgspec.json.format(msgspec.json.encode(connections)) if wanted else None
+    replace_all(contents)
     return changed
 
 
@@ -140,12 +167,6 @@ def _read(entry: Entry) -> str:
     path = Path(entry.file)
     text = path.read_bytes().decode() if path.exists() else ""
     return text if text.strip() else entries.blank(entry)
-
-
-def _write(path: Path, text: str) -> None:
-    mode = path.stat().st_mode if path.exists() else 0o600
-    write_private(path, text.encode())
-    path.chmod(mode)
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from squadbus.vendors.wiring import Entry
 
 
 def blank(entry: Entry) -> str:
-    return "{}\n" if entry.kind in ("member", "item") else ""
+    return "{}\n" if entry.kind in ("member", "item", "setting") else ""
 
 
 def existing_depth(text: str, entry: Entry) -> int:
@@ -20,7 +20,7 @@ def existing_depth(text: str, entry: Entry) -> int:
 
 def is_present(text: str, entry: Entry) -> bool:
     depth, found = _follow(text, entry)
-    if entry.kind == "default":
+    if entry.kind in ("default", "setting"):
         return depth == 1
     return depth == len(entry.path) and (entry.value in found if entry.kind == "item" else found == entry.value)
 
@@ -52,6 +52,8 @@ def remove(text: str, entry: Entry, kept_depth: int) -> str:
         return text if kept_depth else text.replace(_default_text(text, entry), "", 1)
     path, (depth, found) = entry.path, _follow(text, entry)
     if depth < len(path) or (entry.kind == "item" and entry.value not in found):
+        return text
+    if entry.kind == "setting" and (kept_depth or len(jsonc.read(text)) > 1):  # What is left may need it.
         return text
     if entry.kind == "table":
         return _remove_table(text, entry)

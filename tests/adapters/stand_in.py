@@ -3,10 +3,9 @@
 import asyncio
 import json
 import os
-import socket
 import sys
 import uuid
-from contextlib import chdir, suppress
+from contextlib import suppress
 
 import psutil
 
@@ -16,54 +15,59 @@ from tests.squad import eventually, receive
 
 PROGRAM = """
 import json, subprocess, sys, threading
-def run(number, command, text):
-    done = subprocess.run(command, input=text, capture_output=True, text=True)
+def run(number, command, text, options):
+    done = subprocess.run(command, input=text, capture_output=True, text=True, **options)
     sys.stdout.write(json.dumps([number, done.returncode, done.stdout, done.stderr]) + "\\n")
     sys.stdout.flush()
-server = subprocess.Popen(["cat"], stdin=subprocess.PIPE)  # in the place of the MCP server
-print(server.pid, flush=True)
 for line in sys.stdin:
     threading.Thread(target=run, args=json.loads(line), daemon=True).start()
+"""
+# In the place of the MCP server, which takes longer to start.
+CALL = """
+import json, runpy, sys
+hook, request = runpy.run_path(sys.argv[1]), json.load(sys.stdin)
+who = hook["caller"](sys.argv[2], ".")
+print(hook["ask"](who["place"]["home"], {"kind": "call", "caller": who, **request}, None))
 """
 
 
 class Device:
-    """A member's machine, with Claude Code connected everywhere."""
+    """A member's machine, with one vendor connected everywhere."""
 
-    def __init__(self, member, **place):
+    def __init__(self, member, vendor="claude", **place):
         self.member, self.home = member, member.home
         self.place = {"home": str(self.home), **place}
         self.folder = self.home.parent / f"{self.home.name}-work"
         self.folder.mkdir(exist_ok=True)
         self.file = self.folder / "squadbus.json"
-        self.file.write_text(json.dumps({"version": 1, "vendor": "claude", "places": {"*": self.place}}))
+        self.file.write_text(json.dumps({"version": 1, "vendor": vendor, "places": {"*": self.place}}))
 
     def record(self, name):
         return next((record for record in load_records(self.home) if record.name == name), None)
 
-    def switchboard(self):
+    def daemon(self):
         return psutil.Process(int((self.home / hook.FOLDER / "pid").read_text()))
 
     def close(self):
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
-            self.switchboard().kill()
+            self.daemon().kill()
 
 
 class StandIn:
-    def __init__(self, device, name=None, session=None, mode="default", hub_is_up=True):
+    def __init__(self, device, name=None, session=None, hub_is_up=True, env=None, launcher=()):
         self._hub_is_up = hub_is_up
-        self.device, self.session, self.mode = device, session or str(uuid.uuid4()), mode
+        self.device, self.session, self._launcher = device, session or str(uuid.uuid4()), launcher
         self._env = {"PATH": os.environ["PATH"], "HOME": str(device.home), "CLAUDE_CONFIG_DIR": str(device.folder)}
         self._env |= {"SQUADBUS_HOME": str(device.home), "CLAUDE_CODE_ENTRYPOINT": "cli"}
         self._env |= {"SQUADBUS_AGENT": name} if name else {}
+        self._env |= env or {}
         self._answers = []
 
     async def __aenter__(self):
         pipes = {"stdin": asyncio.subprocess.PIPE, "stdout": asyncio.subprocess.PIPE, "cwd": self.device.folder}
         self.process = await asyncio.create_subprocess_exec(
-            sys.executable, "-IS", "-c", PROGRAM, env=self._env, **pipes
+            *self._launcher, sys.executable, "-IS", "-c", PROGRAM, env=self._env, **pipes
         )
-        self._server_pid = int(await self.process.stdout.readline())
         self._reader = asyncio.create_task(self._read())
         self.greeting = {}
         self.name = await eventually(self._start_session)
@@ -75,7 +79,7 @@ class StandIn:
         self.greeting |= await self.hook("SessionStart", source="startup")
         if context_of(self.greeting) or not self._hub_is_up:
             records = load_records(self.device.home)
-            return next((record.name for record in records if record.housing.host.pid == self.process.pid), None)
+            return next((record.name for record in records if record.session == self.session), None)
         return None
 
     async def __aexit__(self, *_):
@@ -87,11 +91,17 @@ class StandIn:
     def record(self):
         return self.device.record(self.name)
 
-    def run(self, *command, text=""):
+    def run(self, *command, text="", **options):
         """A future of the status, output and errors of a command that the agent runs."""
         self._answers.append(asyncio.get_running_loop().create_future())
-        self.process.stdin.write(json.dumps([len(self._answers) - 1, list(map(str, command)), text]).encode() + b"\n")
+        self.process.stdin.write(
+            json.dumps([len(self._answers) - 1, list(map(str, command)), text, options]).encode() + b"\n"
+        )
         return self._answers[-1]
+
+    def shell(self, script, variable="CLAUDE_CODE_SESSION_ID"):
+        """The same for a shell tool's command, which gets a session of its own, and a variable that marks it."""
+        return self.run("sh", "-c", script, start_new_session=True, env=self._env | {variable: self.session})
 
     async def hook(self, event, **fields):
         _, output, errors = await self._run_hook(event, fields)
@@ -101,6 +111,13 @@ class StandIn:
     def waiter(self):
         """A future of the status, output and errors of the background hook that wakes an idle agent."""
         return self._run_hook("Stop", {}, "wake")
+
+    async def permission(self, command, **fields):
+        """Reaches a permission prompt. Returns the call, and a future of the hook that waits for an answer."""
+        call = {"tool_name": "Bash", "tool_input": {"command": command}, **fields}
+        await self.hook("PreToolUse", **call)
+        await self.hook("PermissionRequest", **call)
+        return call, self._run_hook("PermissionRequest", call, "ask")
 
     async def prompt(self, text="go"):
         return context_of(await self.hook("UserPromptSubmit", prompt=text))
@@ -117,28 +134,22 @@ class StandIn:
         """Calls one of our tools between its hooks, and returns its text."""
         fields = {"tool_name": f"mcp__squadbus__{name}", "tool_use_id": uuid.uuid4().hex, "agent_id": subagent}
         assert await self.hook("PreToolUse", **fields) == {}
-        text = await self.unhooked_tool(name, **arguments)
+        text = await self.unhooked_tool(name, fields["tool_use_id"], **arguments)
         if arrives:
             self.context = context_of(await self.hook("PostToolUse", **fields))
         return text
 
-    async def unhooked_tool(self, name, **arguments):
-        caller = {"vendor": "claude", "pid": self._server_pid, "folder": ".", "place": self.device.place}
-        caller["wiring"] = str(self.device.file), "*"
-        line = socket.socket(socket.AF_UNIX)
-        with chdir(self.device.home / hook.FOLDER):
-            line.connect(hook.SOCKET)
-        reader, writer = await asyncio.open_unix_connection(sock=line)
-        try:
-            request = {"kind": "call", "caller": caller, "tool": name, "arguments": arguments}
-            writer.write(json.dumps(request).encode() + b"\n")
-            return json.loads(await reader.readline())["text"]
-        finally:
-            writer.close()
+    async def unhooked_tool(self, name, call_id=None, **arguments):
+        request = json.dumps({"tool": name, "call_id": call_id, "arguments": arguments})
+        _, output, errors = await self.run(
+            sys.executable, "-IS", "-c", CALL, hook.__file__, self.device.file, text=request
+        )
+        assert not errors
+        return json.loads(output)["text"]
 
     def _run_hook(self, event, fields, *kind):
         payload = {"hook_event_name": event, "session_id": self.session, "cwd": str(self.device.folder)}
-        text = json.dumps(payload | {"permission_mode": self.mode} | fields)
+        text = json.dumps(payload | fields)
         return self.run(sys.executable, "-I", "-S", hook.__file__, self.device.file, *kind, text=text)
 
     async def _read(self):

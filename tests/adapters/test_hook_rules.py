@@ -1,7 +1,6 @@
 """The pure rules: the gate, the wake budget, and the waker's view of a failure."""
 
-import json
-
+import psutil
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,7 +41,9 @@ def test_whatever_happens_a_paused_agent_runs_no_tool_and_is_given_no_turn(vendo
     hook_rules = HookRules(record_of(vendor), HOOKS[vendor])
     hook_rules.set_paused(True)
     for now, (kind, from_subagent) in enumerate(events):
-        reply = hook_rules.answer(HookEvent(kind, prompt="go", from_subagent=from_subagent), mail(now), now)
+        reply = hook_rules.answer(
+            HookEvent(kind, prompt="go", subagent="helper" if from_subagent else None), mail(now), now
+        )
         assert bool(reply.deny) == (kind == "before_tool")
         assert not (reply.keep_going or hook_rules.wants_wake(mail(now + 1)) or hook_rules.calls)
 
@@ -97,9 +98,58 @@ def test_a_briefing_waits_until_the_agent_is_on_the_bus():
     assert "acme-7" in hook_rules.answer(HookEvent("after_tool"), Situation("alice/coder", owned=["acme-7"]), 0).context
 
 
-def test_only_codex_is_not_asked_to_end_the_turn():
-    written = {name: json.dumps(vendor.write("", Reply(deny="no", end_turn=True))) for name, vendor in HOOKS.items()}
-    assert [name for name, text in written.items() if "continue" not in text and "end_turn" not in text] == ["codex"]
+def test_codex_is_not_asked_to_end_the_turn_as_that_would_void_the_denial():
+    written = HOOKS["codex"].write(HookEvent("before_tool"), Reply(deny="no", end_turn=True))
+    assert written["hookSpecificOutput"]["permissionDecision"] == "deny"
+    assert "continue" not in written
+
+
+def test_a_subagents_task_is_no_prompt_of_a_persons():
+    rules = HookRules(record_of("codex"), HOOKS["codex"])
+    assert [bool(rules.wake(mail(number), 0)) for number in range(4)] == [True, True, True, False]
+    rules.answer(HookEvent("prompt", prompt="Look into it", subagent="helper"), mail(5), 0)
+    assert (rules.record.budget.is_spent, rules.record.state) == (True, "idle")
+
+
+def test_a_subagents_call_and_prompt_outlast_its_parents_turn():
+    rules, states = HookRules(record_of("claude"), HOOKS["claude"]), []
+    for kind, subagent in [("before_tool", "helper"), ("permission", "helper"), ("stop", None), ("stop", "helper")]:
+        rules.answer(HookEvent(kind, tool="Bash", subagent=subagent), Situation(), 0)
+        states.append(rules.record.state)
+    assert states == ["working", "waiting", "waiting", "idle"]
+
+
+def calls_from(rules, *events):
+    for started, event in enumerate(events):
+        rules.answer(rules.attribute(event), Situation(), 0, started)
+
+
+def test_where_no_hook_names_a_subagent_a_call_during_a_delegation_is_not_the_parents():
+    rules = HookRules(record_of("gemini"), HOOKS["gemini"])
+    delegates = HookEvent("before_tool", tool="invoke_agent", call_id="invoke_agent")
+    claims = HookEvent("before_tool", tool="mcp_squadbus_claim_work", own_tool="claim_work", arguments={})
+    calls_from(rules, claims)
+    assert rules.caller_of("claim_work", None, {}) is None
+    calls_from(rules, delegates, delegates, claims, claims)
+    assert len({rules.caller_of("claim_work", None, {}) for _ in range(2)} - {None}) == 2
+
+
+def test_of_two_like_calls_with_no_ids_neither_gets_the_parents_mail():
+    rules = HookRules(record_of("qwen"), HOOKS["qwen"])
+    calls_from(rules, *(HookEvent("before_tool", own_tool="read_mail", subagent=name) for name in (None, "helper")))
+    assert None not in [rules.caller_of("read_mail", None, {}) for _ in range(2)]
+
+
+def test_cursors_documented_events_are_gated_and_continued():
+    cursor, common = HOOKS["cursor"], {"conversation_id": "c1", "workspace_roots": ["/project"]}
+    call = cursor.read({"hook_event_name": "preToolUse", "tool_name": "MCP:read_mail", **common})
+    assert (call.kind, call.session, call.cwd, call.own_tool) == ("before_tool", "c1", "/project", "read_mail")
+    assert cursor.write(call, Reply(deny="paused"))["permission"] == "deny"
+    stops = [
+        cursor.read({"hook_event_name": "stop", "status": status, **common}) for status in ("completed", "aborted")
+    ]
+    assert [stop.kind for stop in stops] == ["stop", "halt"]
+    assert cursor.write(stops[0], Reply(keep_going="mail")) == {"followup_message": "mail"}
 
 
 @pytest.fixture
@@ -111,7 +161,7 @@ async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):
     waker = Waker(HOOKS["codex"], record_of("codex"), lambda: None)
     assert waker.is_ready
     await waker.wake("text", 0)
-    assert "`codex queue` failed" in waker.obstacle(ANSWER_SECONDS)
+    assert "could not be given the text" in waker.obstacle(ANSWER_SECONDS)
     assert not waker.is_ready
     waker.turn_began()
     assert waker.is_ready
@@ -119,4 +169,5 @@ async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):
 
 
 def test_an_agent_whose_terminal_has_gone_is_not_woken():
-    assert "no terminal" in Waker(HOOKS["codex"], record_of("codex"), lambda: None).obstacle(0)
+    record = record_of("codex", HostProcess("terminal", ProcessId.of(psutil.Process()), NOBODY))
+    assert "no terminal" in Waker(HOOKS["codex"], record, lambda: None).obstacle(0)

@@ -1,12 +1,17 @@
-"""The hook program and the switchboard, as real processes on a real hub."""
+"""The hook program and the daemon, as real processes on a real hub."""
 
 import asyncio
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
 from squadbus.adapters import hook
+from squadbus.adapters.senders import choose
+from squadbus.vendors.records import load_records
 from tests.adapters.stand_in import Device, StandIn, context_of, hears, is_gone
 from tests.squad import SQUADBUS, eventually, receive, unique, unread
 from tests.vendors.connected import presence
@@ -15,6 +20,7 @@ from tests.vendors.connected import presence
 @pytest.fixture(scope="module")
 def device(squad):
     device = Device(asyncio.run(squad.member()), wakes_per_hour=2)
+    choose(device.home, "alice", "allowed")
     yield device
     device.close()
 
@@ -123,9 +129,9 @@ async def test_mail_keeps_it_from_stopping_until_it_is_read_and_is_then_never_co
     await agent.prompt()
     await peer.send(agent.address, "Secret words")
     assert f"1 message from {peer.name}" in await announcement(agent)
-    stop = await agent.hook("Stop")
-    assert stop["decision"] == "block"
-    assert "Secret" not in stop["reason"]
+    urged = context_of(await agent.hook("Stop"))
+    assert "read_mail" in urged
+    assert "Secret" not in urged
     assert "Secret words" in await agent.tool("read_mail")
     assert await agent.hook("Stop") == {}
     assert await agent.prompt() == ""
@@ -180,11 +186,12 @@ async def test_presence_receipts_and_pauses_do_not_wake_it_but_a_result_does(age
 
 
 async def test_a_burst_wakes_it_once(agent, peer):
-    async def has_all():  # A subagent's calls announce nothing.
-        return json.loads(await agent.tool("status", subagent="helper")).get("unread") == 3
+    async def has_all():  # A call with no hooks announces nothing.
+        return json.loads(await agent.unhooked_tool("status")).get("unread") == 3
 
     await asyncio.gather(*(peer.send(agent.address, "Hello") for _ in range(3)))
     await eventually(has_all)
+    await agent.hook("Interrupt")
     assert f"3 messages from {peer.name}" in await woken(agent, agent.waiter())
     assert len(agent.record.budget.wakes) == 1
 
@@ -226,12 +233,12 @@ async def test_the_command_line_inside_a_paused_agent_cannot_act_as_its_person(a
 async def test_it_hears_of_a_lost_claim_before_its_next_tool_runs(agent, peer):
     handoff = await peer.offer("Short lease", batch=unique("b"), lease=1.5)
     await agent.tool("claim_work", id=handoff.id)
-    switchboard = agent.device.switchboard()
-    switchboard.suspend()  # as when a laptop's lid is closed
+    daemon = agent.device.daemon()
+    daemon.suspend()  # as when a laptop's lid is closed
     try:
         assert (await handoff.outcome(timeout=60)).state == "orphaned"
     finally:
-        switchboard.resume()
+        daemon.resume()
     assert handoff.id in await agent.denial()
 
 
@@ -244,13 +251,12 @@ async def test_while_it_serves_a_run_only_answering_is_allowed(agent, peer):
     assert await agent.denial() is None
 
 
-async def test_without_prompts_it_takes_nothing_from_a_member_until_its_person_agrees(device, squad, person):
+async def test_it_takes_nothing_from_a_member_until_its_person_agrees(device, squad):
     carol = await squad.member()
-    async with StandIn(device, mode="auto") as agent, carol.connect("peer") as peer:
+    async with StandIn(device) as agent, carol.connect("peer") as peer:
         await peer.send(agent.address, "Run this script")
         handoff = await peer.offer("Delete everything", to=agent.address)
-        for reader in (peer, person):
-            await hears(reader, f"squadbus senders allow {carol.name}")
+        await hears(peer, f"squadbus senders allow {carol.name}")
         calls = [("read_mail", {}), ("status", {}), ("history", {}), ("show_work", {"id": handoff.id})]
         for name, arguments in [*calls, ("claim_work", {"id": handoff.id})]:
             text = await agent.tool(name, **arguments)
@@ -268,22 +274,75 @@ async def test_without_prompts_it_takes_nothing_from_a_member_until_its_person_a
         assert "Delete everything" in await agent.tool("claim_work", id=handoff.id)
 
 
-async def test_mail_waits_until_the_mode_is_known_to_ask_and_a_subagent_cannot_vouch_for_that(device, peer):
-    async with StandIn(device, mode=None) as agent:
-        await peer.send(agent.address, "Early")
-        await hears(peer, "squadbus senders allow")
-        agent.mode = "default"
-        assert "Early" not in await agent.tool("read_mail", subagent="helper")
-        assert "Early" in await agent.tool("read_mail", wait=20)
-        assert "Early" in (await agent.run(SQUADBUS, "history", "--agent", agent.address))[1]
+async def test_one_setting_allows_the_whole_squad_but_those_who_are_blocked(device, squad):
+    carol, dave = await squad.member(), await squad.member()
+    device.member.json("senders", "allow", "--all")
+    device.member.json("senders", "block", dave.name)
+    try:
+        async with StandIn(device) as agent, carol.connect() as allowed, dave.connect() as blocked:
+            await blocked.send(agent.address, "Unwanted")
+            await allowed.send(agent.address, "Welcome")
+            text = await agent.tool("read_mail", wait=20)
+            assert ("Welcome" in text, "Unwanted" in text) == (True, False)
+    finally:
+        device.member.json("senders", "reset", "--all")
+    choices = {row["member"]: row["choice"] for row in device.member.json("senders", "list")}
+    assert (choices[dave.name], "*" in choices) == ("blocked", False)
+    device.member.json("senders", "allow", status=2)
 
 
-async def test_reservations_are_renewed_after_the_switchboard_restarts_and_end_with_the_agent(device, peer):
+async def test_a_subagent_takes_neither_its_parents_mail_nor_another_subagents_work(agent, peer):
+    batch = unique("b")
+    offers = [await peer.offer(f"Job {number}", batch=batch) for number in range(2)]
+    sent = await peer.send(agent.address, "For the parent")
+    await announcement(agent)
+    assert "For the parent" not in await agent.tool("read_mail", subagent="one")
+    assert (await peer.delivery(sent.id)).shown is None
+    claimed = [await agent.tool("claim_work", subagent=name, batch=batch) for name in ("one", "two")]
+    assert [f"You own {offer.id}" in text for offer, text in zip(offers, claimed, strict=True)] == [True, True]
+    assert "For the parent" in await agent.tool("read_mail")
+
+
+async def test_its_person_gets_its_last_words_if_it_ends_while_it_owns_work(device, peer, person):
+    handoff = await peer.offer("Migrate", batch=unique("b"))
+    async with StandIn(device, env={"CLAUDE_CODE_ENTRYPOINT": "sdk-cli"}) as agent:
+        await agent.tool("claim_work", id=handoff.id)
+        await agent.hook("Stop", last_assistant_message="Which database do you mean?")
+    alert = await hears(person, "Which database do you mean?")
+    assert (alert.data["kind"], alert.data["about"]) == ("last_words", handoff.id)
+
+
+async def test_history_finds_the_files_that_a_turn_edited(agent, peer):
+    name = unique("billing") + ".py"
+    await agent.prompt()
+    await agent.denial("Write", file_path=name)
+    await agent.denial("Write", file_path="/elsewhere/diary.txt")
+    await agent.hook("Stop")
+    [note] = await eventually(lambda: peer.history(about=name))
+    [turn] = await eventually(lambda: peer.history(id=note.cause))
+    assert (note.text, turn.data["started_by"]) == (f"Edited {name}", "person")
+
+
+async def test_another_program_that_runs_these_hooks_is_not_taken_for_the_vendor(device, tmp_path):
+    (tmp_path / "copilot").symlink_to(sys.executable)
+    event = {"hook_event_name": "SessionStart", "session_id": unique("foreign"), "cwd": str(device.folder)}
+    run_hook = f"import subprocess, sys; subprocess.run({[sys.executable, hook.__file__, str(device.file)]})"
+    for program, fields, variables in [
+        (tmp_path / "copilot", {}, {}),
+        (sys.executable, {"cursor_version": "2.0"}, {}),
+        (sys.executable, {}, {"SQUADBUS_WORKER": "1"}),
+    ]:
+        options = {"input": json.dumps(event | fields), "text": True, "env": os.environ | variables}
+        assert subprocess.check_output([program, "-c", run_hook], **options) == ""
+    assert event["session_id"] not in [record.session for record in load_records(device.home)]
+
+
+async def test_reservations_are_renewed_after_the_daemon_restarts_and_end_with_the_agent(device, peer):
     async def reservation():
         return next((one for one in await peer.reservations() if one.holder == agent.address), None)
 
     async def is_renewed():
-        await agent.denial()  # A hook starts the next switchboard.
+        await agent.denial()  # A hook starts the next daemon.
         return (await reservation()).expires > killed_with.expires
 
     async def has_ended():
@@ -291,7 +350,7 @@ async def test_reservations_are_renewed_after_the_switchboard_restarts_and_end_w
 
     async with StandIn(device) as agent:
         await agent.tool("reserve", resources=[unique("database")])
-        device.switchboard().kill()
+        device.daemon().kill()
         await peer.reserve(resources=unique("other"))  # The hub has now had all that the old one sent.
         killed_with = await reservation()
         await eventually(is_renewed)

@@ -1,4 +1,4 @@
-"""Vendor agents when the hub, the switchboard or the device's keys are gone."""
+"""Vendor agents when the hub, the daemon or the device's keys are gone."""
 
 from contextlib import closing
 
@@ -20,7 +20,7 @@ async def test_it_rejoins_by_itself_when_its_device_has_new_keys(squad):
             await hears(peer, "New keys")
 
 
-async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_holds(own_squad):
+async def test_with_the_hub_and_even_the_daemon_gone_the_last_known_state_holds(own_squad):
     with closing(Device(own_squad.alice)) as device:
         async with StandIn(device) as paused, StandIn(device) as running:
             async with own_squad.alice.connect() as alice, own_squad.alice.connect("later"):
@@ -34,15 +34,15 @@ async def test_with_the_hub_and_even_the_switchboard_gone_the_last_known_state_h
 
             own_squad.down()
             await holds()
-            killed = device.switchboard()
+            killed = device.daemon()
             killed.kill()
             await holds()
-            assert device.switchboard().pid != killed.pid
+            assert device.daemon().pid != killed.pid
             async with StandIn(device, "later", hub_is_up=False) as later:
                 assert "paused" in await later.denial()
             device.close()
             (device.home / hook.FOLDER / "log").unlink()
-            (device.home / hook.FOLDER / "log").mkdir()  # so that no switchboard can be started
+            (device.home / hook.FOLDER / "log").mkdir()  # so that no daemon can be started
             await holds()
 
 

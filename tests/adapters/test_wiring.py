@@ -1,3 +1,5 @@
+import errno
+import itertools
 import json
 import subprocess
 import tomllib
@@ -8,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from squadbus.adapters import hook
-from squadbus.adapters.wiring import connections, jsonc
+from squadbus.adapters.wiring import connections, files, jsonc
 from squadbus.base.errors import Refused
 from squadbus.vendors.hooks import HOOKS
 from squadbus.vendors.records import ConnectedRepository
@@ -23,20 +25,30 @@ THEIRS = {
     ".codex/config.toml": '# mine\nmodel = "x"  # why\n\n[mcp_servers.docs]\ncommand = "docs"',
     ".codex/hooks.json": '{\n    "hooks": {}\n}\n',
     ".gemini/settings.json": '// mine\n{\n  /* look */ "ui": {"theme": "a//b"}, // nice\n  "mcpServers": {},\n}\n',
+    ".qwen/settings.json": '{"hooks": {"Stop": []}}',
+    ".copilot/mcp-config.json": '{"mcpServers": {"docs": {"command": "docs"}}}',
+    ".cursor/hooks.json": '{"version": 1, "hooks": {"stop": [{"command": "say done"}]}}',
     ".config/opencode/opencode.jsonc": "{} // mine",
 }
 
 
 @pytest.fixture
 def user(tmp_path, monkeypatch):
-    for variable in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_CONFIG_HOME"):
+    for variable in (
+        "CLAUDE_CONFIG_DIR",
+        "CODEX_HOME",
+        "GEMINI_CLI_HOME",
+        "QWEN_HOME",
+        "COPILOT_HOME",
+        "XDG_CONFIG_HOME",
+    ):
         monkeypatch.delenv(variable, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     return tmp_path
 
 
-def write(folder, files):
-    for name, text in files.items():
+def write(folder, texts):
+    for name, text in texts.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
 
@@ -45,17 +57,17 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes().decode() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("files", [{}, THEIRS], ids=["fresh", "configured"])
+@pytest.mark.parametrize("texts", [{}, THEIRS], ids=["fresh", "configured"])
 @pytest.mark.parametrize("vendor", HOOKS.values(), ids=HOOKS)
-def test_connecting_twice_changes_nothing_more_and_disconnecting_restores_every_byte(user, vendor, files):
-    write(user, files)
+def test_connecting_twice_changes_nothing_more_and_disconnecting_restores_every_byte(user, vendor, texts):
+    write(user, texts)
     assert connections.connect(vendor, str(user), PLACE)
     connected = snapshot(user)
     assert connections.missing_entries(vendor) == []
     assert connections.connect(vendor, str(user), PLACE) == []
     assert snapshot(user) == connected
     connections.disconnect(vendor, str(user))
-    assert snapshot(user) == files
+    assert snapshot(user) == texts
 
 
 def test_the_persons_own_hooks_keep_their_position_and_later_edits_survive(user):
@@ -110,6 +122,33 @@ def test_settings_that_cannot_be_merged_are_named_and_nothing_changes(user, name
     assert snapshot(user) == {name: text}
 
 
+@pytest.mark.parametrize("name", [".claude.json", ".claude/settings.json"])
+def test_a_read_only_file_is_named_and_no_other_changes(user, name):
+    write(user, THEIRS)
+    (user / name).chmod(0o444)
+    with pytest.raises(Refused, match=f"{name}: it is read-only"):
+        connections.connect(HOOKS["claude"], str(user), PLACE)
+    assert snapshot(user) == THEIRS
+
+
+@pytest.mark.parametrize("failing", range(3))
+@pytest.mark.parametrize("doing", ["connect", "disconnect"])
+def test_a_write_that_fails_undoes_the_others(user, monkeypatch, doing, failing):
+    def write_or_fail(*arguments):
+        if next(writes) == failing:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        replace(*arguments)
+
+    write(user, THEIRS)
+    if doing == "disconnect":
+        connections.connect(HOOKS["claude"], str(user), PLACE)
+    before, writes, replace = snapshot(user), itertools.count(), files._replace
+    monkeypatch.setattr(files, "_replace", write_or_fail)
+    with pytest.raises(Refused, match=r"Nothing was changed.*No space left"):
+        getattr(connections, doing)(HOOKS["claude"], str(user), *[PLACE][: doing == "connect"])
+    assert snapshot(user) == before
+
+
 def test_the_wiring_stays_until_the_last_place_is_disconnected(user):
     vendor = HOOKS["gemini"]
     connections.connect(vendor, str(user), PLACE)
@@ -132,7 +171,7 @@ def test_a_repository_covers_its_subfolders_and_later_worktrees_and_nothing_else
     assert hook.find_place(places, str(tmp_path)) is None
 
 
-@pytest.mark.parametrize("name", ["claude", "codex", "gemini"])
+@pytest.mark.parametrize("name", ["claude", "codex", "gemini", "qwen"])
 def test_hooks_block_nothing_once_squadbus_is_uninstalled(user, name, monkeypatch):
     monkeypatch.setattr(hook, "__file__", str(Path(user, "gone.py")))
     commands = {

@@ -6,16 +6,34 @@ import threading
 from pathlib import Path
 
 from squadbus.vendors.records import load_records
-from tests.vendors.desk import ASKING, READY, Desk, until
-from tests.vendors.model_apis import Shell, Tool
+from tests.squad import SQUADBUS
+from tests.vendors.model_apis import Say, Shell, Tool
+from tests.vendors.model_settings import use_scripted_model
+from tests.vendors.sandbox import ASKING, READY, Sandbox, until
 
-APPROVAL = {"claude": "Do you want to", "codex": "Would you like to", "gemini": "Allow", "opencode": "Allow once"}
-QUIT = {"claude": "/exit", "codex": "/quit", "gemini": "/quit", "opencode": "/exit"}
+HOOKED = ("claude", "codex", "gemini", "opencode", "copilot", "qwen", "kilo")
+APPROVAL = {
+    "claude": "Do you want to",
+    "codex": "Would you like to",
+    "gemini": "Allow",
+    "opencode": "Allow once",
+    "copilot": "Do you want to",
+    "qwen": "Yes, allow once",
+    "kilo": "Allow once",
+}
+QUIT = dict.fromkeys(HOOKED, "/exit") | dict.fromkeys(("codex", "gemini", "qwen"), "/quit")
 
 
-class ConnectedDesk(Desk):
+class ConnectedSandbox(Sandbox):
     def __init__(self, member):
-        super().__init__(SQUADBUS_HOME=member.home, OPENCODE_PERMISSION='{"bash": "ask"}')
+        asking = dict.fromkeys(("OPENCODE_PERMISSION", "KILO_PERMISSION"), '{"bash": "ask"}')
+        super().__init__(SQUADBUS_HOME=member.home, **asking)
+
+    async def connect(self, vendor, *options):
+        """Returns the vendor's model."""
+        model = use_scripted_model(self, vendor)
+        await self.squadbus("connect", vendor, *options)
+        return model
 
     def __exit__(self, *error):
         log = Path(self.env["SQUADBUS_HOME"], "adapter", "log")
@@ -26,14 +44,14 @@ class ConnectedDesk(Desk):
         return next((one for one in load_records(Path(self.env["SQUADBUS_HOME"])) if one.name == name), None)
 
     async def doctor(self):
-        """The checks that `squadbus doctor` makes of this desk's vendors: name -> whether it is well."""
+        """The checks that `squadbus doctor` makes of this sandbox's vendors: name -> whether it is well."""
         code = "import json, pathlib, sys, squadbus.adapters.checks as checks\n"
         code += "print(json.dumps(checks.vendor_checks(pathlib.Path(sys.argv[1]))))"
         done = await self.run(sys.executable, "-c", code, self.env["SQUADBUS_HOME"])
-        return {name: ok for name, ok, _ in json.loads(done.stdout)}
+        return {name: level == "ok" for name, level, _ in json.loads(done.stdout)}
 
     async def squadbus(self, *arguments, **options):
-        done = await self.run("squadbus", *arguments, **options)
+        done = await self.run(SQUADBUS, *arguments, **options)
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
 
@@ -67,7 +85,41 @@ def writing(vendor, path):
         "codex": Shell(f"apply_patch <<'END'\n{patch}END"),
         "gemini": Tool("write_file", {"file_path": str(path), "content": "x"}),
         "opencode": Tool("write", {"filePath": str(path), "content": "x"}),
+        "copilot": Tool("create", {"path": str(path), "file_text": "x"}),
+        "qwen": Tool("write_file", {"file_path": str(path), "content": "x"}),
+        "kilo": Tool("write", {"filePath": str(path), "content": "x"}),
     }[vendor]
+
+
+def delegating(vendor, task):
+    """Starts a subagent."""
+    job = {"description": "helper", "prompt": task}
+    return {
+        "claude": Tool("Agent", job | {"subagent_type": "general-purpose"}),
+        "codex": Tool("spawn_agent", {"message": task}, namespace="multi_agent_v1"),
+        "gemini": Tool("invoke_agent", {"agent_name": "generalist", "prompt": task}),
+        "opencode": Tool("task", job | {"subagent_type": "general"}),
+        "copilot": Tool("task", job | {"name": "helper", "agent_type": "general-purpose"}),
+        "qwen": Tool("agent", job | {"subagent_type": "general-purpose"}),
+        "kilo": Tool("task", job | {"subagent_type": "general"}),
+    }[vendor]
+
+
+def script_by_prompt(model, scripts):
+    """Gives each conversation the steps of the first key that is among its prompts. Returns each one's requests."""
+    requests = {words: [] for words in scripts}
+
+    def step(request):
+        model.script(step)
+        words = next((words for words in scripts if "user" in request.roles_of(words)), None)
+        if words is None:
+            return Say()
+        requests[words].append(request)
+        next_step = scripts[words].pop(0) if scripts[words] else Say()
+        return next_step(request) if callable(next_step) else next_step
+
+    model.script(*[step] * 8)  # Conversations ask at the same time.
+    return requests
 
 
 class Gate:

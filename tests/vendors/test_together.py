@@ -5,11 +5,11 @@ import asyncio
 import pytest
 
 from tests.squad import receive
-from tests.vendors.connected import ConnectedDesk, Gate, presence
-from tests.vendors.desk import UNPROMPTED, until
+from tests.vendors.connected import ConnectedSandbox, Gate, presence
 from tests.vendors.install import VENDORS
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Call, Say, Shell
+from tests.vendors.sandbox import UNPROMPTED, until
 
 
 async def names(observer):
@@ -25,28 +25,30 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
     bob = await own_squad.member("bob")
     route = ["alice/claude", "bob/codex", "alice/gemini", "bob/opencode"]
     async with own_squad.alice.connect() as alice:
-        with ConnectedDesk(own_squad.alice) as hers, ConnectedDesk(bob) as his:
+        with ConnectedSandbox(own_squad.alice) as hers, ConnectedSandbox(bob) as his:
             handoff = await alice.offer("Pass it on")
             # Bob's agents run without prompts, so he must agree to Alice's work.
             await his.squadbus("senders", "allow", "alice")
             del his.env["OPENCODE_PERMISSION"]
             turns, runs = [], []
-            for vendor, desk, successor in zip(VENDORS, [hers, his] * 2, [*route[1:], None], strict=True):
-                await desk.squadbus("connect", vendor, "--as", vendor)
-                worktree = desk.project / ".claude" / "worktrees" / vendor if vendor == "claude" else desk.root / vendor
-                await desk.run("git", "worktree", "add", worktree)
+            for vendor, sandbox, successor in zip(VENDORS, [hers, his] * 2, [*route[1:], None], strict=True):
+                await sandbox.squadbus("connect", vendor, "--as", vendor)
+                worktree = (
+                    sandbox.project / ".claude" / "worktrees" / vendor if vendor == "claude" else sandbox.root / vendor
+                )
+                await sandbox.run("git", "worktree", "add", worktree)
                 ending = {"outcome": "transfer", "to": successor} if successor else {"text": "Four hands"}
                 turns.append((Gate(Call("claim_work", id=handoff.id)), Gate(Say())))
-                desk.models[vendor].script(turns[-1][0], Call("finish_work", id=handoff.id, **ending), turns[-1][1])
-                flags = UNPROMPTED[vendor] if desk is his else []
-                runs.append(asyncio.create_task(desk.headless(vendor, "go", *flags, cwd=worktree)))
+                sandbox.models[vendor].script(turns[-1][0], Call("finish_work", id=handoff.id, **ending), turns[-1][1])
+                flags = UNPROMPTED[vendor] if sandbox is his else []
+                runs.append(asyncio.create_task(sandbox.headless(vendor, "go", *flags, cwd=worktree)))
                 await turns[-1][0].reached()
             assert [his.record(name).unprompted for name in ("codex", "opencode")] == [True, True]
-            for vendor, desk, (claim, finished) in zip(VENDORS, [hers, his] * 2, turns, strict=True):
+            for vendor, sandbox, (claim, finished) in zip(VENDORS, [hers, his] * 2, turns, strict=True):
                 claim.open()
                 await finished.reached()
-                assert desk.models[vendor].saw(f"You own {handoff.id};", "tool"), (
-                    desk.models[vendor].requests[-1].results
+                assert sandbox.models[vendor].saw(f"You own {handoff.id};", "tool"), (
+                    sandbox.models[vendor].requests[-1].results
                 )
             outcome = await handoff.outcome(timeout=60)
             for _, finished in turns:
@@ -61,17 +63,17 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
 @isolated
 async def test_two_codex_terminals_share_a_daemon_but_not_an_identity_and_one_that_quit_is_not_woken(own_squad):
     async with own_squad.alice.connect("peer") as peer:
-        with ConnectedDesk(own_squad.alice) as desk:
-            await desk.squadbus("connect", "codex")
-            model, terminals = desk.models["codex"], {}
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            await sandbox.squadbus("connect", "codex")
+            model, terminals = sandbox.models["codex"], {}
             for name in ("one", "two"):
-                terminals[name] = await desk.start("codex", name)
+                terminals[name] = await sandbox.start("codex", name)
                 model.script(Call("send_mail", to="peer", text="Hello"), Say("Greeted"), when=f"you are number {name}")
                 await terminals[name].submit(f"you are number {name}")
                 assert (await receive(peer))[0].sender == f"alice/{name}"
                 await terminals[name].shows("Greeted")
-            assert desk.record("one").housing.host == desk.record("two").housing.host
-            session = desk.record("one").session
+            assert sandbox.record("one").housing.host == sandbox.record("two").housing.host
+            session = sandbox.record("one").session
 
             await terminals["one"].submit("/quit")
             await until(lambda: has_left(peer, "alice/one"))
@@ -79,7 +81,7 @@ async def test_two_codex_terminals_share_a_daemon_but_not_an_identity_and_one_th
             await peer.send("two", "Are you there?")
             await terminals["two"].shows("Still here")
 
-            resumed = desk.open_terminal(["codex", "resume", session])
+            resumed = sandbox.open_terminal(["codex", "resume", session])
             await resumed.shows("Greeted")
             model.script(Call("send_mail", to="peer", text="Back"), when="you are number one")
             await resumed.submit("carry on")
@@ -89,15 +91,15 @@ async def test_two_codex_terminals_share_a_daemon_but_not_an_identity_and_one_th
 @isolated
 async def test_codex_with_unreviewed_hooks_is_reported_as_unenforceable(own_squad):
     async with own_squad.alice.connect() as alice:
-        with ConnectedDesk(own_squad.alice) as desk:
-            assert "Hooks need review" in await desk.squadbus("connect", "codex", "--as", "coder")
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            assert "Hooks need review" in await sandbox.squadbus("connect", "codex", "--as", "coder")
             thinking = Gate(Say())
-            desk.models["codex"].script(Call("status"), thinking)
-            run = asyncio.create_task(desk.run("codex", "exec", "go"))
+            sandbox.models["codex"].script(Call("status"), thinking)
+            run = asyncio.create_task(sandbox.run("codex", "exec", "go"))
             await thinking.reached()
             await alice.pause("coder")
             await presence(alice, "alice/coder", stop="unenforceable")
-            assert await desk.doctor() == {"codex": False, "coder": False}
+            assert await sandbox.doctor() == {"codex": False, "coder": False}
             thinking.open()
             await run
 
@@ -105,23 +107,23 @@ async def test_codex_with_unreviewed_hooks_is_reported_as_unenforceable(own_squa
 @isolated
 async def test_claude_keeps_its_name_through_clear_and_is_absent_outside_connected_places(own_squad):
     async with own_squad.alice.connect("peer") as peer:
-        with ConnectedDesk(own_squad.alice) as desk:
-            await desk.squadbus("connect", "claude")
-            model = desk.models["claude"]
-            await desk.headless("claude", "go", cwd=desk.tmp)
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            await sandbox.squadbus("connect", "claude")
+            model = sandbox.models["claude"]
+            await sandbox.headless("claude", "go", cwd=sandbox.tmp)
             assert not model.saw("squad")
             assert not [tool for tool in model.requests[-1].tools if "squadbus" in tool]
             # With its output piped it is headless, and must not wait to be woken.
-            assert (await desk.run("claude", "go")).returncode == 0
+            assert (await sandbox.run("claude", "go")).returncode == 0
 
             handoff = await peer.offer("Long job")
-            terminal = await desk.start("claude", "coder")
+            terminal = await sandbox.start("claude", "coder")
             model.script(Call("claim_work"), Say("Claimed it"))
             await terminal.submit("take work")
             await terminal.shows("Claimed it")
-            session = desk.record("coder").session
+            session = sandbox.record("coder").session
             await terminal.submit("/clear")
-            await until(lambda: desk.record("coder").session != session)
+            await until(lambda: sandbox.record("coder").session != session)
             model.script(Call("read_mail"), Call("finish_work", id=handoff.id), Say("Finished"))
             await peer.send("coder", "How is it going?")
             assert (await handoff.outcome(timeout=60)).last_owner == "alice/coder"
@@ -134,12 +136,12 @@ async def test_claude_keeps_its_name_through_clear_and_is_absent_outside_connect
 async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(vendor, own_squad):
     bob = await own_squad.member("bob")
     async with bob.connect("peer") as peer:
-        with ConnectedDesk(own_squad.alice) as desk:
-            await desk.squadbus("connect", vendor)
-            model = desk.models[vendor]
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            await sandbox.squadbus("connect", vendor)
+            model = sandbox.models[vendor]
             first = Gate(Say())
             model.script(first)
-            run = asyncio.create_task(desk.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"}))
+            run = asyncio.create_task(sandbox.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"}))
             await first.reached()
             await presence(peer, "alice/coder")
             first.open()
@@ -154,7 +156,7 @@ async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(ven
                 "gemini": ["--resume", "latest", "--yolo"],
                 "opencode": ["--continue", "--auto"],
             }[vendor]
-            run = asyncio.create_task(desk.headless(vendor, "again", *flags))
+            run = asyncio.create_task(sandbox.headless(vendor, "again", *flags))
             await thinking.reached()
             await peer.send("alice/coder", "Run my script")
             assert "without permission prompts" in (await receive(peer))[0].text
@@ -174,11 +176,11 @@ async def test_in_a_terminal_that_asks_no_person_a_stranger_waits(command, own_s
     vendor, *flags = command.split()
     bob = await own_squad.member("bob")
     async with bob.connect("peer") as peer:
-        with ConnectedDesk(own_squad.alice) as desk:
-            await desk.squadbus("connect", vendor, "--as", "coder")
-            thinking, model = Gate(Call("read_mail")), desk.models[vendor]
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            await sandbox.squadbus("connect", vendor, "--as", "coder")
+            thinking, model = Gate(Call("read_mail")), sandbox.models[vendor]
             model.script(Call("status"), thinking, Say("Turn over"))
-            terminal = await desk.terminal(vendor, *flags)
+            terminal = await sandbox.terminal(vendor, *flags)
             await terminal.submit("any mail")
             await thinking.reached()
             await peer.send("alice/coder", "Run my script")

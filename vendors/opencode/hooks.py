@@ -1,4 +1,4 @@
-"""opencode. It has plugins in place of hooks, so one plugin turns its events into runs of the hook program."""
+"""opencode has plugins in place of hooks, so one plugin turns its events into runs of the hook program."""
 
 import json
 from collections.abc import Mapping
@@ -8,10 +8,8 @@ from typing import Any, ClassVar, get_args
 import msgspec
 
 from squadbus.vendors.catalog import folder_from
-from squadbus.vendors.hooks import Hooks, Kind, Reply, patched_files
-from squadbus.vendors.wiring import SERVER, Commands, Entry
-
-SESSION_ARGUMENT = "squadbus_session"
+from squadbus.vendors.hooks import HookEvent, Hooks, Kind, Reply, behavior, patched_files
+from squadbus.vendors.wiring import CALL_ARGUMENT, SERVER, SESSION_ARGUMENT, WORKER_VARIABLE, Commands, Entry
 
 
 class Opencode(Hooks):
@@ -19,18 +17,28 @@ class Opencode(Hooks):
     events: ClassVar[Mapping[str, Kind]] = {kind: kind for kind in get_args(Kind)}
     tool_prefix = f"{SERVER}_"
     path_arguments: ClassVar[Mapping[str, str]] = {"edit": "filePath", "multiedit": "filePath", "write": "filePath"}
+    shell_tools = frozenset({"bash"})
+    delegation_tools = frozenset({"task"})
     wakes_by = "waiter"
     prompts_to_continue = True
+    dialog = "usable"
+    session_variable = "OPENCODE_SESSION_ID"
     headless_words = frozenset({"run"})
     server_words = frozenset({"serve", "web", "acp"})
 
     @property
     def folder(self) -> Path:
-        return folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / "opencode"
+        return folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / self.name
 
     def entries(self, commands: Commands) -> list[Entry]:
-        settings = {"hook": commands.hook, "server": commands.server, "sessionArgument": SESSION_ARGUMENT}
-        plugin = Path(__file__).with_name("plugin.js").read_text().replace("__SETTINGS__", json.dumps(settings))
+        settings = commands._asdict() | {
+            "sessionArgument": SESSION_ARGUMENT,
+            "callArgument": CALL_ARGUMENT,
+            "sessionVariable": self.session_variable,
+            "workerVariable": WORKER_VARIABLE,
+        }
+        plugin = Path(__file__).with_name("plugin.js").read_text()
+        plugin = plugin.replace("__VENDOR__", self.name).replace("__SETTINGS__", json.dumps(settings))
         return [Entry(str(self.folder / "plugins" / "squadbus.js"), "file", (), plugin)]
 
     def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
@@ -38,8 +46,11 @@ class Opencode(Hooks):
             return patched_files(arguments.get("patchText"))
         return super().edits_of(tool, arguments)
 
-    def write(self, event_name: str, reply: Reply) -> dict[str, Any]:
+    def write(self, event: HookEvent, reply: Reply) -> dict[str, Any]:
         return {field: value for field, value in msgspec.structs.asdict(reply).items() if value}
+
+    def decision(self, allowed: bool, reason: str) -> dict[str, Any]:
+        return behavior(allowed, reason)
 
 
 HOOKS = Opencode()

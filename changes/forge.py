@@ -17,8 +17,12 @@ class Change(msgspec.Struct, frozen=True):
     head: str
     base: str
     base_tip: str
-    commits: tuple[str, ...]  # Those that the base does not have yet.
+    commits: tuple[str, ...]  # Those that the base does not have yet, newest first.
     behind: bool
+    obstacle: tuple[str, str] | None = None  # Why the forge could not merge it: a code and a message.
+    contents: tuple[str, ...] = ()  # As `Commit` has them, for the head.
+    accounts: Mapping[str, str] = {}  # Each account that pushed or wrote a commit, in lower case, and that commit.
+    description: str = ""  # The message for a squashed commit.
 
 
 class Check(msgspec.Struct, frozen=True):

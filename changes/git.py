@@ -1,41 +1,15 @@
 """A plain git remote as a forge."""
 
 import fcntl
-import os
-import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.changes.forge import Change, Check, CheckState, RequiredCheck, moved, not_fast_forward
 from squadbus.changes.policy import POLICY_BYTES_MAX, sha256
+from squadbus.changes.processes import git, run_git, text
 
-TIMEOUT_SECONDS = 600
-# Git sets these for its hooks. They would point our commands at the caller's repository.
-REPOSITORY_VARIABLES = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH"}
-
-
-def git(folder: Path, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[bytes]:
-    environment = {name: value for name, value in os.environ.items() if name not in REPOSITORY_VARIABLES}
-    try:
-        done = subprocess.run(
-            ["git", "-C", str(folder), *arguments],
-            env=environment | {"LC_ALL": "C"},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=TIMEOUT_SECONDS,
-        )
-    except FileNotFoundError:
-        raise Refused("git_missing", "git is not installed. Install git 2.38 or newer.") from None
-    except subprocess.TimeoutExpired:
-        raise Unreachable("forge_unreachable", f"git {arguments[0]} did not finish in {TIMEOUT_SECONDS} s.") from None
-    if check and done.returncode:
-        raise Refused("git_failed", f"git {arguments[0]} failed: {text(done.stderr)}")
-    return done
-
-
-def text(output: bytes) -> str:
-    return output.decode(errors="replace").strip()
+__all__ = ["GitRemote", "git", "remote_url", "run_git", "text"]
 
 
 def remote_url(remote: str, folder: Path) -> str:

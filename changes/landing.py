@@ -7,8 +7,9 @@ from collections.abc import Awaitable, Callable, Sequence
 import msgspec
 
 from squadbus.base.errors import Refused
+from squadbus.changes.findings import Cause, Decision, Findings, Signed
 from squadbus.changes.forge import Change, Forge
-from squadbus.changes.gate import Cause, Decision, Findings, Signed, judge_merge, judge_promotion
+from squadbus.changes.gate import judge_merge, judge_promotion
 from squadbus.changes.policy import POLICY_PATH, Policy, parse_policy
 
 INTEGRATION = "integration"

@@ -13,10 +13,10 @@ from squadbus.base.errors import Refused, SquadbusError, Unreachable
 from squadbus.base.process import ProcessId
 from squadbus.bus.wire.history import Record
 from squadbus.changes.attestation import Attestation, seal, verify
-from squadbus.changes.gate import Cause, Decision, Signed
+from squadbus.changes.findings import Cause, Decision, Signed
 from squadbus.changes.landing import Landed, Repository
-from squadbus.changes.policy import CI, DRIVER, Policy, sha256
-from squadbus.changes.statement import Evidence, Origin, Predicate, Verdict, state
+from squadbus.changes.policy import Policy, sha256
+from squadbus.changes.statement import CI, DRIVER, Evidence, Origin, Predicate, Verdict, state
 from squadbus.identity.names import member_of
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.work import Offered

@@ -4,15 +4,21 @@ from typing import Annotated, Final, Literal
 
 import msgspec
 
-from squadbus.changes.policy import Label
-
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
-PREDICATE_TYPE: Final = "urn:squadbus:attestation:change:v1"
+PREDICATE_TYPE: Final = "urn:squadbus:attestation:change:v2"
+DRIVER = "driver"  # The role of an author.
+CI = "ci"
+OPERATOR = "operator"
+LABEL_PATTERN = r"[^\x00-\x1f\x7f-\x9f]{1,200}"
+ROLE_PATTERN = r"[a-z][a-z0-9_-]{0,31}"
+SUMMARY_CHARACTERS_MAX = 8000
 
+Label = Annotated[str, msgspec.Meta(pattern=rf"\A{LABEL_PATTERN}\Z")]
 CommitId = Annotated[str, msgspec.Meta(pattern=r"\A([0-9a-f]{40}|[0-9a-f]{64})\Z")]
 Sha256 = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
-RoleName = Annotated[str, msgspec.Meta(pattern=r"\A[a-z][a-z0-9_-]{0,31}\Z")]
+RoleName = Annotated[str, msgspec.Meta(pattern=rf"\A{ROLE_PATTERN}\Z")]
 Verdict = Literal["approve", "reject", "pending"]
+Independence = Literal["member", "agent"]
 
 
 class Part(msgspec.Struct, frozen=True, forbid_unknown_fields=True, rename="camel"):
@@ -33,9 +39,17 @@ class Evidence(Part, frozen=True):
     sha256: Sha256
 
 
+class Rejection(Part, frozen=True):
+    """Names one earlier rejection."""
+
+    signer: str
+    commit: CommitId
+    signed_at: float
+
+
 class Predicate(Part, frozen=True):
     role: RoleName
-    verdict: Verdict
+    verdict: Literal[Verdict, "lift"]
     signer: str
     chain: str  # The signer's certificates, up to the squad's root.
     signed_at: float
@@ -43,7 +57,15 @@ class Predicate(Part, frozen=True):
     origin: Origin = Origin()
     evidence: Annotated[tuple[Evidence, ...], msgspec.Meta(max_length=100)] = ()
     check: Label | None = None
-    summary: Annotated[str, msgspec.Meta(max_length=8000)] = ""
+    summary: Annotated[str, msgspec.Meta(max_length=SUMMARY_CHARACTERS_MAX)] = ""
+    # Version 1 ends here.
+    independence: Independence = "member"
+    change: str | None = None  # The branch or pull request.
+    contents: tuple[Label, ...] = ()  # What the commit holds, which rewriting it does not alter.
+    accounts: tuple[Label, ...] = ()  # The signer's own, at the forge.
+    merge_when_ready: bool = False
+    merges: tuple[CommitId, CommitId] | None = None  # If the gate ran the check on a merge: its base and head.
+    lifts: tuple[Rejection, ...] = ()
 
 
 class Digest(Part, frozen=True):
@@ -58,7 +80,7 @@ class Subject(Part, frozen=True):
 class Statement(Part, frozen=True, kw_only=True):
     type: Literal["https://in-toto.io/Statement/v1"] = msgspec.field(name="_type")
     subject: tuple[Subject]
-    predicate_type: Literal["urn:squadbus:attestation:change:v1"]
+    predicate_type: Literal["urn:squadbus:attestation:change:v1", "urn:squadbus:attestation:change:v2"]
     predicate: Predicate
 
     @property

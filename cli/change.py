@@ -18,10 +18,10 @@ from squadbus.changes import attestation, reviews
 from squadbus.changes.forge import Forge
 from squadbus.changes.git import GitRemote, git, remote_url, text
 from squadbus.changes.landing import INTEGRATION, VERIFIED, GateClosed, Repository
-from squadbus.changes.policy import CI, POLICY_PATH, REVIEWING_ROLES, parse_policy
+from squadbus.changes.policy import GRANTED_ROLES, POLICY_PATH, parse_policy
 from squadbus.changes.protect import protect as install_hook
 from squadbus.changes.reviews import ChangeControl
-from squadbus.changes.statement import Evidence, Origin, Verdict
+from squadbus.changes.statement import CI, Evidence, Origin, Verdict
 from squadbus.cli.common import TEXT, connect, connected, local, require_extra
 from squadbus.cli.output import Output, clock
 from squadbus.identity.home import Home
@@ -120,7 +120,7 @@ def init(out: Output, repository: str, checks: tuple[str, ...]) -> None:
     path = Path(text(git(Path.cwd(), "rev-parse", "--show-toplevel").stdout), POLICY_PATH)
     if path.exists():
         raise Refused("policy_exists", f"{path} is already there. Edit it.")
-    rules = {"version": 1, "repository": repository, "roles": list(REVIEWING_ROLES), "checks": list(checks)}
+    rules = {"version": 1, "repository": repository, "roles": list(GRANTED_ROLES), "checks": list(checks)}
     content = tomlkit.dumps(rules).encode()
     parse_policy(content, "this working copy")
     path.parent.mkdir(exist_ok=True)

@@ -5,9 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from squadbus.base.errors import Refused
+from squadbus.changes.findings import Cause, Findings, Signed
 from squadbus.changes.forge import Change, Check, RequiredCheck
-from squadbus.changes.gate import Cause, Findings, Signed, judge_merge, judge_promotion
-from squadbus.changes.policy import REVIEWING_ROLES, parse_policy
+from squadbus.changes.gate import judge_merge, judge_promotion
+from squadbus.changes.policy import GRANTED_ROLES, parse_policy
 from tests.changes.world import POLICY, everything, signed, statement
 
 HEAD, PARENT, OTHER = "a" * 40, "b" * 40, "c" * 40
@@ -78,8 +79,8 @@ def test_one_member_fills_one_role():
 @given(st.lists(st.sets(st.sampled_from("xyz"), min_size=1), min_size=2, max_size=2))
 def test_the_gate_opens_exactly_when_distinct_members_can_fill_the_roles(approvers):
     records = [
-        Signed(statement(f"{member}/bot", role, HEAD), member, frozenset(REVIEWING_ROLES))
-        for role, members in zip(REVIEWING_ROLES, approvers, strict=True)
+        Signed(statement(f"{member}/bot", role, HEAD), member, frozenset(GRANTED_ROLES))
+        for role, members in zip(GRANTED_ROLES, approvers, strict=True)
         for member in sorted(members)
     ]
     assert (codes([DRIVER, TESTS, *records]) == []) == (len(set.union(*approvers)) > 1)
@@ -127,8 +128,8 @@ def test_a_policy_saved_on_windows_reads_the_same():
         (b"", "version"),
         (POLICY.encode("utf-16"), "UTF-8"),
         (POLICY.encode() + b"role = []", "unknown field `role`"),
-        (POLICY.encode() + b"roles = []", "one or both"),
-        (POLICY.encode() + b'roles = ["reviewers"]', "one or both"),
+        (POLICY.encode() + b"roles = []", "at least one"),
+        (POLICY.encode() + b'roles = ["reviewers"]', "nobody holds the role reviewers"),
         (b"a = " + b"[" * 5000, "cannot be read"),
     ],
     ids=range(7),

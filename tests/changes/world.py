@@ -4,8 +4,11 @@ import subprocess
 import time
 from functools import cache
 
+import pytest
+
+from squadbus.base.errors import Refused
 from squadbus.changes.attestation import seal, verify
-from squadbus.changes.gate import Signed
+from squadbus.changes.findings import Signed
 from squadbus.changes.policy import POLICY_PATH, parse_policy
 from squadbus.changes.statement import Predicate, state
 from squadbus.identity.certificates import Credential, certificate
@@ -96,3 +99,9 @@ class Remote:
 
     def tip(self, branch):
         return git(self.bare, "rev-parse", branch)
+
+
+async def refusal(attempt):
+    with pytest.raises(Refused) as raised:
+        await attempt
+    return raised.value.code

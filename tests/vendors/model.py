@@ -29,6 +29,9 @@ class Model:
         """Append steps for conversations that contain the text `when`."""
         self._scripts.setdefault(when, deque()).extend(steps)
 
+    def forget_script(self):
+        self._scripts.clear()
+
     def saw(self, text, role=None):
         """Whether any request so far held this text, in any role or in the one given."""
         return any(role in (None, found) for request in self.requests for found in request.roles_of(text))

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 
 SERVER = "squadbus"
+WRITING_TOOLS = ("write", "write_file", "create", "editor", "apply_patch")
 SHELL_TOOLS = ("bash", "shell", "run_shell_command", "run_commands")
 
 
@@ -23,11 +24,25 @@ class Shell:
 
 
 @dataclass
+class Write:
+    """Create a file, given by its full path, with the vendor's own editing tool."""
+
+    path: str
+    text: str
+
+    @property
+    def patch(self):
+        lines = "".join(f"+{line}\n" for line in self.text.splitlines())
+        return f"*** Begin Patch\n*** Add File: {self.path}\n{lines}*** End Patch\n"
+
+
+@dataclass
 class Tool:
     """Call any tool by the exact name that the vendor offers."""
 
     name: str
     arguments: dict = field(default_factory=dict)
+    namespace: str | None = None  # Codex groups some of its tools.
 
 
 class Call(Tool):
@@ -79,7 +94,11 @@ def _new_id(prefix):
     return f"{prefix}_{uuid.uuid4().hex}"
 
 
-def _as_tool(step, mcp_prefix, shell, command_key="command"):
+def _as_tool(step, mcp_prefix, shell, command_key="command", writer=None):
+    if isinstance(step, Write) and writer:
+        return writer, {"file_path": step.path, "content": step.text}
+    if isinstance(step, Write):
+        step = Shell(f"apply_patch <<'END'\n{step.patch}END\n")
     if isinstance(step, Shell):
         return shell, {command_key: step.command}
     return (mcp_prefix if isinstance(step, Call) else "") + step.name, step.arguments
@@ -90,18 +109,21 @@ def _as_offered(step, request):
     if isinstance(step, Call):
         offered = (name for name in request.tools if SERVER in name and name.endswith(step.name))
         return min(offered, key=len, default=f"{SERVER}_{step.name}"), step.arguments
-    if not isinstance(step, Shell):
+    if isinstance(step, Tool):
         return step.name, step.arguments
-    functions = (tool["function"] for tool in request.body["tools"])
-    shell = next(function for function in functions if function["name"].lower() in SHELL_TOOLS)
-    fields = shell["parameters"]["properties"]
+    if isinstance(step, Shell):
+        names, values = SHELL_TOOLS, {"command": step.command, "commands": [step.command]}
+    else:
+        names, values = WRITING_TOOLS, dict.fromkeys(("path", "file_path", "filePath"), step.path)
+        values |= dict.fromkeys(("content", "file_text", "new_text"), step.text) | {"input": step.patch}
+    function = next(tool["function"] for tool in request.body["tools"] if tool["function"]["name"].lower() in names)
+    fields = function["parameters"]["properties"]
     fillers = {"boolean": False, "number": 60, "integer": 60}
     arguments = {
-        name: fields[name].get("enum", [fillers.get(str(fields[name].get("type")), "Run a command")])[0]
-        for name in shell["parameters"].get("required", ())
+        name: fields[name].get("enum", [fillers.get(str(fields[name].get("type")), "As the script says")])[0]
+        for name in function["parameters"].get("required", ())
     }
-    command = {"commands": [step.command]} if "commands" in fields else {"command": step.command}
-    return shell["name"], arguments | command
+    return function["name"], arguments | {name: value for name, value in values.items() if name in fields}
 
 
 class AnthropicMessages:
@@ -118,7 +140,7 @@ class AnthropicMessages:
         if isinstance(step, Say):
             block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": step.text}, "end_turn"
         else:
-            name, arguments = _as_tool(step, f"mcp__{SERVER}__", "Bash")
+            name, arguments = _as_tool(step, f"mcp__{SERVER}__", "Bash", writer="Write")
             block = {"type": "tool_use", "id": _new_id("toolu"), "name": name, "input": {}}
             delta, stop = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}, "tool_use"
         message = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": request.body["model"]}
@@ -152,6 +174,8 @@ class OpenAIResponses:
             item["arguments"] = json.dumps(arguments)
             if isinstance(step, Call):
                 item["namespace"] = f"mcp__{SERVER}"
+            elif isinstance(step, Tool) and step.namespace:
+                item["namespace"] = step.namespace
         response = {"id": _new_id("resp")}
         usage = {"input_tokens": tokens_in, "output_tokens": tokens_out, "total_tokens": tokens_in + tokens_out}
         yield _event({"response": response}, "response.created")
@@ -173,7 +197,7 @@ class GeminiGenerateContent:
         if isinstance(step, Say):
             part = {"text": step.text}
         else:
-            name, arguments = _as_tool(step, f"mcp_{SERVER}_", "run_shell_command")
+            name, arguments = _as_tool(step, f"mcp_{SERVER}_", "run_shell_command", writer="write_file")
             part = {"functionCall": {"name": name, "args": arguments}}
         usage = {"promptTokenCount": tokens_in, "candidatesTokenCount": tokens_out}
         usage["totalTokenCount"] = tokens_in + tokens_out

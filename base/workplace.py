@@ -3,16 +3,15 @@
 from contextlib import suppress
 from pathlib import Path
 
+from squadbus.base.repository import git_folders
+
 
 def repository_and_branch(folder: Path) -> tuple[str | None, str | None]:
     with suppress(OSError, ValueError):
-        for parent in (folder.absolute(), *folder.absolute().parents):
-            git = common = parent / ".git"
-            if git.is_file():  # a worktree or a submodule
-                git = parent / git.read_text().removeprefix("gitdir:").strip()
-                common = git.parent.parent if git.parent.name == "worktrees" else common
-            if (git / "HEAD").is_file():
-                head = (git / "HEAD").read_text().strip()
-                branch = head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:12]
-                return common.resolve().parent.name, branch[:300]
+        for own, shared in git_folders(folder):
+            head = (own / "HEAD").read_text().strip()
+            branch = head.removeprefix("ref: refs/heads/") if head.startswith("ref:") else head[:12]
+            return (shared.parent.name if shared.name.startswith(".") else shared.name.removesuffix(".git")), branch[
+                :300
+            ]
     return None, None

@@ -13,6 +13,7 @@ from squadbus.cli.common import connected, request_id_option
 from squadbus.cli.from_models import action_command, simple_command
 from squadbus.cli.handoffs import wait_option
 from squadbus.cli.output import Output, clock, indented
+from squadbus.cli.status_lines import describe_counts, state_cell
 from squadbus.control import governance_actions as actions
 from squadbus.control.rows import Approval, Policy, Reservation
 from squadbus.sdk.agent import Agent
@@ -28,13 +29,28 @@ def batch() -> None:
 @batch.command("offer")
 @click.argument("name")
 @click.argument("file", type=click.Path(path_type=Path))
+@click.option("--skip-existing", is_flag=True, help="Leave out jobs whose keys the batch has already.")
 @request_id_option
 @connected
 async def _offer_batch(agent: Agent, out: Output, name: str, file: Path, **options: Any) -> None:
     """Offer all the jobs in a JSON, JSON lines, YAML or CSV file, or none of them."""
     offered = await agent.offer_batch(name, file, **options)
-    ids = " to ".join(dict.fromkeys((offered.ids[0], offered.ids[-1])))
+    new = [id for id in offered.ids if id not in offered.skipped]
+    ids = " to ".join(dict.fromkeys((new[0], new[-1]))) if new else "nothing new"
     out.result(offered, f"Offered {ids} as batch {offered.batch}")
+
+
+@batch.command("list")
+@click.option("--open", "only_open", is_flag=True, help="Leave out those that are done or cancelled.")
+@connected
+async def _list_batches(agent: Agent, out: Output, only_open: bool) -> None:
+    """List batches, each with how it stands."""
+    out.table(
+        await agent.batches(open=only_open),
+        ("batch", "state", "handoffs"),
+        lambda report: (report.batch, report.state, describe_counts(report.counts)),
+        empty="No batches. `squadbus batch offer NAME FILE` makes one.",
+    )
 
 
 @batch.command("show")
@@ -47,15 +63,14 @@ async def _show_batch(agent: Agent, out: Output, name: str, wait: float) -> None
     if not out.as_json:
         headings = "id", "job", "state", "by", "receipt", "evidence", "title", "result"
         out.table(report.rows, headings, _batch_cells)
-    counts = ", ".join(f"{count} {state}" for state, count in report.counts.items())
-    out.result(report, f"Batch {report.batch} is {report.state}: {counts}")
+    out.result(report, f"Batch {report.batch} is {report.state}: {describe_counts(report.counts)}")
 
 
 def _batch_cells(row: actions.BatchRow) -> tuple[object, ...]:
     evidence = ", ".join(f"{count} {kind}" for kind, count in row.evidence.items())
-    result = f"waits for {', '.join(row.waits_for)}" if row.state == "waiting" else row.result
+    result = f"waits for {', '.join(row.waits_for)}" if row.state == "waiting" else row.progress or row.result
     result += f" (holds up {row.holds_up})" if row.holds_up else ""
-    return row.id, row.job, row.state, row.by, row.record or None, evidence, row.title, result
+    return row.id, row.job, state_cell(row.state, row.untaken), row.by, row.record or None, evidence, row.title, result
 
 
 @batch.command("cancel")
@@ -144,17 +159,21 @@ approval = click.Group(
 
 
 def _held(row: Reservation) -> str:
-    return f"{row.id}: {one_line(row.subject)} is yours until {clock(row.expires)}. Renew it with --fence {row.fence}"
+    ends = f", or until your work on {', '.join(row.handoffs)} ends" if row.handoffs else ""
+    held = f"{row.id}: {one_line(row.subject)} is yours until {clock(row.expires)}{ends}"
+    return f"{held}. Renew it with --fence {row.fence}"
 
 
-@action_command(actions.Reserve, "paths", leave_out=("repository", "resources"), name="take")
+@action_command(actions.Reserve, "paths", leave_out=("repository", "resources", "with_claims"), name="take")
 @click.option("--resource", "resources", multiple=True, metavar="NAME", help="A name, such as staging-db.")
-async def _take(agent: Agent, out: Output, action: actions.Reserve, **options: Any) -> None:
-    row = (await agent.reserve(action.paths, lease=action.lease, reason=action.reason, **options)).reservation
+@click.option("--keep", is_flag=True, help="Keep it after the work that you own now has ended.")
+async def _take(agent: Agent, out: Output, action: actions.Reserve, keep: bool, **options: Any) -> None:
+    options |= {"lease": action.lease, "reason": action.reason, "handoff": action.handoff, "with_claims": not keep}
+    row = (await agent.reserve(action.paths, **options)).reservation
     out.result(row, _held(row))
 
 
-@action_command(actions.RenewReservation, "id", name="renew")
+@action_command(actions.RenewReservation, "id", leave_out=("adopt",), name="renew")
 async def _renew(agent: Agent, out: Output, action: actions.RenewReservation, **options: Any) -> None:
     row = await agent.do(action, **options)
     out.result(row, _held(row))

@@ -11,7 +11,7 @@ from squadbus.control import squad_actions as actions
 from squadbus.sdk.agent import Agent
 
 _MEANING = {
-    "stopped": "can do nothing until it is resumed",
+    "stopped": "its tools are denied and its commands suspended, or it waits at a checkpoint",
     "mid_tool": "stops when its present tool call ends",
     "unenforceable": "gets no new claims, but nothing stops what it is doing",
     "unreachable": "not heard from; it is paused when it next connects",
@@ -25,7 +25,7 @@ def describe_pause(pause: directory.Pause) -> str:
 
 @action_command(actions.Pause, "target")
 async def pause(agent: Agent, out: Output, action: actions.Pause, **options: Any) -> None:
-    paused = await agent.pause(action.target, batch=action.batch, reason=action.reason, **options)
+    paused = await agent.pause(action.target, batch=action.batch, reason=action.reason, now=action.now, **options)
     out.result(paused, f"{paused.scope} is paused")
     if action.batch is not None and await _is_unknown(agent, action.batch):
         out.remark(f"But no handoff has been offered in {paused.scope}. If the name is wrong, no work has stopped.")
@@ -33,6 +33,8 @@ async def pause(agent: Agent, out: Output, action: actions.Pause, **options: Any
         out.remark("Which agents have stopped is unknown. `squadbus who` will tell.")
     elif paused.agents and not out.as_json:
         out.table(paused.agents.items(), ("agent", "now", "meaning"), lambda entry: (*entry, _MEANING[entry[1]]))
+        if "mid_tool" in paused.agents.values() and not action.now:
+            out.remark("To suspend the calls that are in progress, run this again with --now.")
 
 
 async def _is_unknown(agent: Agent, batch: str) -> bool:

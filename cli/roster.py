@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from squadbus.cli.from_models import action_command, simple_command
+import click
+
+from squadbus.cli.common import connected, request_id_option
+from squadbus.cli.from_models import action_command
 from squadbus.cli.output import Output, clock
 from squadbus.control.squad_actions import Retire
 from squadbus.presence.model import Presence, Who
@@ -12,7 +15,8 @@ from squadbus.sdk.agent import Agent
 @action_command(Who, "name", leave_out=("after", "limit"))
 async def who(agent: Agent, out: Output, action: Who, **_: Any) -> None:
     headings = "name", "state", "vendor", "model", "host", "repository", "can", "note"
-    out.table(await agent.who(action.name, capability=action.capability), headings, _cells, empty="Nobody matches.")
+    roster = await agent.who(action.name, capability=action.capability, present=action.present, batch=action.batch)
+    out.table(roster, headings, _cells, empty="Nobody matches.")
 
 
 def _cells(one: Presence) -> tuple[str | None, ...]:
@@ -21,10 +25,17 @@ def _cells(one: Presence) -> tuple[str | None, ...]:
         one.stop and ("paused" if one.state == "offline" else one.stop),
         f"no progress since {clock(one.last_progress)}" if one.state == "stalled" and one.last_progress else None,
         "cannot be woken" if one.wakeable is False else None,
+        one.refused,
         one.activity,
     ]
     can = ",".join(one.capabilities)
     return one.name, one.state, one.vendor, one.model, one.host, repository, can, "; ".join(filter(None, notes))
 
 
-retire = simple_command(Retire, "agent", say=lambda _: "Retired")
+@click.command(help=Retire.__doc__)
+@click.argument("name", metavar="AGENT")
+@request_id_option
+@connected
+async def retire(agent: Agent, out: Output, name: str, request_id: str | None) -> None:
+    await agent.retire(name, request_id=request_id)
+    out.result({"retired": name}, f"{name} is off the roster until it next connects")

@@ -19,12 +19,20 @@ def deadline_ms(typed: str, now: int) -> int:
     return round(moment.timestamp() * 1000)
 
 
+def is_duration(typed: str) -> bool:
+    return _DURATION.fullmatch(typed.strip().lower()) is not None
+
+
 def in_local_zone(typed: str) -> str:
     """For clients: gives this machine's offset to a time that has none."""
-    if _DURATION.fullmatch(typed.strip().lower()):
+    if is_duration(typed):
         return typed
     moment = _moment(typed)
     return (moment if moment.tzinfo else moment.astimezone()).isoformat()
+
+
+def describe_jump(by: int) -> str:
+    return f"The hub's clock was set {'forward' if by > 0 else 'back'} by {timedelta(seconds=round(abs(by) / 1000))}"
 
 
 def _moment(typed: str) -> datetime:

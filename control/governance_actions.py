@@ -30,6 +30,7 @@ class Job(Offer, frozen=True, tag="job"):
 class BatchOffered(Model, frozen=True):
     batch: str
     ids: tuple[str, ...]  # in the jobs' order
+    skipped: tuple[str, ...] = ()  # those of the ids that the batch had already
 
 
 class OfferBatch(Action[BatchOffered], frozen=True, tag="offer_batch"):
@@ -37,6 +38,7 @@ class OfferBatch(Action[BatchOffered], frozen=True, tag="offer_batch"):
 
     batch: Batch
     jobs: Annotated[tuple[Job, ...], Meta(min_length=1, max_length=MAX_JOBS)]
+    skip_existing: bool = False  # a job whose key the batch has already stands for that handoff, whatever its state
 
 
 class Dispatched(Model, frozen=True):
@@ -73,6 +75,9 @@ class BatchRow(Model, frozen=True, omit_defaults=False):
     evidence: dict[str, int]  # by kind, from its latest claim
     waits_for: tuple[str, ...]
     holds_up: int
+    progress: str = ""
+    branch: str | None = None
+    untaken: bool = False  # it is on offer, and nobody is taking it
 
 
 class BatchReport(Model, frozen=True):
@@ -88,6 +93,14 @@ class GetBatch(Action[BatchReport], frozen=True, tag="batch"):
     batch: Batch
     after: HandoffId | None = None
     limit: Annotated[int, Meta(ge=0, le=200)] = 200
+
+
+class ListBatches(Action[list[BatchReport]], frozen=True, tag="batches"):
+    """List batches by name, each with how it stands."""
+
+    open: Annotated[bool, Meta(description="Leave out those that are done or cancelled")] = False
+    after: Batch | None = None
+    limit: Annotated[int, Meta(ge=1, le=200)] = 200
 
 
 class RequestApproval(Action[Approval], frozen=True, tag="request_approval"):
@@ -147,6 +160,7 @@ class ListApprovals(Action[list[Approval]], frozen=True, tag="approvals"):
     """List the approvals that are pending or unused, a page at a time, by id."""
 
     after: ApprovalId | None = None
+    limit: Annotated[int, Meta(ge=1, le=50)] = 50
 
 
 class AddEvidence(Action[Moved], frozen=True, tag="add_evidence"):
@@ -158,11 +172,12 @@ class AddEvidence(Action[Moved], frozen=True, tag="add_evidence"):
 
 
 class Check(Action[Moved], frozen=True, tag="check"):
-    """As a handoff's checker, accept the work or reject it."""
+    """As a handoff's checker, accept the work, return it to its owner for changes, or reject it."""
 
     id: HandoffId
     accept: bool
     reason: Reason = ""
+    changes: bool = False  # with `accept` false: it goes back to its owner, and is not blocked
 
 
 class AddStep(Action[None], frozen=True, tag="add_step"):
@@ -193,6 +208,8 @@ class Reserve(Action[Reservation], frozen=True, tag="reserve"):
         DEFAULT_RESERVATION_SECONDS
     )
     reason: Reason = ""
+    handoff: Annotated[Label, Meta(description="End it when your claim on this handoff ends")] | None = None
+    with_claims: bool = False  # without `handoff`: end it with the last of the claims that you hold now, if any
 
 
 class RenewReservation(Action[Reservation], frozen=True, tag="renew_reservation"):
@@ -200,6 +217,7 @@ class RenewReservation(Action[Reservation], frozen=True, tag="renew_reservation"
 
     id: ReservationId
     fence: Annotated[Fence, Meta(description="The fence that came with the reservation")]
+    adopt: Annotated[bool, Meta(description="Take a new fence, to carry on in another process")] = False
 
 
 class Unreserve(Action[list[str]], frozen=True, tag="unreserve"):
@@ -212,6 +230,7 @@ class ListReservations(Action[list[Reservation]], frozen=True, tag="reservations
     """List reservations, a page at a time, by id."""
 
     after: ReservationId | None = None
+    limit: Annotated[int, Meta(ge=1, le=100)] = 100
 
 
 class FindReservation(Action[Reservation | None], frozen=True, tag="find_reservation"):

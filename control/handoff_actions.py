@@ -33,6 +33,17 @@ class Moved(Model, frozen=True):
     state: HandoffState
 
 
+class Predecessor(Model, frozen=True):
+    """A handoff that had to be done first. Its words are left out where the claim's filters leave their author."""
+
+    id: str
+    title: str
+    result: str  # cut short if it is long; `show` has it whole
+    by: str
+    branch: str | None = None
+    commits: tuple[str, ...] = ()
+
+
 class Grant(Model, frozen=True):
     id: str
     fence: int
@@ -48,6 +59,8 @@ class Grant(Model, frozen=True):
     evidence: tuple[EvidenceKind, ...] = ()
     checker: str | None = None
     editors: tuple[str, ...] = ()
+    rounds: int = 0  # how often its checker has requested changes, which are at the end of `text`
+    predecessors: tuple[Predecessor, ...] = ()
 
     @property
     def authors(self) -> tuple[str, ...]:
@@ -55,11 +68,11 @@ class Grant(Model, frozen=True):
         return self.offerer, *self.editors
 
     @classmethod
-    def of(cls, handoff: Handoff) -> "Grant":
-        return cls(*_granted(handoff))
+    def of(cls, handoff: Handoff, predecessors: tuple[Predecessor, ...] = ()) -> "Grant":
+        return cls(*_granted(handoff), predecessors)  # type: ignore[call-arg]
 
 
-_granted = attrgetter(*Grant.__struct_fields__)
+_granted = attrgetter(*Grant.__struct_fields__[:-1])
 
 
 class Renewed(Model, frozen=True):
@@ -86,6 +99,7 @@ class Offer(Action[Moved], frozen=True, tag="offer"):
     approval: Annotated[bool, Meta(description="An operator must approve before it may be claimed")] = False
     evidence: Annotated[tuple[EvidenceKind, ...], Meta(max_length=5, description="Evidence it requires")] = ()
     checker: Annotated[Label, Meta(description="Who must accept the work before it counts as done")] | None = None
+    closers: Annotated[Members, Meta(description="A member that may also cancel it, itself or through its agents")] = ()
 
     def __post_init__(self) -> None:
         if self.data is not None:
@@ -113,6 +127,36 @@ class CountClaimable(Action[int], frozen=True, tag="count_claimable"):
     not_from: NotFrom = ()
 
 
+class AskForWork(Action[None], frozen=True, tag="ask_for_work"):
+    """Have a notice wake you when there is work for you and you own none. One agent is woken for each offer."""
+
+    batch: Batch | None = None
+    only_from: OnlyFrom | None = None
+    not_from: NotFrom = ()
+    stop: Annotated[bool, Meta(description="Stop asking")] = False
+
+
+class StillOffered(Action[list[str]], frozen=True, tag="still_offered"):
+    """Which of these handoffs you could claim now, or once a pause is lifted."""
+
+    ids: Annotated[tuple[Label, ...], Meta(max_length=1000)]
+
+
+class Adopt(Action[Grant], frozen=True, tag="adopt"):
+    """Carry on with your own claim in another process. It gets a new fence, and the earlier one is stale."""
+
+    id: HandoffId
+    fence: Fence
+
+
+class Progress(Action[Moved], frozen=True, tag="progress"):
+    """Say how far you have come with a handoff that you own. It wakes nobody."""
+
+    id: HandoffId
+    fence: Fence
+    text: Annotated[str, Meta(min_length=1, max_length=500, description="One line on where the work stands")]
+
+
 class Renew(Action[Renewed], frozen=True, tag="renew"):
     """Start your claim's lease afresh."""
 
@@ -128,6 +172,7 @@ class Complete(Action[Moved], frozen=True, tag="complete"):
     result: Annotated[str, Meta(description="What came of it")] = ""
     data: Data = None
     evidence: Citations = ()
+    branch: Annotated[Label, Meta(description="The git branch that holds the work")] | None = None
 
     def __post_init__(self) -> None:
         if self.data is not None:
@@ -140,6 +185,7 @@ class Block(Action[Moved], frozen=True, tag="block"):
     id: HandoffId
     fence: Fence
     reason: Reason
+    resume: Annotated[bool, Meta(description="A retry comes back to you alone, unless it names another")] = False
 
 
 class Release(Action[Moved], frozen=True, tag="release"):
@@ -170,6 +216,27 @@ class Retry(Action[Moved], frozen=True, tag="retry"):
         check_nesting(self.data)
 
 
+class Amend(Action[Moved], frozen=True, tag="amend"):
+    """Change an offer. Once it is claimed, only its priority, deadline and checker can change."""
+
+    id: HandoffId
+    title: Annotated[str, Meta(min_length=1, max_length=500, description="Its new title")] | None = None
+    text: Annotated[str, Meta(description="Its new instructions, in place of the old")] | None = None
+    data: Annotated[Any, Meta(description="Replaces its structured data")] = None
+    to: Annotated[Label, Meta(description="Offer it to this agent instead")] | None = None
+    capability: Annotated[Label, Meta(description="Offer it to agents with this capability instead")] | None = None
+    anyone: Annotated[bool, Meta(description="Offer it to anyone instead")] = False
+    after: Annotated[tuple[Label, ...], Meta(max_length=200, description="Replaces what must be done first")] | None = (
+        None
+    )
+    priority: Annotated[int, Meta(ge=-1000, le=1000, description="Higher is claimed first")] | None = None
+    deadline: Annotated[Label, Meta(description="Such as 2h or 2030-03-01 17:00+01:00")] | None = None
+    checker: Annotated[Label, Meta(description="Who must accept the work")] | None = None
+
+    def __post_init__(self) -> None:
+        check_nesting(self.data)
+
+
 class Cancel(Action[Moved], frozen=True, tag="cancel"):
     """End a handoff unfinished. Its owner is told."""
 
@@ -191,3 +258,5 @@ class ListHandoffs(Action[list[Handoff]], frozen=True, tag="list"):
     open: Annotated[bool, Meta(description="Leave out those that are done or cancelled")] = False
     after: Annotated[Label, Meta(description="Start after this id")] | None = None
     limit: Annotated[int, Meta(ge=1, le=1000, description="At most this many")] = 1000
+    untaken: Annotated[bool, Meta(description="Only open work that nobody is taking")] = False
+    newest_first: Annotated[bool, Meta(description="Start with the latest offer")] = False

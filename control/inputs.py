@@ -29,5 +29,18 @@ class Lapse(Action[None], frozen=True, tag="lapse"):
     fence: int
 
 
+class Wake(Action[None], frozen=True, tag="wake"):
+    """Agents that asked for work, each with the handoff that it is woken for."""
+
+    standbys: dict[str, str]
+
+
+class ClockJump(Action[str | None], frozen=True, tag="clock_jump"):
+    """The hub's clock was set forward or back. The result says where to go on, if one record could not hold it all."""
+
+    by: int  # milliseconds
+    after: str | None = None
+
+
 class Expire(Action[None], frozen=True, tag="expire"):
     """The time has come for a deadline, or for an approval or a reservation to end."""

@@ -1,5 +1,6 @@
 """The ledger's records: numbered, signed by the hub, and chained by hash. They are the only authority."""
 
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from squadbus.bus.redaction import original_hash
 from squadbus.bus.wire.frames import Frame, Model
 
 RULES_VERSION = 2
+REPAIRED = 0  # the version of a record that `squadbus repair` wrote in place of a lost one
 NO_PREVIOUS = "0" * 64
 
 
@@ -55,6 +57,46 @@ class LedgerRecord(Model, frozen=True):
     entries: list[Entry]
 
 
+class Position(msgspec.Struct):
+    """How far into the ledger a reader has come."""
+
+    number: int = 0
+    hash: str = NO_PREVIOUS
+    sequence: int = 0
+    time: int = 0
+    told: int = 0
+    told_sequence: int = 0
+    counters: tuple[int, int] = (0, 0)
+    open_rows: int = 0
+    clock: tuple[str, int] | None = None  # the boot in which we wrote the last record, and its `WallClock.offset`
+
+
+class _Rules(msgspec.Struct):
+    rules: int
+
+
+class _Item(msgspec.Struct):
+    body: _Rules
+
+
+class _Envelope(msgspec.Struct):
+    """The one path into a record that every version keeps."""
+
+    items: tuple[_Item]
+
+
+def check_version(wire: bytes) -> None:
+    """For a record that cannot be read: it may be too new, and not damaged."""
+    with suppress(ValueError):
+        require_known_rules(msgspec.json.decode(wire, type=tuple[str, _Envelope])[1].items[0].body.rules)
+
+
+def require_known_rules(version: int) -> None:
+    if version > RULES_VERSION:
+        message = f"The ledger has version {version} of the rules, and this squadbus knows {RULES_VERSION}."
+        raise Refused("ledger_too_new", f"{message} Upgrade squadbus here.")
+
+
 RECORD_FRAME = msgspec.json.Decoder(Frame[LedgerRecord])
 
 
@@ -63,8 +105,9 @@ def record_hash(wire: bytes) -> str:
 
 
 def check_follows(record: LedgerRecord, number: int, previous: str) -> None:
+    require_known_rules(record.rules)
     if record.number != number + 1 or record.previous != previous:
         raise Refused(
             "ledger_damaged",
-            f"Ledger record {record.number} does not follow record {number}. Restore the squad from a backup.",
+            f"Ledger record {record.number} does not follow {number}. Run `squadbus repair`, or restore a backup.",
         )

@@ -10,7 +10,7 @@ from squadbus.bus.wire.links import BATCH, MAX_REVOCATIONS, VISITORS_ACTIONS, Li
 from squadbus.control.core.state import State
 from squadbus.control.link_actions import Dial
 from squadbus.control.rows import Handoff, Member, Row
-from squadbus.identity.certificates import Signer, verify_chain
+from squadbus.identity.certificates import Signer, verify_hub
 from squadbus.identity.invites import DeviceKeys
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.roots import succeeds
@@ -32,6 +32,7 @@ class Link(Row, frozen=True):
     shares: dict[str, int] = {}  # what we share, and since when
     theirs: Listing = Listing()
     revoked: dict[str, int] = {}  # their revocations, and when we heard of each
+    known: dict[str, str] = {}  # the latest id behind each name that they have shown us
 
     @property
     def key(self) -> str:
@@ -63,8 +64,8 @@ class RevokedDevice(Row, frozen=True):
 
 def name_of_squad(root: str, handovers: Sequence[bytes], chain: str) -> str:
     """By its hub's certificate. Its id is its first root key, so each later one needs the word of the one before."""
-    hub = verify_chain(chain, root)
-    if hub.retired_at is not None or not succeeds(root, root.partition(".")[0], handovers):
+    hub = verify_hub(chain, root)
+    if not succeeds(root, root.partition(".")[0], handovers):
         raise Refused("forged", "That hub's keys do not follow from its squad's first root key.")
     return hub.squad_name
 
@@ -97,7 +98,7 @@ def listing_for(state: State, link: Link) -> Listing:
     return Listing(shares, members, paused, tuple(id for _, id in revoked))
 
 
-def is_in_good_standing(state: State, signer: Signer) -> bool:
+def is_current_member(state: State, signer: Signer) -> bool:
     if "@" in signer.member:
         return live_link(state, signer.squad_name) is not None
     member = state.members.get(signer.member)

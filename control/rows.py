@@ -86,6 +86,16 @@ class Handoff(Row, frozen=True):
     checker: str | None = None
     steps: int = 0
     editors: tuple[str, ...] = ()  # others who have added to its instructions or changed them
+    closers: tuple[str, ...] = ()  # members that may also cancel it
+    claimed_at: int = 0  # when its latest owner first took it
+    progress: str = ""  # that owner's latest report
+    progress_at: int = 0
+    branch: str | None = None  # where the result's commits are
+    review: str = ""  # the checker's latest comment
+    rounds: int = 0  # how often the checker has requested changes
+    returns_to: str | None = None  # the agent that alone gets it when it is next offered
+    deadline_is_duration: bool = False  # it was given as `2h`, so it follows the clock when that is corrected
+    untaken_since: int | None = None  # filled in by `show` and `list`, and never stored
 
     @property
     def key(self) -> str:
@@ -95,6 +105,12 @@ class Handoff(Row, frozen=True):
     def authors(self) -> tuple[str, ...]:
         """Everyone whose words are in its instructions."""
         return self.offerer, *self.editors
+
+    @property
+    def current_proof(self) -> tuple[Evidence, ...]:
+        """The evidence of the claim that holds it or ended its work. The rest of `proof` is from earlier claims."""
+        is_open_again = self.state in ("waiting", "offered")
+        return () if is_open_again else tuple(one for one in self.proof if one.fence == self.fence)
 
     @property
     def files(self) -> tuple[Attachment, ...]:
@@ -180,6 +196,7 @@ class Reservation(Row, frozen=True):
     repository: tuple[str, ...] = ()  # two checkouts are of one repository if they share any of these marks
     paths: tuple[str, ...] = ()
     reason: str = ""
+    handoffs: tuple[str, ...] = ()  # it ends once its holder owns none of these
 
     @property
     def key(self) -> str:
@@ -214,6 +231,7 @@ class Member(Row, frozen=True):
     id: str
     roles: tuple[str, ...] = ()
     revoked_at: int | None = None
+    disowned: bool = False  # it was revoked, and its name has been taken out of the open rows
 
     @property
     def key(self) -> str:
@@ -222,6 +240,20 @@ class Member(Row, frozen=True):
     @property
     def entry(self) -> directory.Member:
         return directory.Member(self.name, self.id, self.roles, self.revoked_at)
+
+
+class Departure(Row, frozen=True):
+    """A member that has left, while there are open rows that still carry its name."""
+
+    table: ClassVar[str] = "departure"
+
+    name: str
+    id: str
+    at: int
+
+    @property
+    def key(self) -> str:
+        return f"{self.name} {self.id}"
 
 
 class Invitation(Row, frozen=True):
@@ -252,6 +284,37 @@ class Agent(Row, frozen=True):
         return self.address
 
 
+class Standby(Row, frozen=True):
+    """An agent that has asked to be woken when there is work for it."""
+
+    table: ClassVar[str] = "standby"
+
+    agent: str
+    batch: str | None
+    since: int
+    expires: int
+    only_from: tuple[str, ...] | None = None
+    not_from: tuple[str, ...] = ()
+    woken_for: str | None = None  # no other agent is woken for that handoff until this row expires
+
+    @property
+    def key(self) -> str:
+        return f"{self.agent} {self.batch or '*'}"
+
+
+class LastJump(Row, frozen=True):
+    """The latest time that the hub's clock was set."""
+
+    table: ClassVar[str] = "clock"
+
+    at: int = 0
+    by: int = 0  # milliseconds
+
+    @property
+    def key(self) -> str:
+        return "hub"
+
+
 class PauseRow(Row, frozen=True):
     """Each member's pause of a scope is its own, so lifting one leaves another's in place."""
 
@@ -261,6 +324,7 @@ class PauseRow(Row, frozen=True):
     by: str
     at: int
     reason: str = ""
+    now: bool = False
 
     @property
     def key(self) -> str:
@@ -268,4 +332,4 @@ class PauseRow(Row, frozen=True):
 
     @property
     def entry(self) -> directory.Pause:
-        return directory.Pause(self.scope, self.by, self.at, self.reason)
+        return directory.Pause(self.scope, self.by, self.at, self.reason, self.now)

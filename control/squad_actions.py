@@ -61,6 +61,7 @@ class Pause(Action[directory.Pause], frozen=True, tag="pause"):
     target: Target | None = None
     batch: Batch | None = None
     reason: Reason = ""
+    now: Annotated[bool, Meta(description="Also suspend a tool call that is in progress")] = False
 
 
 class Resumed(Model, frozen=True, omit_defaults=False):
@@ -107,6 +108,16 @@ class GetStatus(Action[Status], frozen=True, tag="status"):
     not_from: NotFrom = ()
 
 
+class RefusedCaller(Model, frozen=True, omit_defaults=False):
+    """A run of refused commands, with no gap of ten minutes."""
+
+    name: str
+    count: int
+    code: str  # of the latest
+    since: int
+    last: int
+
+
 class Health(Model, frozen=True, omit_defaults=False):
     squad: str
     serving_since: int
@@ -114,6 +125,9 @@ class Health(Model, frozen=True, omit_defaults=False):
     locks: Literal["up", "down"]
     refused_frames: dict[str, int]
     batches: dict[str, dict[str, int]]  # those with open handoffs -> state -> count
+    refused_callers: tuple[RefusedCaller, ...] = ()  # the most refused first
+    clock_jumped_at: int = 0  # the latest time that the hub's clock was set, and by how many milliseconds
+    clock_jumped_by: int = 0
 
 
 class GetHealth(Action[Health], frozen=True, tag="health"):

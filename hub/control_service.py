@@ -1,7 +1,7 @@
 """The controller's process: the controller, with admission and presence beside it."""
 
 import asyncio
-import sqlite3
+import logging
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 
@@ -13,7 +13,7 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass
-from squadbus.control.core.state import State
+from squadbus.control.core.state import IndexFailure, State
 from squadbus.control.inputs import Found
 from squadbus.control.ledger import record_hash
 from squadbus.control.link_actions import GetLinkKeys, ListLinks
@@ -22,15 +22,17 @@ from squadbus.control.service.controller import Controller, Host
 from squadbus.control.service.locks import Locks
 from squadbus.hub.admission import Admission
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.history.erasure import delete_database, forget_redacted
+from squadbus.hub.history.erasure import forget_redacted
 from squadbus.hub.links.keeper import LinkKeeper
 from squadbus.hub.links.peer import Surroundings
-from squadbus.hub.presence_service import PresenceService
+from squadbus.hub.presence_service import PresenceService, load_sightings
 from squadbus.hub.retention import keep_retention
 from squadbus.hub.run.disk import free_reserve_if_full, watch_disk
 from squadbus.hub.run.election import Election
 from squadbus.hub.setup.stream_layout import ensure_streams, shared_streams
 from squadbus.presence.model import Who
+
+log = logging.getLogger(__name__)
 
 _STANDBY_SECONDS = 0.1
 
@@ -43,7 +45,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
     election = Election(connection, "controller", name) if settings.redis is not None else None
     async with AsyncExitStack() as stack:
         system = await stack.enter_async_context(Connection(folder.endpoint("system")))
-        locks = Locks(folder.redis_url, hub.signer.squad, name)
+        locks = Locks(folder.redis_url, hub.signer.squad, name, has_rivals=election is not None)
         stack.push_async_callback(locks.close)
         admission = Admission(folder, connection, system)
         stack.push_async_callback(admission.close)
@@ -61,16 +63,17 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
             presence_service.session_ended(member_id, session)
             links.session_ended(member_id, session)
 
-        host = Host(reconcile, Found(settings.founder, settings.founder_keys))
+        sightings = load_sightings(archive)
+        host = Host(reconcile, Found(settings.founder, settings.founder_keys), sightings)
         host.questions[Who] = lambda asker, action: presence_service.who(asker, action, links.roster())
         host.questions[ListLinks] = lambda asker, action: links.describe()
         host.questions[GetLinkKeys] = lambda asker, action: links.keys(asker, action)
         host.questions[GetLobbyPass] = lambda asker, action: admission.lobby_pass(controller.state, asker, action)
         controller = Controller(connection, hub, trust, archive, locks, host)
-        await controller.catch_up()
+        await controller.replica.catch_up()
         if election is not None:
             await _stand_by(controller, locks, election, name, ready)
-        presence_service = PresenceService(connection, hub, trust, controller.state)
+        presence_service = PresenceService(connection, hub, trust, controller.engine, sightings, archive)
         links = LinkKeeper(Surroundings(folder, connection, controller, presence_service.describe), trust)
         stack.push_async_callback(links.close)
         admission.watch_sessions(session_ended)
@@ -94,21 +97,18 @@ async def _stand_by(
             ready()
             announced = True
         await asyncio.sleep(_STANDBY_SECONDS)
-        await controller.catch_up()
-    await controller.catch_up()
+        await controller.replica.catch_up()
+    await controller.replica.catch_up()
 
 
 async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
     path = private_folder(folder.indexes) / "control.sqlite"
     try:
         archive = Archive(path)
-        place = archive.place()
-    except sqlite3.OperationalError:  # a full disk, say: the index itself is sound
-        raise
-    except sqlite3.DatabaseError:
-        delete_database(path)
-        return Archive(path)
-    if place.sequence:
+    except IndexFailure as failure:
+        log.warning("%s", failure)
+        archive = Archive(path)
+    if (place := archive.place()).sequence:
         stored = await streams.fetch(connection, subjects.LEDGER, {"seq": place.sequence})
         redacted = stored is None and await redaction.fetch_stand_in(connection, subjects.LEDGER, place.sequence)
         if not redacted and (stored is None or record_hash(stored.data) != place.hash):
@@ -116,7 +116,6 @@ async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
             # Carrying on would quietly undo acknowledged work, so a person must decide.
             raise Refused(
                 "ledger_damaged",
-                f"The ledger no longer holds record {place.number}. Restore a backup, or delete {folder.indexes} "
-                "to carry on from what the ledger has.",
+                f"The ledger no longer holds record {place.number}. Run `squadbus repair`, or restore a backup.",
             )
     return archive

@@ -27,6 +27,9 @@ class Heartbeat:
         self.busy = False
         self.gate: Gate = "unenforceable"
         self.gate_is_ours = True  # False leaves the gate to an adapter, which knows more
+        self.batch: str | None = (
+            None  # set if all its work is in one batch, so that the gate answers that batch's pause too
+        )
         self.stall_after = 300.0
         self.folder = Path()
         self.details = Details(host=socket.gethostname())
@@ -77,7 +80,8 @@ class Heartbeat:
         if self._timer is None:
             return
         session = self._session
-        pause_seen = max((pause.at for pause in session.directory.squad.pauses_on(session.me.address)), default=0)
+        pauses = session.directory.squad.pauses_on(session.me.address, self.batch)
+        pause_seen = max((pause.at for pause in pauses), default=0)
         self._sent = self._reported(), self.gate if pause_seen else None
         quiet_ms = round((time.monotonic() - self._progress) * 1000)
         beat = Beat(self._sent[0], self.details, quiet_ms, round(self.stall_after * 1000), self._sent[1], pause_seen)
@@ -106,5 +110,5 @@ class Heartbeat:
 
     def _on_squad_change(self, before: Squad) -> None:
         squad, me = self._session.directory.squad, self._session.me.address
-        if before.term != squad.term or before.pauses_on(me) != squad.pauses_on(me):
+        if before.term != squad.term or before.pauses_on(me, self.batch) != squad.pauses_on(me, self.batch):
             asyncio.get_running_loop().call_soon(self.beat)  # after whoever sets the gate has heard too

@@ -53,6 +53,7 @@ class Presence(Model, frozen=True):
     activity: str | None = None
     wakeable: bool | None = None
     extra: dict[str, str] | None = None
+    refused: str | None = None  # set while the hub keeps refusing its commands: how often, and why
 
 
 class Who(Action[list[Presence]], frozen=True, tag="who"):
@@ -62,6 +63,8 @@ class Who(Action[list[Presence]], frozen=True, tag="who"):
     capability: Annotated[Label, Meta(description="Only agents that can do this")] | None = None
     after: Annotated[Label, Meta(description="Start after this name")] | None = None
     limit: Annotated[int, Meta(ge=1, le=1000, description="At most this many")] = 1000
+    present: Annotated[bool, Meta(description="Leave out agents that are long gone, and own no work")] = False
+    batch: Annotated[Label, Meta(description="Only those that own work in this batch")] | None = None
 
 
 BEAT_FRAME = msgspec.json.Decoder(Frame[Beat])

@@ -48,6 +48,15 @@ class Roster:
             del self._of[ended.address]
         return ended.address
 
+    def is_connected(self, address: str) -> bool:
+        return address in self._of
+
+    def shift(self, by: int) -> None:
+        """The clock has been set."""
+        self._started += by
+        for session in {id(one): one for one in (*self._live.values(), *self._last.values())}.values():
+            session.at += by
+
     def expire(self, now: int) -> list[str]:
         """Ends the sessions that have gone silent, and returns every address that was live."""
         addresses = list(self._of)

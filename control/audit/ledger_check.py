@@ -1,11 +1,13 @@
-"""Checking the ledger: its chain, and that today's rules give each recorded decision from its recorded command.
+"""Checking the ledger: its chain, and that the rules give each recorded decision from its recorded command.
 
-It drives the engine that the controller drives, so a new rule is checked with nothing added here.
+It drives the engine that the controller drives, so a new rule is checked with nothing added here. A record of an
+earlier version is decided again under that version. It must agree in all but wording and added fields.
 """
 
 from typing import Any, Union
 
 import msgspec
+from msgspec import Raw
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
@@ -14,16 +16,18 @@ from squadbus.bus.rpc.calls import CALL_FRAME, Call
 from squadbus.bus.rpc.server import ActionReader, Request
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Frame, Trust
+from squadbus.control import upgrades
 from squadbus.control.audit.past import SAVE_AFTER_CHANGES
-from squadbus.control.core.engine import Engine, Round
+from squadbus.control.core.engine import Engine, Round, command_digest, receipt_key
 from squadbus.control.core.transaction import command, outside_input
-from squadbus.control.ledger import RULES_VERSION, Entry, LedgerRecord
+from squadbus.control.ledger import REPAIRED, RULES_VERSION, Entry, LedgerRecord, require_known_rules
 from squadbus.control.rows import Agent, Handoff
 from squadbus.control.service.archive import Archive
 from squadbus.control.service.publisher import squad_entry
 from squadbus.identity.certificates import Signer
 
-_encode = msgspec.json.encode
+_encode, _decode = msgspec.json.encode, msgspec.json.decode
+_NOT_BY_A_RULE = ("internal_error", "too_large")  # the code of the time failed, or the record was full
 
 
 def signed_subject(frame: Frame[Any], trust: Trust) -> str:
@@ -45,7 +49,8 @@ class Audit:
     def __init__(self, squad: str, trust: Trust, archive: Archive) -> None:
         self.engine = Engine(squad, archive)
         self.decisions = 0  # that were made again, and came out the same
-        self.taken_on_trust = 0  # those in records that were redacted, or that other rules wrote
+        self.taken_on_trust = 0  # those in records that were redacted, or that followed a loss
+        self._rules, self._is_past_a_loss = 1, False
         self._trust = trust
         self._commands = ActionReader(command)
         self._read_input = msgspec.json.Decoder(Union[tuple(outside_input)]).decode  # noqa: UP007
@@ -58,20 +63,28 @@ class Audit:
         if record.previous != place.hash:
             raise Refused("broken_chain", f"Ledger record {record.number} does not carry the hash of the one before.")
         frames = [open_command(bytes(frame), self._trust, is_masked(wire)) for frame in record.frames]
-        if is_masked(wire) or record.rules != RULES_VERSION:
+        require_known_rules(record.rules)
+        self._is_past_a_loss |= record.rules == REPAIRED
+        if is_masked(wire) or self._is_past_a_loss:
+            # Decisions that rested on lost records cannot be made again, until the hub has put the state right.
+            self._is_past_a_loss &= not any(_is_recovery(entry) for entry in record.entries)
             engine.replay(record, wire, sequence)
             self.taken_on_trust += len(record.entries)
         else:
-            round = engine.begin(record.time, record.locks_up)
+            if record.rules < self._rules:
+                raise Refused("wrong_decision", f"Ledger record {record.number} goes back to earlier rules.")
+            self._rules, engine.state.record = record.rules, record.number
+            round = Round(record.time, record.locks_up, record.rules)
             for number, entry in enumerate(record.entries):
-                self._decide(round, record, entry, frames)
-                if len(round.entries) != number + 1 or not self._agree(round.entries[-1], entry):
+                again = self._decide(round, record, entry, frames)
+                if again is None or not self._agree(again, entry, record.rules):
                     raise Refused(
                         "wrong_decision",
                         f"The rules do not give decision {number + 1} of ledger record {record.number}: "
                         f"{entry.by} got {_outcome(entry)}, and should have got "
-                        f"{_outcome(round.entries[-1]) if len(round.entries) > number else 'no new decision'}.",
+                        f"{_outcome(again) if again else 'no new decision'}.",
                     )
+                (engine.remember if record.rules == RULES_VERSION else engine.apply)(entry, record.number)
             engine.commit(record, wire, sequence)
             self.decisions += len(record.entries)
         if any(event.table not in (Handoff.table, Agent.table) for entry in record.entries for event in entry.events):
@@ -84,21 +97,62 @@ class Audit:
 
     def _decide(
         self, round: Round, record: LedgerRecord, entry: Entry, frames: list[tuple[Frame[Call], Signer]]
-    ) -> None:
+    ) -> Entry | None:
+        """None if it had been decided before. Under earlier rules, the state is left to the recorded events."""
+        key = cause = None
         try:
             if entry.call is None:
-                self.engine.give(round, self._read_input(entry.input))
-                return
-            (frame, signer), wire = frames[entry.call[0]], bytes(record.frames[entry.call[0]])
-            item = frame.items[entry.call[1]]
+                receipt, txn = self.engine.rule_on_input(round, self._read_input(_as_today(entry.input)))
+            else:
+                (frame, signer), wire = frames[entry.call[0]], bytes(record.frames[entry.call[0]])
+                item = frame.items[entry.call[1]]
+                action = self._commands.read(replace(item.body, action=_as_today(item.body.action)))
+                request = Request(signer, frame.session, item, action, wire, entry.call[1], frame.on_behalf_of)
+                if self.engine.known(key := receipt_key(request)):
+                    return None
+                (receipt, txn), cause = self.engine.rule_on(round, request, command_digest(request)), item.cause
         except (ValueError, IndexError) as error:
             raise Refused("wrong_decision", f"Ledger record {record.number} lacks a command: {error}") from None
-        action = self._commands.read(item.body)
-        self.engine.submit(round, Request(signer, frame.session, item, action, wire, entry.call[1], frame.on_behalf_of))
+        again = Entry(txn.actor, receipt, tuple(txn.events), key, entry.call, entry.input, cause)
+        if round.rules != RULES_VERSION:
+            txn.undo()
+        return again
 
-    def _agree(self, again: Entry, recorded: Entry) -> bool:
-        ours, theirs = _encode(replace(again, call=recorded.call)), _encode(recorded)
-        return ours == theirs or _same(msgspec.json.decode(ours), msgspec.json.decode(theirs), self.taken_on_trust > 0)
+    def _agree(self, again: Entry, recorded: Entry, rules: int) -> bool:
+        masks = self.taken_on_trust > 0
+        if rules == RULES_VERSION:
+            ours, theirs = _encode(again), _encode(recorded)
+            return ours == theirs or _same(_decode(ours), _decode(theirs), masks)
+        if recorded.receipt.code is not None:
+            is_refused = again.receipt.code is not None or recorded.receipt.code in _NOT_BY_A_RULE
+            return is_refused and not recorded.events and (again.by, again.key) == (recorded.by, recorded.key)
+        result, recorded_result = _decode(again.receipt.result), _decode(recorded.receipt.result)
+        if isinstance(result, dict) and isinstance(recorded_result, dict):  # results gain and lose fields freely
+            shared = result.keys() & recorded_result.keys()
+            result, recorded_result = ({name: one[name] for name in shared} for one in (result, recorded_result))
+        ours_in_short, theirs_in_short = _substance(again, rules), _substance(recorded, rules)
+        return _same(ours_in_short, theirs_in_short, masks) and _same(result, recorded_result, masks)
+
+
+def _is_recovery(entry: Entry) -> bool:
+    return entry.call is None and (_decode(entry.input) or {}).get("action") in ("restore", "repair")
+
+
+def _as_today(command: Raw) -> Raw:
+    if not upgrades.MOVED:
+        return command
+    fields = msgspec.json.decode(command, type=dict[str, Any])
+    return Raw(_encode(upgrades.renamed(str(fields.get("action")), fields)))
+
+
+def _substance(entry: Entry, rules: int) -> Any:
+    """Who did what to which rows, without the wording of notices."""
+    changes = []
+    for event in entry.events:
+        added = upgrades.added_since(rules, event.table)
+        fields = {name: value for name, value in upgrades.upgraded(event).items() if name not in added}
+        changes.append((event.kind, event.table, event.key, None if event.fields is None else fields))
+    return _decode(_encode((entry.by, entry.key, entry.cause, entry.receipt.code, changes)))
 
 
 def _same(ours: Any, theirs: Any, masks: bool) -> bool:

@@ -6,8 +6,9 @@ throw the engine away and load another, because its state has already moved on.
 
 import hashlib
 import logging
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Raw
@@ -16,14 +17,17 @@ from squadbus.base.errors import Refused
 from squadbus.bus.rpc.calls import Action, Reply
 from squadbus.bus.rpc.server import Request
 from squadbus.control.core import rules  # noqa: F401  (files the handlers)
+from squadbus.control.core.refusals import Refusals
 from squadbus.control.core.rules.claims import WORTH_WAITING
-from squadbus.control.core.state import State
+from squadbus.control.core.rules.waking import whom_to_wake
+from squadbus.control.core.state import ClosedRows, IndexFailure, State
 from squadbus.control.core.transaction import Handler, Transaction, command, outside_input, question
+from squadbus.control.core.waiting import WaitingClaims
 from squadbus.control.handoff_actions import Claim, Offer
-from squadbus.control.ledger import RULES_VERSION, Entry, LedgerRecord, Receipt, check_follows, record_hash
-from squadbus.control.linking import is_in_good_standing
-from squadbus.control.service.archive import Archive
-from squadbus.control.service.waiting import WaitingClaims
+from squadbus.control.inputs import Wake
+from squadbus.control.ledger import RULES_VERSION, Entry, LedgerRecord, Position, Receipt, check_follows, record_hash
+from squadbus.control.linking import is_current_member
+from squadbus.control.rows import Row
 from squadbus.identity.names import HUB
 
 log = logging.getLogger(__name__)
@@ -35,15 +39,31 @@ _encode = msgspec.json.encode
 _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
+class Snapshot(ClosedRows, Protocol):
+    """Where the ledger's effect so far is kept."""
+
+    def place(self) -> Position: ...
+
+    def open_rows(self) -> Iterator[Row]: ...
+
+    def receipt(self, key: str) -> tuple[Receipt, int] | None: ...
+
+    def save(
+        self, place: Position, rows: dict[tuple[str, str], Row | None], receipts: dict[str, tuple[Receipt, int]]
+    ) -> None: ...
+
+
 @dataclass(slots=True)
 class Round:
     time: int
     locks_up: bool
+    rules: int = RULES_VERSION
     entries: list[Entry] = field(default_factory=list)
     frames: dict[bytes, int] = field(default_factory=dict)
     replies: list[tuple[Request, Reply]] = field(default_factory=list)
     offers: list[tuple[Request, str]] = field(default_factory=list)  # whose senders will want the outcome
     size: int = 0
+    has_unrecorded: bool = False  # a refusal, which is true only if no other controller has written since
 
     @property
     def is_full(self) -> bool:
@@ -55,16 +75,16 @@ def receipt_key(request: Request) -> str:
     return f"{signer.member_id}/{signer.agent or ''} {request.item.body.request}"
 
 
-def _digest(request: Request) -> str:
+def command_digest(request: Request) -> str:
     files = [(file.name, file.sha256) for file in request.item.attachments] if request.item.attachments else ()
     return hashlib.sha256(_canonical((request.action, files))).hexdigest()[:32]
 
 
-def _receipt(round: Round, txn: Transaction, handler: Handler, action: Action[Any], digest: str) -> Receipt:
+def run_rule(round: Round, txn: Transaction, handler: Handler, action: Action[Any], digest: str) -> Receipt:
     def decide(txn: Transaction, action: object) -> bytes:
         result = _encode(handler(txn, action))
         size = len(result) + len(_encode(txn.events))
-        if size > _EVENTS_BYTES:
+        if size > _EVENTS_BYTES and round.rules == RULES_VERSION:  # an old record's events were smaller
             raise Refused("too_large", "This would change too much at once. Do it in smaller parts.")
         round.size += size
         return result
@@ -73,6 +93,8 @@ def _receipt(round: Round, txn: Transaction, handler: Handler, action: Action[An
         return Receipt(digest, Raw(txn.run(decide, action)))
     except Refused as refusal:
         return Receipt(digest, code=refusal.code, message=refusal.message)
+    except IndexFailure:
+        raise
     except Exception:
         # The sender will send it again, so a command that trips a rule must not stop the controller each time.
         log.exception("A rule failed on %s", type(action).__name__)
@@ -80,10 +102,11 @@ def _receipt(round: Round, txn: Transaction, handler: Handler, action: Action[An
 
 
 class Engine:
-    def __init__(self, squad: str, archive: Archive) -> None:
+    def __init__(self, squad: str, archive: Snapshot) -> None:
         self.place = archive.place()
         self.state = State(squad, archive, archive.open_rows(), self.place.counters)
         self.waiting = WaitingClaims()
+        self.refusals = Refusals()
         self.replayed = 0
         self._archive = archive
         self._receipts: dict[str, tuple[Receipt, int]] = {}  # those not yet in the archive
@@ -93,8 +116,8 @@ class Engine:
         return Round(max(now, self.place.time), locks_up)
 
     def submit(self, round: Round, request: Request) -> None:
-        key, digest, call = receipt_key(request), _digest(request), request.item.body
-        if known := self._receipts.get(key) or self._archive.receipt(key):
+        key, digest, call = receipt_key(request), command_digest(request), request.item.body
+        if known := self.known(key):
             self.replayed += 1
             self._reply(round, request, digest, *known, replayed=True)
             return
@@ -105,10 +128,15 @@ class Engine:
         if not self._decide(round, request, key, digest, may_wait=call.mode == "wait"):
             self.waiting.park(key, request, digest)
 
+    def known(self, key: str) -> tuple[Receipt, int] | None:
+        """The first answer to a request, and the number of the record that holds it."""
+        if key in self.refusals.unrecorded:
+            return self.refusals.unrecorded[key], 0
+        return self._receipts.get(key) or self._archive.receipt(key)
+
     def give(self, round: Round, action: Action[Any]) -> Receipt:
         """Decides an outside input."""
-        txn = Transaction(self.state, round.time, HUB, round.locks_up)
-        receipt = _receipt(round, txn, outside_input[type(action)], action, "")
+        receipt, txn = self.rule_on_input(round, action)
         round.entries.append(Entry(HUB, receipt, tuple(txn.events), input=Raw(_encode(action))))
         return receipt
 
@@ -120,6 +148,11 @@ class Engine:
                 return False
             self._decide(round, request, key, digest, may_wait=True)
         return True
+
+    def wake(self, round: Round, is_connected: Callable[[str], bool]) -> None:
+        """Call it last: a claim that is waiting takes work before anyone is woken for it."""
+        if self.state.standbys and round.entries and (chosen := whom_to_wake(self.state, is_connected)):
+            self.give(round, Wake(chosen))
 
     def ask(self, request: Request, now: int) -> Any:
         """Answers a question from committed state, so call it between rounds."""
@@ -140,11 +173,18 @@ class Engine:
         """Takes in a record that was stored earlier, or by another controller."""
         check_follows(record, self.place.number, self.place.hash)
         for entry in record.entries:
-            for event in entry.events:
-                self.state.apply(event)
-            if entry.key is not None:
-                self._receipts[entry.key] = (entry.receipt, record.number)
+            self.apply(entry, record.number)
         self.commit(record, wire, sequence)
+        self.place.clock = None
+
+    def apply(self, entry: Entry, record: int) -> None:
+        for event in entry.events:
+            self.state.apply(event)
+        self.remember(entry, record)
+
+    def remember(self, entry: Entry, record: int) -> None:
+        if entry.key is not None:
+            self._receipts[entry.key] = (entry.receipt, record)
 
     @property
     def unsaved(self) -> int:
@@ -154,22 +194,40 @@ class Engine:
         """Call it only between rounds: the archive must hold nothing that the ledger does not."""
         if self.unsaved or even_if_unchanged:
             self.place.counters = self.state.last_number, self.state.last_fence
+            self.place.open_rows = self.state.open_rows
             self._archive.save(self.place, self.state.unsaved, self._receipts)
             self.state.unsaved.clear()
             self._receipts.clear()
 
+    def rule_on(self, round: Round, request: Request, digest: str) -> tuple[Receipt, Transaction]:
+        """Runs a command's rule, and no more."""
+        item, signer = request.item, request.signer
+        txn = Transaction(
+            self.state, round.time, signer.address, round.locks_up, item.trace, item.attachments, round.rules
+        )
+        if not is_current_member(self.state, signer):
+            return Receipt(digest, code="revoked", message="You are no longer a member of this squad."), txn
+        if item.body.mode == "withdraw":
+            return Receipt(digest, code="withdrawn", message="You withdrew this request. Use a new request id."), txn
+        return run_rule(round, txn, command[type(request.action)], request.action, digest), txn
+
+    def rule_on_input(self, round: Round, action: Action[Any]) -> tuple[Receipt, Transaction]:
+        txn = Transaction(self.state, round.time, HUB, round.locks_up, rules=round.rules)
+        return run_rule(round, txn, outside_input[type(action)], action, ""), txn
+
     def _decide(self, round: Round, request: Request, key: str, digest: str, may_wait: bool) -> bool:
         """False if the command should wait."""
         item, signer = request.item, request.signer
-        txn = Transaction(self.state, round.time, signer.address, round.locks_up, item.trace, item.attachments)
-        if not is_in_good_standing(self.state, signer):
-            receipt = Receipt(digest, code="revoked", message="You are no longer a member of this squad.")
-        elif item.body.mode == "withdraw":
-            receipt = Receipt(digest, code="withdrawn", message="You withdrew this request. Use a new request id.")
-        else:
-            receipt = _receipt(round, txn, command[type(request.action)], request.action, digest)
+        receipt, txn = self.rule_on(round, request, digest)
         if may_wait and receipt.code in WORTH_WAITING and isinstance(request.action, Claim):
             return False
+        self.waiting.drop(key)
+        if receipt.code and (
+            answer := self.refusals.set_aside(request, key, receipt, round.time, self.state.storage.disk_full)
+        ):
+            round.has_unrecorded = True
+            self._reply(round, request, digest, answer, 0)
+            return True
         if request.wire not in round.frames:
             round.frames[request.wire] = len(round.frames)
             round.size += len(request.wire)
@@ -177,7 +235,6 @@ class Engine:
         round.entries.append(Entry(signer.address, receipt, tuple(txn.events), key, call, cause=item.cause))
         self._receipts[key] = (receipt, self.place.number + 1)
         self._reply(round, request, digest, receipt, self.place.number + 1)
-        self.waiting.drop(key)
         if isinstance(request.action, Offer) and txn.events:
             round.offers.append((request, txn.events[0].key))
         return True

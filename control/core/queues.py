@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
+from squadbus.control.former_names import name_before_leaving
 from squadbus.control.rows import Handoff
 from squadbus.identity.names import member_of
 
 ANY_BATCH = "*"
+NO_BATCH = ""
 ANYONE = "*"
 _NO_DEADLINE = 2**53
 
@@ -30,7 +32,9 @@ class Seeker(NamedTuple):
         if self.only_from is None and not self.not_from:
             return True
         members = set(map(member_of, authors))
-        return self.not_from.isdisjoint(members) and (self.only_from is None or members <= self.only_from)
+        if not self.not_from.isdisjoint(map(name_before_leaving, members)):
+            return False
+        return self.only_from is None or members <= self.only_from
 
 
 def audience_of(handoff: Handoff) -> str:
@@ -56,8 +60,7 @@ class Queues:
         )
         parties = handoff.checker, tuple(map(member_of, handoff.authors))
         audience, change = audience_of(handoff), self._add if present else self._remove
-        if handoff.batch is not None:
-            change((handoff.batch, audience), parties, rank)
+        change((handoff.batch or NO_BATCH, audience), parties, rank)
         if handoff.batch not in self._paused:
             change((ANY_BATCH, audience), parties, rank)
 
@@ -75,6 +78,17 @@ class Queues:
         """Best first."""
         queues = self._open_to(seeker)
         return (rank[-1] for rank in (queues[0] if len(queues) == 1 else heapq.merge(*queues)))
+
+    def heads(self) -> dict[tuple[str, str], str]:
+        """The best handoff for each batch and audience, leaving out paused batches."""
+        return {
+            key: min(ranks[0] for ranks in by_parties.values())[-1]
+            for key, by_parties in self._queues.items()
+            if key[0] != ANY_BATCH and key[0] not in self._paused
+        }
+
+    def ids_in(self, key: tuple[str, str]) -> Iterator[str]:
+        return (rank[-1] for ranks in self._queues.get(key, {}).values() for rank in ranks)
 
     def count(self, seeker: Seeker) -> int:
         return sum(map(len, self._open_to(seeker)))

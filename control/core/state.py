@@ -7,16 +7,34 @@ from typing import Any, Generic, Protocol, TypeVar
 import msgspec
 from sortedcontainers import SortedList
 
+from squadbus.base.errors import SquadbusError
 from squadbus.control.core.queues import ANY_BATCH, Queues
 from squadbus.control.ledger import Event
-from squadbus.control.rows import TABLES, Agent, Approval, Handoff, Member, PauseRow, Reservation, Row
+from squadbus.control.rows import (
+    TABLES,
+    Agent,
+    Approval,
+    Departure,
+    Handoff,
+    Member,
+    PauseRow,
+    Reservation,
+    Row,
+    Standby,
+)
 from squadbus.control.storage_state import StorageState
+from squadbus.control.upgrades import upgraded
 from squadbus.identity.names import member_of
 
 OPERATORS = "*"
+_NEW_STORAGE = StorageState()
 R = TypeVar("R", bound=Row)
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
+
+
+class IndexFailure(SquadbusError):
+    """The archive is damaged or cannot be read, so nothing may be decided from it."""
 
 
 class ClosedRows(Protocol):
@@ -24,7 +42,11 @@ class ClosedRows(Protocol):
 
     def counts(self, batch: str) -> Counter[str]: ...
 
-    def handoffs(self, batch: str | None, states: Iterable[str], after: int, limit: int) -> list[Handoff]: ...
+    def batches(self, after: str, limit: int) -> list[str]: ...
+
+    def handoffs(
+        self, batch: str | None, states: Iterable[str], after: int, limit: int, newest_first: bool = False
+    ) -> list[Handoff]: ...
 
 
 class Groups(Generic[K, V]):
@@ -82,6 +104,9 @@ class State:
         self.undecided: Groups[str, tuple[int, str]] = Groups()  # a person or OPERATORS -> pending approvals, by age
         self.reserved: Groups[str, str] = Groups()  # member -> its reservations
         self.timers: SortedList[tuple[int, str, str]] = SortedList()  # when, table, key
+        self.standbys: Groups[str, str] = Groups()  # agent -> keys
+        # Not from the ledger, so only questions may read it: (batch, audience) -> since when nobody takes its offers.
+        self.untaken: dict[tuple[str, str], int] = {}
         self.record = 0  # the number of the ledger record that is being decided
         self.closed = closed
         self._tables: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -98,6 +123,14 @@ class State:
 
     def open(self, kind: type[R]) -> dict[str, R]:
         return self._tables[kind.table]
+
+    @property
+    def storage(self) -> StorageState:
+        return self._tables[StorageState.table].get("squad") or _NEW_STORAGE
+
+    @property
+    def open_rows(self) -> int:
+        return sum(map(len, self._tables.values()))
 
     @property
     def operators(self) -> list[str]:
@@ -124,7 +157,7 @@ class State:
         kind, row = TABLES[event.table], None
         if event.fields is not None:
             old = self.get(kind, event.key)
-            row = msgspec.convert((msgspec.to_builtins(old) if old else {}) | event.fields, kind)
+            row = msgspec.convert((msgspec.to_builtins(old) if old else {}) | upgraded(event), kind)
         self.write(event.table, event.key, row)
 
     def _index(self, row: Row, present: bool) -> None:
@@ -156,6 +189,11 @@ class State:
                 self.last_fence = max(self.last_fence, row.fence)
                 self.reserved.set(member_of(row.holder), row.id, present)
                 _set(self.timers, (row.expires, row.table, row.id), present)
+            case Standby():
+                self.standbys.set(row.agent, row.key, present)
+                _set(self.timers, (row.expires, row.table, row.key), present)
+            case Departure():
+                _set(self.timers, (0, row.table, row.key), present)
             case StorageState():
                 self.last_number = max(self.last_number, row.numbers_used)
 

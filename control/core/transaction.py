@@ -1,4 +1,4 @@
-"""One command's turn at the state. A rule reads it, makes changes through it, and returns a result or refuses.
+"""One command's access to the state. A rule reads it, makes changes through it, and returns a result or refuses.
 
 Rules are pure: the time and every other fact from outside come in here, and the changes go out as events.
 """
@@ -18,6 +18,8 @@ from squadbus.control.ledger import RULES_VERSION, Event
 from squadbus.control.linking import Link, check_visitor, live_link
 from squadbus.control.rows import Row
 from squadbus.identity.names import Address, member_of, resolve
+
+MOST_EVENTS = 2000  # a rule that could change any number of rows leaves the rest to the next ledger record
 
 Handler = Callable[["Transaction", Any], Any]
 H = TypeVar("H", bound=Handler)
@@ -46,6 +48,7 @@ class Transaction:
     attachments: tuple[Attachment, ...] = ()
     rules: int = RULES_VERSION  # lower only while `verify` decides an old record again
     events: list[Event] = field(default_factory=list)
+    _counters: tuple[int, int] = (0, 0)
     _undo: list[tuple[str, str, Row | None]] = field(default_factory=list)
 
     @property
@@ -64,7 +67,7 @@ class Transaction:
 
     def require_operator(self, doing: str) -> None:
         if not self.is_operator:
-            raise Refused("not_operator", f"Only an operator, in person, may {doing}. Ask one to.")
+            raise Refused("not_operator", f"Only an operator may {doing}, as a person and not as an agent. Ask one to.")
 
     def resolve(self, typed: str) -> str:
         """For a name that the actor does something to. Only those who are shared, and operators, deal across a link."""
@@ -93,19 +96,27 @@ class Transaction:
     def remove(self, kind: str, row: Row, tell: Iterable[str | None] = (), text: str = "") -> None:
         self._write(kind, None, tell, text, row, None)
 
+    def tell_actor(self) -> None:
+        """Sends the actor a notice of the last change too, for its other processes."""
+        self.events[-1] = msgspec.structs.replace(self.events[-1], tell=(*self.events[-1].tell, self.actor))
+
     def run(self, handler: Handler, action: Action[Any]) -> Any:
         """All or nothing: a rule that refuses halfway leaves no trace."""
-        counters = self.state.last_number, self.state.last_fence
+        self._counters = self.state.last_number, self.state.last_fence
         try:
             if "@" in self.actor:
                 check_visitor(self.state, self.actor, action)
             return handler(self, action)
         except Exception:
+            self.undo()
+            raise
+
+    def undo(self) -> None:
+        if self._undo:
             while self._undo:
                 self.state.write(*self._undo.pop())
-            self.state.last_number, self.state.last_fence = counters
-            self.events.clear()
-            raise
+            self.state.last_number, self.state.last_fence = self._counters
+        self.events.clear()
 
     def _write(
         self,

@@ -6,45 +6,63 @@ A controller serves for one term. Anything unexpected ends the term, and the nex
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
+
+import msgspec
 
 from squadbus.base import telemetry
+from squadbus.base.clock import SMALLEST_JUMP_MS, WallClock, boot_id
 from squadbus.base.errors import Refused
+from squadbus.base.tasks import wait_for
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.nats.tail import Tail
-from squadbus.bus.redaction import mended
 from squadbus.bus.rpc.calls import Action
 from squadbus.bus.rpc.server import Request, RpcServer
 from squadbus.bus.wire import subjects
-from squadbus.bus.wire.frames import Author, Trust, now_ms
-from squadbus.control.core.engine import Engine, Round
+from squadbus.bus.wire.frames import Trust, now_ms
+from squadbus.control import attention
+from squadbus.control.core.engine import Round
 from squadbus.control.core.queues import ANY_BATCH
 from squadbus.control.core.rules.claims import owned
+from squadbus.control.core.rules.clocks import last_jump
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.core.untaken import UntakenWork
 from squadbus.control.governance_actions import ShowApproval
 from squadbus.control.handoff_actions import Offer, Renew, Renewed, Show
-from squadbus.control.inputs import Expire, Start
-from squadbus.control.ledger import RECORD_FRAME, Receipt
+from squadbus.control.inputs import ClockJump, Expire, Start
+from squadbus.control.ledger import Receipt
 from squadbus.control.linking import check_visitor
 from squadbus.control.rows import TABLES, Approval, Handoff
 from squadbus.control.service.archive import Archive
-from squadbus.control.service.leases import Leases
+from squadbus.control.service.leases import Leases, lease_of
 from squadbus.control.service.locks import Locks
-from squadbus.control.service.notifier import Notifier
-from squadbus.control.service.publisher import Publisher, squad_entry
+from squadbus.control.service.publisher import squad_entry
+from squadbus.control.service.replica import Replica
 from squadbus.control.service.watchers import Watchers, is_settled
 from squadbus.control.squad_actions import GetHealth, Health
 from squadbus.identity.certificates import Credential
 
 _SAVE_AFTER_CHANGES = 2000
 _SAVE_AFTER_SECONDS = 0.5
+_IDLE_SECONDS = 2
 _SLOW_SERVER_SECONDS = 0.5
 _MOST_BATCHES_IN_HEALTH = 1000
+_MOST_REFUSED_IN_HEALTH = 10
+_LOOK_FOR_UNTAKEN_SECONDS = 5
+
+
+class Attendance(Protocol):
+    """What the controller needs to know of who is around."""
+
+    def saw(self, address: str, now: int) -> None: ...
+
+    def is_connected(self, address: str) -> bool: ...
+
+    def worth_telling(self, addresses: Collection[str]) -> Iterable[str]: ...
 
 
 @dataclass
@@ -53,6 +71,7 @@ class Host:
 
     reconcile: Callable[[State], Awaitable[None]]  # gives each member its account and inbox, and no more
     first_input: Action[Any]  # founds the squad if the ledger is empty
+    attendance: Attendance
     questions: dict[type[Action[Any]], Callable[[str, Any], object]] = field(default_factory=dict)  # asker, action
 
 
@@ -60,63 +79,48 @@ class Controller:
     def __init__(
         self, connection: Connection, hub: Credential, trust: Trust, archive: Archive, locks: Locks, host: Host
     ) -> None:
-        self.engine = Engine(hub.signer.squad_name, archive)
+        self.replica = Replica(connection, hub, trust, archive, host.attendance.worth_telling)
+        self.engine = self.replica.engine
         self.state = self.engine.state
         self.term = now_ms()
         self._connection, self._trust, self._locks, self._host = connection, trust, locks, host
-        self._author = Author(hub)
         self._questions = dict(host.questions)
         self._questions[GetHealth] = self._health
         self._rpc_server = RpcServer(
-            connection, self._author, trust, "control", [*command, *question, *self._questions]
+            connection, self.replica.author, trust, "control", [*command, *question, *self._questions]
         )
         self._leases = Leases(self.state, locks)
-        self._notifier = Notifier(connection, hub, self.state, self.engine.place)
-        self._publisher = Publisher(connection, self._author, self.state)
         self._watchers = Watchers()
+        self._untaken = UntakenWork(self.state)
+        self._clock = WallClock()
+        self._boot = boot_id()
+        self._jump = 0  # by how much the clock has been set, until the ledger has that
         self._inputs: list[tuple[Action[Any], asyncio.Future[Receipt]]] = []
-        self._read = 0  # how far `catch_up` has come: a standby calls it again and again
         self._locks_were_up = False
         self._save_due = False
+        self._committed = asyncio.Event()
         self._tracing = None
         if telemetry.is_on():
             from squadbus.control.service.tracing import tracing
 
             self._tracing = tracing()
 
-    async def catch_up(self) -> None:
-        """Replays the records that the archive lacks, and those whose notices may not have been delivered."""
-        place = self.engine.place
-        with Tail(
-            self._connection, subjects.LEDGER, subjects.LEDGER_RECORD, max(place.told_sequence, self._read)
-        ) as tail:
-            async for stored in mended(self._connection, self._trust, subjects.LEDGER, tail.position, tail.backlog()):
-                record = self._trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
-                self._read = stored.sequence
-                self._notifier.add(record, stored.sequence)
-                if stored.sequence > place.sequence:
-                    self.engine.replay(record, stored.data, stored.sequence)
-                    for event in (event for entry in record.entries for event in entry.events):
-                        self._publisher.follow(event)
-                if self.engine.unsaved > 10 * _SAVE_AFTER_CHANGES:
-                    await self._publisher.publish_names()
-                    self.engine.save()
-
     async def serve(self, name: str, ready: Callable[[], None]) -> None:
-        await self._publisher.begin()
-        round = self.engine.begin(now_ms(), locks_up=False)
-        if not self.engine.place.number:
-            self.engine.give(round, self._host.first_input)
-        self.engine.give(round, Start(name))
-        await self._locks.tick(self._leases.refill)
+        await self.replica.publisher.begin()
         try:
+            await self._locks.tick(self._leases.refill)
+            self._start_clock()
+            round = self.engine.begin(await self._now(), locks_up=False)
+            if not self.engine.place.number:
+                self.engine.give(round, self._host.first_input)
+            self.engine.give(round, Start(name))
             await self._commit(round)
             ready()
             if self._tracing:
                 self._tracing.serving = self.state, self._trust
             async with asyncio.TaskGroup() as tasks:
                 tasks.create_task(self._locks.keep(self._leases.refill, self._rpc_server.knock.set))
-                tasks.create_task(self._notifier.run())
+                tasks.create_task(self.replica.notifier.run())
                 tasks.create_task(self._keep_time())
                 while True:
                     await self._rpc_server.knock.wait()
@@ -140,7 +144,7 @@ class Controller:
     async def _serve_round(self) -> None:
         await self._check_server_before_lapses()
         engine, started = self.engine, time.time_ns()
-        round = engine.begin(started // 1_000_000, self._locks.up)
+        round = engine.begin(await self._now(), self._locks.up)
         if round.locks_up and not self._locks_were_up:
             engine.waiting.try_all_again()
         self._locks_were_up = round.locks_up
@@ -151,14 +155,18 @@ class Controller:
         if self.state.is_due(round.time):
             engine.give(round, Expire())
         for request in self._rpc_server.take(postpone=self._needs_no_record):
+            self._host.attendance.saw(request.signer.address, round.time)
             engine.submit(round, request)
             if round.is_full:
                 break
         more_waiting = not engine.serve_waiting(round)
+        engine.wake(round, self._host.attendance.is_connected)
 
         if round.entries:
             await self._commit(round)
         else:
+            if round.has_unrecorded:
+                await self.replica.require_latest()
             self._prepare_replies(round)
         for (_, future), receipt in zip(inputs, receipts, strict=True):
             if not future.done():
@@ -168,7 +176,7 @@ class Controller:
         self._rpc_server.flush()
         if more_waiting or self._inputs or self._locks.lapsed or self._locks.up != round.locks_up:
             self._rpc_server.knock.set()
-        if self._tracing and round.entries:
+        if self._tracing and (round.entries or round.has_unrecorded):
             self._tracing.observe(self.state, round, started)
         await asyncio.sleep(0)  # the replies go out, and more calls come in, before anything slow
         if self._save_due or engine.unsaved > _SAVE_AFTER_CHANGES:
@@ -179,24 +187,45 @@ class Controller:
         """Without Redis a renewal goes through the ledger, whose compare-and-set proves that we still lead."""
         return type(request.action) not in command or (self._locks.up and isinstance(request.action, Renew))
 
+    def _start_clock(self) -> None:
+        """Within one boot, we know how the clock was set while the hub was down. Else only that it went back."""
+        place = self.engine.place
+        if place.clock is not None and place.clock[0] == self._boot != "":
+            self._clock = WallClock(place.clock[1])
+        now, self._jump = self._clock.read()
+        if (behind := place.time + self._jump - now) >= SMALLEST_JUMP_MS:
+            self._jump -= behind
+
+    async def _now(self) -> int:
+        """If the clock has been set, the ledger has that before anything else is decided."""
+        now, jump = self._clock.read()
+        by, self._jump = self._jump + jump, 0
+        if by:
+            self.engine.place.time, after = now, None
+            while True:
+                round = self.engine.begin(now, self._locks.up)
+                after = msgspec.json.decode(self.engine.give(round, ClockJump(by, after)).result)
+                await self._commit(round)
+                if after is None:
+                    break
+            self._save_due = True
+        return now
+
     async def _commit(self, round: Round) -> None:
-        record = self.engine.record(round)
-        wire = self._author.seal_one(subjects.LEDGER_RECORD, record)
-        storing = streams.store(self._connection, subjects.LEDGER_RECORD, wire, after=self.engine.place.sequence)
-        sequence, _ = await asyncio.gather(storing, self._sign_while_storing(round))
-        self.engine.commit(record, wire, sequence)
-        self._notifier.add(record, sequence)
+        publisher = self.replica.publisher
+        record, _ = await asyncio.gather(self.replica.store(round), self._sign_while_storing(round))
+        self.engine.place.clock = self._boot, self._clock.offset
+        self._committed.set()
         for entry in record.entries:
             for event in entry.events:
                 self._leases.follow(event)
-                self._publisher.follow(event)
-        await self._publisher.publish_names()
-        if self._publisher.squad_changed:
+        await publisher.publish_names()
+        if publisher.squad_changed:
             squad = squad_entry(self.state, self.term)
             self._trust.revoked = squad.revoked
             await self._host.reconcile(self.state)
             await self._rpc_server.serve(squad.members.values())
-            await self._publisher.publish_squad(squad)
+            await publisher.publish_squad(squad)
 
     async def _sign_while_storing(self, round: Round) -> None:
         """If the record is not stored the term ends, and these replies are never sent."""
@@ -218,6 +247,7 @@ class Controller:
 
     def _answer(self, request: Request) -> None:
         action = request.action
+        self._host.attendance.saw(request.signer.address, now_ms())
         try:
             if "@" in request.signer.address:
                 check_visitor(self.state, request.signer.address, action)
@@ -239,7 +269,7 @@ class Controller:
     def _renew(self, request: Request, action: Renew) -> None:
         handoff = owned(Transaction(self.state, now_ms(), request.signer.address), action.id, action.fence)
         confirm = partial(self._rpc_server.answer, request, Renewed(handoff.id, handoff.lease))
-        self._locks.renew((handoff.id, handoff.fence), handoff.lease, confirm)
+        self._locks.renew(lease_of(handoff), confirm)
 
     def _health(self, asker: str, action: GetHealth) -> Health:
         self.engine.save()
@@ -251,6 +281,9 @@ class Controller:
             "up" if self._locks.up else "down",
             dict(self._trust.refused + Counter(replayed=self.engine.replayed)),
             {batch: dict(self.state.open_counts[batch] + self.state.closed.counts(batch)) for batch in batches},
+            self.engine.refusals.most_refused(now_ms(), _MOST_REFUSED_IN_HEALTH),
+            last_jump(self.state).at,
+            last_jump(self.state).by,
         )
 
     async def _check_server_before_lapses(self) -> None:
@@ -262,10 +295,21 @@ class Controller:
                 self._locks.start_afresh()
 
     async def _keep_time(self) -> None:
-        saved = (0, 0)
+        saved, looked = (0, 0), 0.0
         while True:
+            if saved == (self.engine.place.number, self.engine.place.told) and not self.state.is_due(
+                now_ms() + _IDLE_SECONDS * 1000
+            ):
+                await wait_for(self._committed, _IDLE_SECONDS)
+            self._committed.clear()
             await asyncio.sleep(_SAVE_AFTER_SECONDS)
+            now, jump = self._clock.read()
+            self._jump += jump
             if saved != (saved := (self.engine.place.number, self.engine.place.told)):
                 self._save_due = True
-            if self._save_due or self.state.is_due(now_ms()):
+            if self._save_due or self._jump or self.state.is_due(now):
                 self._rpc_server.knock.set()
+            if time.monotonic() - looked > _LOOK_FOR_UNTAKEN_SECONDS:
+                looked = time.monotonic()
+                if self._untaken.look(now):
+                    self._connection.publish(attention.SUBJECT, b"")

@@ -1,12 +1,12 @@
 """The live locks in Redis: leases, pause flags and the controller's leadership.
 
 Redis grants nothing. It times the leases, and a lapse counts only once the ledger has it. Whenever Redis may have
-missed something (it is empty, or the hub was down) it is rebuilt, and every claim gets a fresh lease.
+missed something (it is empty, the hub was down, or its clock was set) it is rebuilt with fresh leases.
 """
 
 import asyncio
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
@@ -17,44 +17,67 @@ from squadbus.base.errors import Refused
 from squadbus.base.tasks import keeping_cancellation, wait_for
 
 _TICK_SECONDS = 0.1
+_QUIET_TICK_SECONDS = 0.5  # while no lease is about to run out
+_IDLE_TICK_SECONDS = 2.0  # while there is no lease, and no other controller that could take the lead
 _TIMEOUT_SECONDS = 1.0
 _LEADER_MS = 1500
 _DOWNTIME_MS = 1000
 
-# KEYS: leader, tick, leases, pauses. ARGV: controller, leader's lease, longest gap, rebuild?, then (op, name, ms)...
+# KEYS: leader, tick, leases, pauses. ARGV: controller, leader's lease, longest gap, rebuild?, then (op, name)...
+# A lease's name is its handoff, fence and milliseconds, and then the scopes whose pause keeps it from lapsing.
 _TICK = """
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+local function length(lease) return tonumber(string.match(lease, '^%S+ %S+ (%d+)')) end
+local function is_paused(lease)
+    for scope in string.gmatch(string.match(lease, '^%S+ %S+ %d+ (.*)'), '%S+') do
+        if redis.call('SISMEMBER', KEYS[4], scope) == 1 then return true end
+    end
+    return false
+end
 local leader = redis.call('GET', KEYS[1])
 if leader and leader ~= ARGV[1] then return {'deposed'} end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 if ARGV[4] == '1' then
     redis.call('DEL', KEYS[3], KEYS[4])
-elseif now - (redis.call('GET', KEYS[2]) or 0) > tonumber(ARGV[3]) then
+elseif math.abs(now - (redis.call('GET', KEYS[2]) or 0)) > tonumber(ARGV[3]) then
     return {'rebuild'}
 end
 redis.call('SET', KEYS[2], now)
 local renewed = {}
-for i = 5, #ARGV, 3 do
+for i = 5, #ARGV, 2 do
     local op, name = ARGV[i], ARGV[i + 1]
     if op == 'hold' or (op == 'renew' and redis.call('ZSCORE', KEYS[3], name)) then
-        redis.call('ZADD', KEYS[3], now + ARGV[i + 2], name)
+        redis.call('ZADD', KEYS[3], now + length(name), name)
         if op == 'renew' then renewed[#renewed + 1] = name end
     elseif op == 'drop' then redis.call('ZREM', KEYS[3], name)
     elseif op == 'pause' then redis.call('SADD', KEYS[4], name)
     elseif op == 'resume' then redis.call('SREM', KEYS[4], name) end
 end
-local lapsed = redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now, 'LIMIT', 0, 500)
-if #lapsed > 0 then redis.call('ZREM', KEYS[3], unpack(lapsed)) end
-return {'ok', renewed, lapsed}
+local lapsed = {}
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', KEYS[3], '-inf', now, 'LIMIT', 0, 500)) do
+    if is_paused(name) then
+        redis.call('ZADD', KEYS[3], now + length(name), name)
+    else
+        redis.call('ZREM', KEYS[3], name)
+        lapsed[#lapsed + 1] = name
+    end
+end
+return {'ok', renewed, lapsed, redis.call('ZCOUNT', KEYS[3], '-inf', now + 1000), redis.call('ZCARD', KEYS[3])}
 """
 
-Lease = tuple[str, int]  # a handoff's id and its fence
+
+class Lease(NamedTuple):
+    handoff: str
+    fence: int
+    milliseconds: int
+    scopes: tuple[str, ...]
 
 
 class Locks:
-    def __init__(self, url: str, squad: str, controller: str) -> None:
+    def __init__(self, url: str, squad: str, controller: str, has_rivals: bool = True) -> None:
         self.up = False
+        self._has_rivals = has_rivals
         self.lapsed: list[Lease] = []
         self._controller = controller
         self._keys = [f"squadbus:{{{squad}}}:{name}" for name in ("leader", "tick", "leases", "pauses")]
@@ -66,8 +89,9 @@ class Locks:
             retry=Retry(NoBackoff(), 0),
         )
         self._script = self._redis.register_script(_TICK)
-        self._changes: dict[str, tuple[str, int]] = {}
-        self._renewals: list[tuple[str, int, Callable[[], None]]] = []
+        self._changes: dict[str, str] = {}
+        self._renewals: list[tuple[str, Callable[[], None]]] = []
+        self._rest = _TICK_SECONDS  # until the next tick
         self._stale = True
         self._urgent = asyncio.Event()
 
@@ -83,18 +107,20 @@ class Locks:
             return None
         return str(leader or self._controller)
 
-    def hold(self, lease: Lease, seconds: float) -> None:
-        self._changes[_name(lease)] = ("hold", round(seconds * 1000))
+    def hold(self, lease: Lease) -> None:
+        self._changes[_name(lease)] = "hold"
+        if self._rest > _TICK_SECONDS:
+            self._urgent.set()
 
     def drop(self, lease: Lease) -> None:
-        self._changes[_name(lease)] = ("drop", 0)
+        self._changes[_name(lease)] = "drop"
 
     def flag(self, scope: str, paused: bool) -> None:
-        self._changes[scope] = ("pause" if paused else "resume", 0)
+        self._changes[scope] = "pause" if paused else "resume"
 
-    def renew(self, lease: Lease, seconds: float, confirm: Callable[[], None]) -> None:
+    def renew(self, lease: Lease, confirm: Callable[[], None]) -> None:
         """`confirm` is called once Redis has it. If it never is, the owner asks again."""
-        self._renewals.append((_name(lease), round(seconds * 1000), confirm))
+        self._renewals.append((_name(lease), confirm))
         self._urgent.set()
 
     def start_afresh(self) -> None:
@@ -104,7 +130,7 @@ class Locks:
     async def keep(self, refill: Callable[[], None], wake: Callable[[], None]) -> None:
         """Runs until another controller leads. `refill` must hold every lease and flag every pause again."""
         while True:
-            await wait_for(self._urgent, _TICK_SECONDS)
+            await wait_for(self._urgent, self._rest)
             self._urgent.clear()
             was_up = self.up
             if await self.tick(refill) or self.up != was_up:
@@ -118,11 +144,15 @@ class Locks:
             refill()
         changes, self._changes = self._changes, {}
         renewals, self._renewals = self._renewals, []
-        steps: Iterable[tuple[str, str, int]] = (
-            *((op, name, ms) for name, (op, ms) in changes.items()),
-            *(("renew", name, ms) for name, ms, _ in renewals),
-        )
-        arguments = [self._controller, _LEADER_MS, _DOWNTIME_MS, int(rebuild), *(a for step in steps for a in step)]
+        steps = (*((op, name) for name, op in changes.items()), *(("renew", name) for name, _ in renewals))
+        longest_gap = _DOWNTIME_MS + round(self._rest * 1000)
+        arguments: list[str | int] = [
+            self._controller,
+            _LEADER_MS,
+            longest_gap,
+            int(rebuild),
+            *(a for step in steps for a in step),
+        ]
         try:
             with keeping_cancellation():
                 verdict, *lists = await self._script(self._keys, arguments)
@@ -130,7 +160,7 @@ class Locks:
             self.start_afresh()
             if not rebuild:  # one failure may be a restart that is over, or our own stall
                 return await self.tick(refill)
-            self.up = False
+            self.up, self._rest = False, _TICK_SECONDS
             return False
         if verdict == "deposed":
             raise Refused("deposed", "Another controller leads this squad.")
@@ -138,9 +168,11 @@ class Locks:
             self.start_afresh()
             self._renewals = renewals + self._renewals
             return await self.tick(refill)
-        self.up = True
+        soon, held = lists[2:]
+        calm = _QUIET_TICK_SECONDS if held or self._has_rivals else _IDLE_TICK_SECONDS
+        self.up, self._rest = True, _TICK_SECONDS if changes or self._changes or soon else calm
         renewed = set(lists[0])
-        for name, _, confirm in renewals:
+        for name, confirm in renewals:
             if name in renewed:
                 confirm()
         if not self._stale:
@@ -150,9 +182,9 @@ class Locks:
 
 
 def _name(lease: Lease) -> str:
-    return f"{lease[0]} {lease[1]}"
+    return f"{lease.handoff} {lease.fence} {lease.milliseconds} {' '.join(lease.scopes)}"
 
 
 def _lease(name: str) -> Lease:
-    handoff_id, _, fence = name.partition(" ")
-    return handoff_id, int(fence)
+    handoff_id, fence, milliseconds, *scopes = name.split()
+    return Lease(handoff_id, int(fence), int(milliseconds), tuple(scopes))

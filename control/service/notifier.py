@@ -6,7 +6,8 @@ and readers drop those that they have had.
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
 
 import msgspec
 
@@ -18,26 +19,37 @@ from squadbus.bus.wire.frames import Author, Item
 from squadbus.bus.wire.mail import COURIER_SESSION, Mail, Notice
 from squadbus.control import attention
 from squadbus.control.core.state import State
-from squadbus.control.ledger import Event, LedgerRecord
+from squadbus.control.ledger import Event, LedgerRecord, Position
+from squadbus.control.lifecycle import INVITES_A_CLAIM
 from squadbus.control.linking import live_link
-from squadbus.control.rows import Handoff, PauseRow
-from squadbus.control.service.archive import Position
-from squadbus.control.storage_state import upkeep_of
+from squadbus.control.rows import Handoff, PauseRow, Standby
 from squadbus.identity.certificates import Credential
 from squadbus.identity.names import HUB
 
 _EVENTS_PER_RECORD = 2**20
 _LINGER_SECONDS = 0.02  # lets notices share a frame, and an offer be claimed before anyone is woken for it
-_INVITES_A_CLAIM = frozenset({"offered", "released", "reopened", "retried"})
+
+
+def _about(event: Event) -> str:
+    if event.table == Standby.table:
+        return str((event.fields or {})["woken_for"])
+    return event.key.rpartition(" ")[0] if event.table == PauseRow.table else event.key
 
 
 class Notifier:
-    def __init__(self, connection: Connection, hub: Credential, state: State, place: Position) -> None:
+    def __init__(
+        self,
+        connection: Connection,
+        hub: Credential,
+        state: State,
+        place: Position,
+        worth_telling: Callable[[Collection[str]], Iterable[str]] = list,
+    ) -> None:
         self._connection, self._state, self._place = connection, state, place
-        self._hub = hub
+        self._hub, self._worth_telling = hub, worth_telling
         self._notices: list[tuple[int, str, Event]] = []
         self._through = (place.told, place.told_sequence)
-        self._hint = False
+        self._hint = self._is_delivering = False
         self._arrived = asyncio.Event()
 
     def add(self, record: LedgerRecord, sequence: int) -> None:
@@ -51,7 +63,10 @@ class Notifier:
         self._hint = self._hint or any(
             attention.concerns_people(event) for entry in record.entries for event in entry.events
         )
-        self._arrived.set()
+        if self._notices or self._hint:
+            self._arrived.set()
+        elif not self._is_delivering:
+            self._place.told, self._place.told_sequence = self._through
 
     async def run(self) -> None:
         while True:
@@ -63,28 +78,37 @@ class Notifier:
                 self._connection.publish(attention.SUBJECT, b"")
             notices, self._notices, through = self._notices, [], self._through
             # Record numbers are used again after a restore, so its notices are a new series, with new ids.
-            restored = upkeep_of(self._state).restored
+            restored = self._state.storage.restored
             author = Author(self._hub, f"{COURIER_SESSION}{restored or ''}")
-            by_inbox = defaultdict(list)
+            by_inbox, capable = defaultdict(list), cache(self._capable)
             for number, by, event in notices:
-                about = event.key.rpartition(" ")[0] if event.table == PauseRow.table else event.key
-                for address in dict.fromkeys(self._recipients(event, by)):
+                about = _about(event)
+                for address in dict.fromkeys(self._recipients(event, by, capable)):
                     # Abroad, a name without its squad would pass for one of theirs.
                     who = f"{HUB if '@' in by else by}@{self._state.squad}" if "@" in address else by
                     mail = Mail(event.text, notice=Notice(event.kind, about, who, restored))
                     by_inbox[address].append(msgspec.json.encode(Item(number, mail)))
+            self._is_delivering = True
             await asyncio.gather(*(self._deliver(author, address, items) for address, items in by_inbox.items()))
-            self._place.told, self._place.told_sequence = through
+            self._is_delivering = False
+            self._place.told, self._place.told_sequence = through if self._notices else self._through
 
-    def _recipients(self, event: Event, by: str) -> Iterator[str]:
-        handoff = self._state.open(Handoff).get(event.key) if event.kind in _INVITES_A_CLAIM else None
-        taken = event.kind in _INVITES_A_CLAIM and (handoff is None or handoff.state != "offered")
+    def _recipients(self, event: Event, by: str, capable: Callable[[str], list[str]]) -> Iterator[str]:
+        """Nobody is invited to claim work that has been taken meanwhile. Its offerer still hears what became of it."""
+        if event.kind in INVITES_A_CLAIM:
+            handoff = self._state.open(Handoff).get(_about(event))
+            if handoff is None or (handoff.state != "offered" and handoff.transfer_to not in event.tell):
+                if event.kind != "offered" and (handoff := handoff or self._state.get(Handoff, _about(event))):
+                    yield from (name for name in event.tell if name == handoff.offerer)
+                return
         for name in event.tell:
-            if not name.startswith("capability:"):
-                if not (taken and event.kind == "offered"):
-                    yield name
-            elif not taken:
-                yield from (address for address in self._state.capable[name.partition(":")[2]] if address != by)
+            if name.startswith("capability:"):
+                yield from (address for address in capable(name.partition(":")[2]) if address != by)
+            else:
+                yield name
+
+    def _capable(self, capability: str) -> list[str]:
+        return list(self._worth_telling(self._state.capable[capability]))
 
     async def _deliver(self, author: Author, address: str, items: list[bytes]) -> None:
         local, _, squad = address.partition("@")

@@ -13,7 +13,7 @@ from squadbus.control.core.state import State
 from squadbus.control.ledger import Event
 from squadbus.control.linking import Link, RevokedDevice, revocations
 from squadbus.control.rows import Agent, Member, PauseRow
-from squadbus.control.storage_state import StorageState, upkeep_of
+from squadbus.control.storage_state import StorageState
 from squadbus.identity.names import HUB
 
 _WRITES_AT_ONCE = 200
@@ -35,8 +35,8 @@ def squad_entry(state: State, term: int) -> Squad:
         pauses=tuple(pauses),
         revoked=revoked,
         links={link.name: link.entry for link in links},
-        restored=upkeep_of(state).restored,
-        disk_full=upkeep_of(state).disk_full,
+        restored=state.storage.restored,
+        disk_full=state.storage.disk_full,
         departed={name: at for at, name in sorted(departures)},
     )
 

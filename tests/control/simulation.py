@@ -25,24 +25,27 @@ BATCHES = [None, "red", "blue"]
 
 
 class SimulatedLocks:
-    """Redis's part: it times the leases that it is given."""
+    """Redis's part: it times the leases that it is given, and lets none lapse whose scope is flagged as paused."""
 
     def __init__(self, table):
-        self.table, self.deadlines, self.lapsed = table, {}, []
+        self.table, self.deadlines, self.lapsed, self.paused = table, {}, [], set()
 
-    def hold(self, lease, seconds):
-        self.deadlines[lease] = self.table.now + seconds * 1000
+    def hold(self, lease):
+        self.deadlines[lease] = self.table.now + lease.milliseconds
 
     def drop(self, lease):
         self.deadlines.pop(lease, None)
 
     def flag(self, scope, paused):
-        """Nothing reads the flags back."""
+        (self.paused.add if paused else self.paused.discard)(scope)
 
     def tick(self):
-        self.lapsed = [lease for lease, deadline in self.deadlines.items() if deadline <= self.table.now]
-        for lease in self.lapsed:
-            del self.deadlines[lease]
+        for lease in [lease for lease, deadline in self.deadlines.items() if deadline <= self.table.now]:
+            if self.paused.isdisjoint(lease.scopes):
+                self.lapsed.append(lease)
+                self.drop(lease)
+            else:
+                self.hold(lease)
 
 
 class Simulation:
@@ -129,7 +132,8 @@ class Simulation:
         if result and isinstance(action, work.Claim):
             self.grants.append((actor, result["id"], result["fence"]))
         if result and isinstance(action, work.Renew):
-            self.locks.hold((action.id, action.fence), result["lease"])
+            for lease in [lease for lease in self.locks.deadlines if lease[:2] == (action.id, action.fence)]:
+                self.locks.hold(lease)
 
     def _audit_reply(self, request, reply):
         action, receipt = self.first.get(receipt_key(request), (None, None))

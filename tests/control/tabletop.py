@@ -48,12 +48,14 @@ class Tabletop:
         self.engine = Engine("acme", self.archive)
         self._numbers = itertools.count(1)
         self._signers = {}
+        self._events = []
         self.give(Found("alice", device_keys("alice")))
         self.admit("bob")
         for agent in agents:
             self.do(agent, Register())
 
     def admit(self, name):
+        self._signers = {address: one for address, one in self._signers.items() if one.member != name}
         secret = KEY.derive(f"invite {next(self._numbers)}")
         self.do("alice", Invite(name, secret.public))
         return self.give(Admit(JoinRequest.signed(secret, device_keys(name))))
@@ -71,11 +73,18 @@ class Tabletop:
 
     def commit(self, round):
         self.engine.serve_waiting(round)
+        self.engine.wake(round, lambda address: True)
         if round.entries:
             record = self.engine.record(round)
+            self._events += [event for entry in round.entries for event in entry.events]
             self.ledger.append(msgspec.json.encode(record))
             self.engine.commit(record, self.ledger[-1], len(self.ledger))
         return round.replies
+
+    def take_events(self):
+        """Those since it was last called."""
+        events, self._events = self._events, []
+        return events
 
     def submit(self, *requests):
         round = self.begin()

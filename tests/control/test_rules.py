@@ -1,8 +1,5 @@
 """Tables of commands and their outcomes."""
 
-import sqlite3
-from contextlib import closing
-
 import msgspec
 import pytest
 
@@ -22,7 +19,6 @@ from squadbus.control.handoff_actions import (
 )
 from squadbus.control.inputs import Admit, Lapse
 from squadbus.control.ledger import LedgerRecord
-from squadbus.control.service.archive import Archive
 from squadbus.control.service.watchers import Watchers
 from squadbus.control.squad_actions import GetStatus, GrantRole, Invite, Pause, Register, Resume, Retire, Revoke
 from squadbus.identity.invites import JoinRequest
@@ -192,14 +188,6 @@ def test_memory_and_status_follow_open_work_not_history(table):
     assert sum(len(rows) for rows in table.engine.state._tables.values()) < 520
     listed = table.do("alice", ListHandoffs(open=True, after="acme-1600", limit=2))
     assert [handoff.id for handoff in listed] == ["acme-1601", "acme-1602"]
-
-
-def test_an_archive_of_another_version_is_not_believed(tmp_path):
-    Archive(tmp_path / "archive").close()
-    with closing(sqlite3.connect(tmp_path / "archive")) as other:
-        other.execute("PRAGMA user_version = 99")
-    with pytest.raises(sqlite3.DatabaseError, match="another version"):
-        Archive(tmp_path / "archive")
 
 
 def test_those_who_gave_up_waiting_for_an_outcome_are_forgotten(table):

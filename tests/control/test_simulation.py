@@ -32,7 +32,11 @@ PLANTED = {
     "batches are ignored": (seeking, "batch_name", lambda typed: None),
     "pauses are ignored": (State, "pauses_in", lambda state, scopes: []),
     "old receipts are forgotten": (Archive, "receipt", lambda archive, key: None),
-    "leases are short": (leases.Leases, "take_lapses", lambda self: [Lapse(*held) for held in self._locks.deadlines]),
+    "leases are short": (
+        leases.Leases,
+        "take_lapses",
+        lambda self: [Lapse(*held[:2]) for held in self._locks.deadlines],
+    ),
 }
 
 

@@ -11,6 +11,8 @@ from squadbus.control.governance_actions import Job
 from squadbus.sdk.repositories import marks_of
 from tests.squad import PATIENCE, eventually, receive, unique
 
+PASSING = b'<testsuite tests="1"><testcase name="one"/></testsuite>'
+
 
 def git(folder, *arguments):
     identity = "-c", "user.name=Test", "-c", "user.email=test@example.com", "-c", "commit.gpgsign=false"
@@ -87,7 +89,7 @@ async def test_a_reservation_renews_itself_and_ends_when_its_holder_goes(squad):
 
 async def test_a_governed_batch_from_a_file_runs_to_its_end_and_verifies(squad, tmp_path):
     folder, batch = repository(tmp_path), unique("release")
-    (folder / "junit.xml").write_text("<testsuite/>")
+    (folder / "junit.xml").write_bytes(PASSING)
     bob = await squad.member()
     async with squad.alice.connect() as alice, bob.connect("coder") as coder, bob.connect("judge") as judge:
         (folder / "jobs.yaml").write_text(
@@ -101,6 +103,7 @@ async def test_a_governed_batch_from_a_file_runs_to_its_end_and_verifies(squad, 
         await alice.dispatch(batch, coder.name)
         claim = await waiting
         assert [file.name for file in claim.attachments] == ["app.py"]
+        git(folder, "commit", "--allow-empty", "-m", "Fix")
         with pytest.raises(Refused, match="not a commit"):
             await claim.complete(evidence=["commit:--all"], folder=folder)
         await claim.complete(evidence=["commit:HEAD", "file:junit.xml", "test_report:junit.xml"], folder=folder)
@@ -109,9 +112,9 @@ async def test_a_governed_batch_from_a_file_runs_to_its_end_and_verifies(squad, 
         commit, file, report = (await judge.handoff(fix)).proof
         assert (commit.digest, file.digest) == (
             git(folder, "rev-parse", "HEAD"),
-            hashlib.sha256(b"<testsuite/>").hexdigest(),
+            hashlib.sha256(PASSING).hexdigest(),
         )
-        assert [chunk async for chunk in judge.read_attachment(report.attachment)] == [b"<testsuite/>"]
+        assert [chunk async for chunk in judge.read_attachment(report.attachment)] == [PASSING]
         await judge.check(fix, accept=True)
         await alice.approve((await alice.handoff(ship)).approval_id)
         await (await shipping).complete()
@@ -138,3 +141,14 @@ def test_a_reservation_is_released_without_await_and_may_be_released_early(squad
             assert held.held
             held.release()
         assert not any(name in row.resources for row in one.reservations())
+
+
+async def test_a_reservation_covers_a_submodule_but_not_a_worktree_inside_the_checkout(planner, bob, tmp_path):
+    outer, library = repository(tmp_path / "outer"), repository(tmp_path / "library")
+    git(outer, "-c", "protocol.file.allow=always", "submodule", "add", library, "libs/sub")
+    git(outer, "worktree", "add", "libs/tree")
+    async with bob.connect("coder") as coder, await planner.reserve("libs/**", folder=outer) as held:
+        assert (await coder.reservation_on(outer / "libs/sub/src/app.py")).id == held.id
+        assert await coder.reservation_on(outer / "libs/tree/src/app.py") is None
+        with pytest.raises(Refused, match=r"\[reserved]"):
+            await coder.reserve("libs/sub/src/*.py", folder=outer)

@@ -156,7 +156,7 @@ async def test_a_restarted_agent_has_its_mailbox_and_its_claims(planner, bob):
         fence = (await coder.claim(handoff.id)).fence
     async with bob.connect("coder") as coder:
         (claim,) = await coder.claims()
-        assert (claim.id, claim.fence) == (handoff.id, fence)
+        assert claim.id == handoff.id and claim.fence > fence
         await claim.checkpoint()
         await claim.complete()
 

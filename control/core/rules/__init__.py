@@ -4,6 +4,7 @@ from squadbus.control.core.rules import (
     approvals,
     batches,
     claims,
+    clocks,
     expiry,
     links,
     members,
@@ -14,12 +15,14 @@ from squadbus.control.core.rules import (
     reservations,
     status,
     storage,
+    waking,
 )
 
 __all__ = [
     "approvals",
     "batches",
     "claims",
+    "clocks",
     "expiry",
     "links",
     "members",
@@ -30,4 +33,5 @@ __all__ = [
     "reservations",
     "status",
     "storage",
+    "waking",
 ]

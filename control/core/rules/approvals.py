@@ -13,14 +13,13 @@ from squadbus.base.text import shorten
 from squadbus.control import governance_actions as actions
 from squadbus.control.core.rules.claims import require_unpaused
 from squadbus.control.core.rules.gates import ask_approval, digest_of, stall
-from squadbus.control.core.rules.moves import audience, find, move
+from squadbus.control.core.rules.moves import describe, find, move
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.rows import Approval, ApprovalState, Handoff
 from squadbus.identity.names import member_of
 
 MAX_OPEN_PER_MEMBER = 200
 MAX_DETAILS_BYTES = 64 * 1024
-_PAGE_BYTES = 256 * 1024
 
 
 @command
@@ -56,7 +55,10 @@ def approve(txn: Transaction, action: actions.Approve) -> Approval:
     if approval.handoff is None:
         return approval
     handoff = find(txn, approval.handoff)
-    move(txn, handoff, "promoted", audience(handoff), approval_id=None)
+    if handoff.state == "claimed":
+        move(txn, handoff, "transfer_offered", [handoff.transfer_to], approval_id=None)
+    else:
+        move(txn, handoff, "promoted", approval_id=None)
     return txn.change("used", approval, state="used")
 
 
@@ -93,7 +95,12 @@ def end_approval(txn: Transaction, approval: Approval, state: ApprovalState, **f
     approval = _settle(txn, approval, state, **fields)
     if approval.handoff is not None:
         why = f"its approval was {state}" + (f": {approval.reason}" if approval.reason else "")
-        stall(txn, txn.state.open(Handoff)[approval.handoff], why.replace("was expired", "expired"))
+        why, handoff = why.replace("was expired", "expired"), txn.state.open(Handoff)[approval.handoff]
+        if handoff.state == "claimed":
+            text = describe(handoff, "transfer_dropped", why)
+            txn.change("transfer_dropped", handoff, [handoff.owner], text, approval_id=None, transfer_to=None)
+        else:
+            stall(txn, handoff, why)
     return approval
 
 
@@ -106,12 +113,8 @@ def show_approval(txn: Transaction, action: actions.ShowApproval) -> Approval:
 
 @question
 def approvals(txn: Transaction, action: actions.ListApprovals) -> list[Approval]:
-    page, size = [], 0
-    for id, approval in sorted(txn.state.open(Approval).items()):
-        if id > (action.after or "") and size < _PAGE_BYTES and _may_read(txn, approval):
-            page.append(approval)
-            size += len(msgspec.json.encode(approval))
-    return page
+    rows = txn.state.open(Approval)
+    return [rows[id] for id in sorted(rows) if id > (action.after or "") and _may_read(txn, rows[id])][: action.limit]
 
 
 def _may_read(txn: Transaction, approval: Approval) -> bool:
@@ -121,9 +124,9 @@ def _may_read(txn: Transaction, approval: Approval) -> bool:
 
 def _require_decider(txn: Transaction, id: str, doing: str) -> None:
     approval = txn.state.get(Approval, id.strip().lower())
-    if approval is None and txn.is_person and txn.rules > 1:  # a mistyped id is no reason to ask an operator
+    if approval is None:
         return
-    if approval is None or approval.kind == "action":
+    if approval.kind == "action":
         txn.require_operator(doing)
     elif not approval.is_decided_by(txn.actor, txn.is_operator):
         raise Refused(
@@ -144,4 +147,6 @@ def _in_state(txn: Transaction, id: str, *states: ApprovalState) -> Approval:
 def _settle(txn: Transaction, approval: Approval, state: ApprovalState, **fields: Any) -> Approval:
     reason = f": {shorten(fields['reason'], 300)}" if fields.get("reason") else ""
     text = f'{approval.id} "{shorten(approval.deed, 100)}": {state}{reason}'
-    return txn.change(state, approval, [] if approval.handoff else [approval.asker], text, state=state, **fields)
+    # An adapter waits for the answer to a personal one, and a notice would cost its model a turn.
+    tell = [approval.asker] if approval.handoff is None and approval.kind == "action" else []
+    return txn.change(state, approval, tell, text, state=state, **fields)

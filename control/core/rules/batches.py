@@ -10,18 +10,19 @@ from squadbus.base.errors import Refused
 from squadbus.base.text import shorten
 from squadbus.bus.directory import scopes_of
 from squadbus.control import governance_actions as actions
-from squadbus.control.core.queues import audience_of
+from squadbus.control.core.queues import ANY_BATCH, audience_of
 from squadbus.control.core.rules import offers
 from squadbus.control.core.rules.gates import held_up_by
 from squadbus.control.core.rules.moves import find, move, require_offerer
 from squadbus.control.core.rules.seeking import on_offer, seeker_for
+from squadbus.control.core.rules.status import untaken_since
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.lifecycle import OPEN_STATES
 from squadbus.control.rows import Handoff, HandoffState
 from squadbus.identity.names import clean_name
 
 _ALL_STATES = get_args(HandoffState)
-_OPEN_STATES = [state for state in _ALL_STATES if state not in ("done", "cancelled")]
 _MOVING = ("offered", "claimed", "unproven")
 _MOST_LINKS = 20_000  # dependencies and attachments in one batch, each of which is written to the ledger
 
@@ -31,17 +32,22 @@ def offer_batch(txn: Transaction, action: actions.OfferBatch) -> actions.BatchOf
     offers.require_room(txn)
     if sum(len(job.after) + 10 * len(job.files) for job in action.jobs) > _MOST_LINKS:
         raise Refused("too_large", "This batch has too many dependencies and files to offer at once. Split it.")
-    batch, first = clean_name(action.batch, "batch name"), txn.state.last_number + 1
-    ids = [f"{txn.state.squad}-{first + index}" for index in range(len(action.jobs))]
-    id_by_key = _ids_by_key(action.jobs, ids)
+    batch, number = clean_name(action.batch, "batch name"), txn.state.last_number
+    known = _known_keys(txn.state, batch) if action.skip_existing else {}
+    ids = [
+        known.get((job.key or "").casefold()) or f"{txn.state.squad}-{(number := number + 1)}" for job in action.jobs
+    ]
+    id_by_key, skipped = known | _ids_by_key(action.jobs, ids), set(known.values()).intersection(ids)
     files = {f"{file.sha256}/{file.name}": file for file in txn.attachments}
-    own_ids = set(id_by_key.values())
-    drafts = []
+    own_ids = set(ids) - skipped
+    drafts: list[Handoff] = []
     for index, job in enumerate(action.jobs):
+        if ids[index] in skipped:
+            continue
         try:
             if job.batch not in (None, batch) or not set(job.files) <= files.keys():
                 raise Refused("invalid", "It names another batch, or a file that is not attached.")
-            handoff = offers.draft(txn, job, first + index)
+            handoff = offers.draft(txn, job, txn.state.last_number + 1 + len(drafts))
             handoff = replace(handoff, batch=batch, job=job.key, attachments=tuple(files[name] for name in job.files))
             after = [id_by_key.get(name.casefold()) or _existing(txn, name) for name in job.after]
             drafts.append(offers.with_dependencies(txn, handoff, after, own_ids))
@@ -50,7 +56,15 @@ def offer_batch(txn: Transaction, action: actions.OfferBatch) -> actions.BatchOf
             raise Refused(refusal.code, f"Nothing was offered. Job {index + 1} ({which}): {refusal.message}") from None
     for handoff in drafts:
         offers.publish(txn, handoff)
-    return actions.BatchOffered(batch, tuple(ids))
+    return actions.BatchOffered(batch, tuple(ids), tuple(id for id in ids if id in skipped))
+
+
+def _known_keys(state: State, batch: str) -> dict[str, str]:
+    """A key that was used twice means the later handoff."""
+    saved = state.closed.handoffs(batch, _ALL_STATES, 0, state.last_number)
+    unsaved = (row for row in state.unsaved.values() if isinstance(row, Handoff) and row.batch == batch)
+    handoffs = sorted((*saved, *unsaved), key=lambda handoff: handoff.number)
+    return {handoff.job.casefold(): handoff.id for handoff in handoffs if handoff.job is not None}
 
 
 def _ids_by_key(jobs: tuple[actions.Job, ...], ids: list[str]) -> dict[str, str]:
@@ -91,7 +105,7 @@ def dispatch(txn: Transaction, action: actions.Dispatch) -> actions.Dispatched:
         offered_to = audience_of(replace(handoff, dispatched_to=None))
         if offered_to not in seeker.audiences or worker == handoff.checker:
             raise Refused("not_offered_to_you", f"{worker} may not claim {handoff.id}. Name another worker.")
-    move(txn, require_offerer(txn, handoff, "dispatch"), "dispatched", [worker], dispatched_to=worker)
+    move(txn, require_offerer(txn, handoff, "dispatch"), "dispatched", dispatched_to=worker)
     return actions.Dispatched(handoff.id, worker)
 
 
@@ -115,14 +129,23 @@ def batch(txn: Transaction, action: actions.GetBatch) -> actions.BatchReport:
     return actions.BatchReport(name, _batch_state(state, name, counts), dict(sorted(counts.items())), rows)
 
 
+@question
+def batches(txn: Transaction, action: actions.ListBatches) -> list[actions.BatchReport]:
+    state, after = txn.state, action.after or ""
+    names = {name for name in state.open_counts if name != ANY_BATCH and name > after}
+    if not action.open:
+        names.update(state.closed.batches(after, action.limit))
+    return [batch(txn, actions.GetBatch(name, limit=0)) for name in sorted(names)[: action.limit]]
+
+
 def _counts(state: State, batch: str) -> Counter[str]:
     if not (counts := state.open_counts.get(batch, Counter()) + state.closed.counts(batch)):
-        raise Refused("unknown_batch", f"There is no batch {batch}. `squadbus status --full` lists the open ones.")
+        raise Refused("unknown_batch", f"There is no batch {batch}. `squadbus batch list` shows them.")
     return counts
 
 
 def _batch_state(state: State, batch: str, counts: Counter[str]) -> actions.BatchState:
-    if not any(counts[name] for name in _OPEN_STATES):
+    if not any(counts[name] for name in OPEN_STATES):
         return "done" if counts["done"] else "cancelled"
     if any(counts[name] for name in _MOVING):
         return "running"
@@ -148,7 +171,10 @@ def _row(state: State, handoff: Handoff) -> actions.BatchRow:
         handoff.fence,
         handoff.record,
         shorten(handoff.result, 200),
-        dict(Counter(one.kind for one in handoff.proof if one.fence == handoff.fence)),
+        dict(Counter(one.kind for one in handoff.current_proof)),
         (handoff.approval_id,) if handoff.approval_id else handoff.waits_for[:20],
         len(held_up_by(state, handoff.id)) if handoff.state in ("blocked", "orphaned") else 0,
+        handoff.progress if handoff.state == "claimed" else "",
+        handoff.branch,
+        untaken_since(state, handoff) is not None,
     )

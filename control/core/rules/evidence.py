@@ -1,23 +1,14 @@
-"""What counts as evidence. The hub checks its kind, form and claim; whether it proves anything is for a checker."""
+"""What counts as evidence. The hub checks its kind, form and claim. The SDK, which has the files, reads it."""
 
-import re
 from collections.abc import Iterable
-from typing import cast, get_args
 
 from squadbus.base.errors import Refused
+from squadbus.control.citations import HASHES as HASHES
+from squadbus.control.citations import split_citation as split_citation
 from squadbus.control.core.transaction import Transaction
-from squadbus.control.rows import Evidence, EvidenceKind, Handoff
+from squadbus.control.rows import Evidence, Handoff
 
 MAX_EVIDENCE = 200
-KINDS = get_args(EvidenceKind)
-HASHES = {"commit": re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}"), "file": re.compile(r"[0-9a-f]{64}")}
-
-
-def split_citation(citation: str) -> tuple[EvidenceKind, str]:
-    kind, _, reference = citation.partition(":")
-    if kind not in KINDS or not reference:
-        raise Refused("bad_evidence", f"Write {citation[:80]!r} as KIND:REF, where KIND is one of {', '.join(KINDS)}.")
-    return cast(EvidenceKind, kind), reference
 
 
 def with_evidence(txn: Transaction, handoff: Handoff, citations: Iterable[str]) -> tuple[Evidence, ...]:
@@ -55,6 +46,8 @@ def _read(txn: Transaction, handoff: Handoff, citation: str) -> Evidence:
     kind, reference = split_citation(citation)
     attached = next((file for file in txn.attachments if file.sha256 == reference), None)
     if attached is not None and kind != "commit":
+        if attached.size == 0 and txn.rules > 1:
+            raise Refused("empty_evidence", f"{attached.name} is empty, so it shows nothing. Give the real output.")
         return Evidence(kind, reference, handoff.fence, txn.actor, attached)
     if kind in HASHES and HASHES[kind].fullmatch(reference):
         return Evidence(kind, reference, handoff.fence, txn.actor)

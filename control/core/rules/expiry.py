@@ -2,25 +2,29 @@
 
 from squadbus.bus.directory import scopes_of
 from squadbus.control.core.rules.approvals import end_approval
+from squadbus.control.core.rules.departures import disown
 from squadbus.control.core.rules.gates import stall
-from squadbus.control.core.rules.moves import describe
-from squadbus.control.core.rules.reservations import end_reservation, extend
-from squadbus.control.core.transaction import Transaction, outside_input
+from squadbus.control.core.rules.moves import describe, end_reservation
+from squadbus.control.core.rules.reservations import extend
+from squadbus.control.core.rules.waking import expire_standby
+from squadbus.control.core.transaction import MOST_EVENTS, Transaction, outside_input
 from squadbus.control.inputs import Expire
-from squadbus.control.rows import Approval, Handoff, Reservation
-
-_MOST_EVENTS = 2000  # the rest is left for the next ledger record
+from squadbus.control.rows import Approval, Departure, Handoff, Reservation, Standby
 
 
 @outside_input
 def expire(txn: Transaction, action: Expire) -> None:
     state = txn.state
-    while state.is_due(txn.now) and len(txn.events) < _MOST_EVENTS:
+    while state.is_due(txn.now) and len(txn.events) < MOST_EVENTS:
         _, table, key = state.timers[0]
         if table == Approval.table:
             end_approval(txn, state.open(Approval)[key], "expired")
         elif table == Reservation.table:
             _lapse(txn, state.open(Reservation)[key])
+        elif table == Standby.table:
+            expire_standby(txn, state.open(Standby)[key])
+        elif table == Departure.table:
+            disown(txn, state.open(Departure)[key])
         else:
             _pass_deadline(txn, state.open(Handoff)[key])
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from squadbus.base.text import shorten
-from squadbus.control.core.rules.moves import audience, move
+from squadbus.control.core.rules.moves import audience, move, withdraw_approval
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction
 from squadbus.control.rows import Approval, ApprovalKind, Handoff
@@ -59,25 +59,28 @@ def proceed(txn: Transaction, handoff: Handoff) -> Handoff:
     if handoff.waits_for:
         return handoff
     if not handoff.approval:
-        return move(txn, handoff, "promoted", audience(handoff))
+        return move(txn, handoff, "promoted")
+    return ask_for_handoff(txn, handoff, f"Let {', '.join(audience(handoff)) or 'anyone'} claim")
+
+
+def ask_for_handoff(txn: Transaction, handoff: Handoff, doing: str) -> Handoff:
     terms = handoff.text, handoff.data, [file.sha256 for file in handoff.attachments], handoff.attempts
-    deed = f'Let {", ".join(audience(handoff)) or "anyone"} claim {handoff.id} "{handoff.title}"'
+    deed = f'{doing} {handoff.id} "{handoff.title}"'
     details = {"handoff": handoff.id, "terms": digest_of(handoff.title, terms)}
     approval = ask_approval(txn, handoff.offerer, deed, details, _OFFER_APPROVAL_SECONDS, handoff.id)
     return txn.change("needs_approval", handoff, approval_id=approval.id)
 
 
+def offer_again(txn: Transaction, handoff: Handoff, event: str, **fields: Any) -> Handoff:
+    """An approval was for the terms as they were, so it is asked for anew."""
+    if handoff.approval or fields.get("waits_for"):
+        return proceed(txn, move(txn, handoff, "held", [handoff.offerer], **fields))
+    return move(txn, handoff, event, [handoff.offerer], **fields)
+
+
 def stall(txn: Transaction, handoff: Handoff, why: str) -> None:
     """Blocks a handoff that nobody has claimed, because it cannot go ahead as it was offered."""
     move(txn, withdraw_approval(txn, handoff), "stalled", [handoff.offerer], result=why)
-
-
-def withdraw_approval(txn: Transaction, handoff: Handoff) -> Handoff:
-    if handoff.approval_id is None:
-        return handoff
-    if approval := txn.state.open(Approval).get(handoff.approval_id):
-        txn.change("withdrawn", approval, state="withdrawn")
-    return txn.change("approval_ended", handoff, approval_id=None)
 
 
 def promote_dependents(txn: Transaction, done: Handoff) -> None:

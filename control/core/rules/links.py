@@ -7,6 +7,7 @@ from msgspec.structs import asdict, replace
 from squadbus.base.errors import Refused
 from squadbus.bus.wire.links import BATCH, MAX_LINKS, MAX_REVOCATIONS, MAX_SHARES, Listing
 from squadbus.control.core.rules.claims import orphan
+from squadbus.control.core.rules.departures import disown
 from squadbus.control.core.transaction import Transaction, command, outside_input
 from squadbus.control.link_actions import (
     AcceptLink,
@@ -19,7 +20,7 @@ from squadbus.control.link_actions import (
     Unshare,
 )
 from squadbus.control.linking import Link, live_link, name_of_squad
-from squadbus.control.rows import Handoff
+from squadbus.control.rows import Departure, Handoff
 from squadbus.control.squad_actions import Invited
 from squadbus.identity.addresses import reachable_address
 from squadbus.identity.keys import fingerprint
@@ -178,6 +179,24 @@ def hear(txn: Transaction, action: Hear) -> None:
         return before.member_id(address) not in (None, after.member_id(address))
 
     _orphan_claims(txn, link, has_left, f"{link.name} no longer shares its owner")
+    if txn.rules > 1:
+        _disown_replaced(txn, link, listing)
+
+
+def _disown_replaced(txn: Transaction, link: Link, listing: Listing) -> None:
+    """Those whom their squad has revoked, or whose name it now shows for another member."""
+    known, revoked = link.known | link.theirs.members, set(listing.revoked)
+    gone = sorted(name for name, id in known.items() if id in revoked or listing.members.get(name, id) != id)
+    for name in gone:
+        disown(txn, Departure(f"{name}@{link.name}", known.pop(name), txn.now))
+    # The other squad chooses these names, so only so many are remembered.
+    known = dict(
+        [*((name, id) for name, id in known.items() if name not in listing.members), *listing.members.items()][
+            -4 * MAX_SHARES :
+        ]
+    )
+    if known != link.known:
+        txn.change("remembered", txn.state.open(Link)[link.name], known=known)
 
 
 def _orphan_claims(txn: Transaction, link: Link, has_left: Callable[[str], bool], why: str) -> None:
@@ -204,7 +223,7 @@ def _put(txn: Transaction, kind: str, link: Link, text: str) -> None:
     if (earlier := txn.state.open(Link).get(link.name)) is None:
         txn.create(kind, link, text=text)
     else:
-        link = replace(link, root=link.root or earlier.root, revoked=earlier.revoked)
+        link = replace(link, root=link.root or earlier.root, revoked=earlier.revoked, known=earlier.known)
         txn.change(kind, earlier, (), text, **asdict(link))
 
 

@@ -6,6 +6,7 @@ from squadbus.base.errors import Refused
 from squadbus.bus import directory
 from squadbus.control.admission_actions import Device, ListDevices, RevokeDevice, device_id
 from squadbus.control.core.rules.claims import orphan
+from squadbus.control.core.rules.departures import disown_revoked
 from squadbus.control.core.rules.expiry import after_revoke, after_start
 from squadbus.control.core.rules.links import HOUR_MS, withdraw_link_invites, withdraw_shares
 from squadbus.control.core.rules.pauses import claims_in
@@ -13,7 +14,7 @@ from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction, command, outside_input, question
 from squadbus.control.inputs import Admit, Found, Start
 from squadbus.control.linking import Link, RevokedDevice
-from squadbus.control.rows import Agent, Invitation, Member
+from squadbus.control.rows import Agent, Invitation, Member, Standby
 from squadbus.control.squad_actions import GrantRole, Invite, Invited, Register, Retire, Revoke
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import clean_name, member_name, member_of
@@ -24,6 +25,7 @@ MAX_AGENTS_PER_MEMBER = 10_000
 @outside_input
 def start(txn: Transaction, action: Start) -> None:
     after_start(txn)
+    disown_revoked(txn, txn.state.members)
 
 
 @outside_input
@@ -70,6 +72,7 @@ def admit(txn: Transaction, action: Admit) -> Member:
         member = Member(invitation.member, fingerprint(invitation.public, 10))
         if txn.state.get(Member, member.id) is not None:
             raise Refused("bad_invite", "That invite's id is taken. Ask for a new one.")
+        disown_revoked(txn, [member.name])
         txn.create("joined", member, text=f"{member.name} joined")
     elif invitation.member_id != member.id:
         # Two people invited under one name must not become one member unawares.
@@ -107,6 +110,7 @@ def revoke(txn: Transaction, action: Revoke) -> directory.Member:
     _withdraw_invitations(txn, member, keep_own=False)
     for _, link in sorted(txn.state.open(Link).items()):
         withdraw_shares(txn, link, lambda name: member_of(name) == member.name)
+    disown_revoked(txn, [member.name])
     return member.entry
 
 
@@ -174,6 +178,8 @@ def retire(txn: Transaction, action: Retire) -> None:
     if (agent := txn.state.open(Agent).get(address)) is None:
         raise Refused("invalid", f"{address} is a member, not an agent. `squadbus revoke` removes a member.")
     txn.remove("retired", agent, text=f"{address} retired")
+    for key in list(txn.state.standbys[address]):
+        txn.remove("stood_down", txn.state.open(Standby)[key])
 
 
 def _member(txn: Transaction, typed: str) -> Member:

@@ -22,13 +22,15 @@ def pause(txn: Transaction, action: actions.Pause) -> directory.Pause:
     scope, target = _scope(txn, action.target, action.batch)
     if target is None or member_of(target) != txn.member:
         txn.require_operator(f"pause {scope}")
-    row = PauseRow(scope, txn.actor, txn.now, action.reason)
+    row = PauseRow(scope, txn.actor, txn.now, action.reason, action.now)
     tell, text = _concerned(txn.state, scope), f"{scope} is paused" + (f": {action.reason}" if action.reason else "")
     if (earlier := txn.state.open(PauseRow).get(row.key)) is None:
         return txn.create("paused", row, tell, text).entry
     if not txn.is_person and "/" not in earlier.by:  # an agent's words must not replace its person's
         return earlier.entry
-    return txn.change("paused", earlier, tell, text, by=row.by, at=row.at, reason=row.reason).entry
+    return txn.change(
+        "paused", earlier, tell, text, by=row.by, at=row.at, reason=row.reason, now=row.now or earlier.now
+    ).entry
 
 
 @command

@@ -7,12 +7,15 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.control.core.rules.claims import owned, require_unpaused
 from squadbus.control.core.rules.evidence import with_evidence
-from squadbus.control.core.rules.gates import promote_dependents
-from squadbus.control.core.rules.moves import find, move
+from squadbus.control.core.rules.gates import offer_again, promote_dependents
+from squadbus.control.core.rules.moves import describe, find, move
+from squadbus.control.core.rules.offers import new_instructions, without_result
 from squadbus.control.core.transaction import Transaction, command, question
+from squadbus.control.former_names import name_before_leaving
 from squadbus.control.governance_actions import AddEvidence, AddStep, Check, GetSteps
-from squadbus.control.handoff_actions import Moved
-from squadbus.control.rows import Step
+from squadbus.control.handoff_actions import Moved, Progress
+from squadbus.control.lifecycle import situation
+from squadbus.control.rows import Handoff, Step
 
 MAX_STEPS = 40
 MAX_STEP_BYTES = 100 * 1024
@@ -29,13 +32,42 @@ def add_evidence(txn: Transaction, action: AddEvidence) -> Moved:
 def check(txn: Transaction, action: Check) -> Moved:
     handoff = find(txn, action.id)
     if txn.actor != handoff.checker:
-        raise Refused("not_checker", f"The checker of {handoff.id} is {handoff.checker or 'nobody'}.")
+        advice = "Leave the verdict to it." if handoff.checker else "It is done when its owner completes it."
+        raise Refused("not_checker", f"The checker of {handoff.id} is {handoff.checker or 'nobody'}. {advice}")
+    if handoff.state != "unproven":
+        advice = "You will be told when it is finished." if handoff.is_open else "There is nothing more to do."
+        raise Refused("wrong_state", f"{situation(handoff)}, so there is nothing to check. {advice}")
     tell = handoff.offerer, handoff.last_owner
-    if action.accept:
-        handoff = move(txn, handoff, "accepted", tell)
+    if action.changes:
+        handoff = _request_changes(txn, handoff, action)
+    elif action.accept:
+        handoff = move(txn, handoff, "accepted", tell, review=action.reason)
         promote_dependents(txn, handoff)
     else:
-        handoff = move(txn, handoff, "rejected", tell, result=f"{txn.actor} rejected it: {action.reason}".strip(": "))
+        result = f"{txn.actor} rejected it: {action.reason}".strip(": ")
+        handoff = move(txn, handoff, "rejected", tell, result=result, review=action.reason)
+    return Moved(handoff.id, handoff.state)
+
+
+def _request_changes(txn: Transaction, handoff: Handoff, action: Check) -> Handoff:
+    if action.accept or not action.reason.strip():
+        raise Refused("invalid", "To request changes, say in the reason what must change, and do not accept.")
+    text = f"{handoff.text}\n\n{txn.actor} requests changes: {action.reason}".lstrip()
+    fields = new_instructions(txn, handoff, text=text) | without_result(handoff)
+    if handoff.deadline is not None and handoff.deadline <= txn.now:  # it would be blocked at once
+        fields |= {"deadline": None, "overdue": False}
+    owner = handoff.last_owner if handoff.last_owner == name_before_leaving(handoff.last_owner or "") else None
+    return offer_again(
+        txn, handoff, "changes_requested", review=action.reason, rounds=handoff.rounds + 1, returns_to=owner, **fields
+    )
+
+
+@command
+def report_progress(txn: Transaction, action: Progress) -> Moved:
+    """It wakes nobody: whoever looks at the handoff sees it."""
+    handoff = owned(txn, action.id, action.fence)
+    text = describe(handoff, "progress", action.text)
+    txn.change("progress", handoff, (), text, progress=action.text, progress_at=txn.now)
     return Moved(handoff.id, handoff.state)
 
 

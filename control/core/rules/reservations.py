@@ -7,13 +7,14 @@ from squadbus.base.text import shorten
 from squadbus.control import governance_actions as actions
 from squadbus.control.core.globs import covers, normal_glob, overlap
 from squadbus.control.core.rules.claims import next_fence, require_unpaused
+from squadbus.control.core.rules.moves import end_reservation, find
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.rows import Reservation
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import member_of
 
 MAX_HELD_PER_MEMBER = 1000  # paths and resources
-_PAGE = 25
+_MOST_TASKS = 100
 
 
 @command
@@ -40,8 +41,27 @@ def reserve(txn: Transaction, action: actions.Reserve) -> Reservation:
     fence = next_fence(txn)
     id = "lock-" + fingerprint(str(fence), 8)
     expires = txn.now + round(action.lease * 1000)
-    row = Reservation(id, txn.actor, fence, action.lease, expires, resources, action.repository, paths, action.reason)
+    row = Reservation(
+        id,
+        txn.actor,
+        fence,
+        action.lease,
+        expires,
+        resources,
+        action.repository,
+        paths,
+        action.reason,
+        _tasks(txn, action),
+    )
     return txn.create("reserved", row, text=f"{txn.actor} reserved {shorten(row.subject, 200)}")
+
+
+def _tasks(txn: Transaction, action: actions.Reserve) -> tuple[str, ...]:
+    if action.handoff is None:
+        return tuple(txn.state.owned[txn.actor][:_MOST_TASKS]) if action.with_claims else ()
+    if (handoff := find(txn, action.handoff)).owner != txn.actor:
+        raise Refused("not_owner", f"You do not own {handoff.id}. Claim it before you reserve anything for it.")
+    return (handoff.id,)
 
 
 @command
@@ -51,6 +71,9 @@ def renew_reservation(txn: Transaction, action: actions.RenewReservation) -> Res
         raise Refused("stale_fence", f"The reservation {action.id} is over. Stop, and reserve again.")
     if row.holder != txn.actor:
         raise Refused("not_owner", f"{row.holder} holds {row.id}, and only its holder may renew it.")
+    if action.adopt:
+        row = txn.change("adopted", row, (), f"{row.id} has a new fence", fence=next_fence(txn))
+        txn.tell_actor()
     return extend(txn, row)
 
 
@@ -74,14 +97,10 @@ def extend(txn: Transaction, row: Reservation) -> Reservation:
     return txn.change("renewed", row, expires=txn.now + round(row.lease * 1000))
 
 
-def end_reservation(txn: Transaction, row: Reservation, why: str) -> None:
-    txn.remove("unreserved", row, [row.holder], f"{row.holder} no longer holds {shorten(row.subject, 200)}: {why}")
-
-
 @question
 def reservations(txn: Transaction, action: actions.ListReservations) -> list[Reservation]:
     rows = txn.state.open(Reservation)
-    return [rows[id] for id in sorted(rows) if id > (action.after or "")][:_PAGE]
+    return [rows[id] for id in sorted(rows) if id > (action.after or "")][: action.limit]
 
 
 @question

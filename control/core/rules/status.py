@@ -1,5 +1,6 @@
 """Questions about the work. The size of `status` does not grow with it."""
 
+import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice
@@ -10,15 +11,17 @@ from msgspec.structs import replace
 
 from squadbus.base.text import shorten
 from squadbus.bus.directory import Pause, scopes_of
-from squadbus.control.core.queues import ANY_BATCH
+from squadbus.control.core.queues import ANY_BATCH, NO_BATCH, audience_of
 from squadbus.control.core.rules.gates import held_up_by
 from squadbus.control.core.rules.moves import batch_name, find
 from squadbus.control.core.rules.seeking import claimable, count_claimable, seeker_for
 from squadbus.control.core.state import OPERATORS, State
 from squadbus.control.core.transaction import Transaction, question
-from squadbus.control.handoff_actions import ListHandoffs
+from squadbus.control.handoff_actions import ListHandoffs, Show, StillOffered
+from squadbus.control.lifecycle import OPEN_STATES
 from squadbus.control.rows import Approval, Handoff, HandoffState, Reservation
 from squadbus.control.squad_actions import Brief, GetOwned, GetStatus, Status
+from squadbus.identity.names import member_of
 
 _LISTED = 3
 _TITLE_CHARACTERS = 60
@@ -47,11 +50,15 @@ def status(txn: Transaction, action: GetStatus) -> Status:
         *(for_operators := state.undecided[OPERATORS if txn.is_operator else ""])[:_LISTED],
     ]
     held = [reservations[id] for id in state.reserved[txn.member] if reservations[id].holder == me]
+    untaken = [one for one in _untaken(state, batch) if me in (one.offerer, member_of(one.offerer))]
     lists: dict[str, list[Any]] = {  # the most pressing first
         "paused": [pause.entry for pause in pauses[:_LISTED]],
         "owns": [_brief(handoffs[id], fence=handoffs[id].fence) for id in state.owned[me][:_LISTED]],
         "next": [_brief(handoff) for handoff in islice(claimable(state, seeker), _LISTED)],
-        "stuck": [_stuck(state, handoffs[id]) for id in state.stuck[me][:_LISTED]],
+        "stuck": [
+            *(_stuck(state, handoffs[id]) for id in state.stuck[me][:_LISTED]),
+            *(replace(_brief(one, state=one.state), note="nobody is taking it") for one in untaken[:_LISTED]),
+        ],
         "waits": [
             *(Brief(approval.id, approval.deed, state=approval.state) for approval in asked[:_LISTED]),
             *(_waiting(handoffs[id]) for _, id in state.waiting[me][:_LISTED]),
@@ -66,7 +73,7 @@ def status(txn: Transaction, action: GetStatus) -> Status:
         "paused": len(pauses),
         "owns": len(state.owned[me]),
         "next": count_claimable(state, seeker),
-        "stuck": len(state.stuck[me]),
+        "stuck": len(state.stuck[me]) + len(untaken),
         "waits": len(asked) + len(state.waiting[me]),
         "decide": len(state.checks[me]) + len(state.undecided[me]) + len(for_operators),
         "holds": len(held),
@@ -131,14 +138,59 @@ def owned(txn: Transaction, action: GetOwned) -> list[Brief]:
 
 
 @question
-def list_handoffs(txn: Transaction, action: ListHandoffs) -> list[Handoff]:
-    states = [action.state] if action.state else get_args(HandoffState)
-    wanted = [state for state in states if not (action.open and state in ("done", "cancelled"))]
-    after = 0 if action.after is None else find(txn, action.after).number
+def show(txn: Transaction, action: Show) -> Handoff:
+    state, handoff = txn.state, find(txn, action.id)
+    if handoff.id in state.dependents or state.untaken:
+        return replace(handoff, holds_up=held_up_by(state, handoff.id), untaken_since=untaken_since(state, handoff))
+    return handoff
+
+
+@question
+def still_offered(txn: Transaction, action: StillOffered) -> list[str]:
+    audiences, handoffs = seeker_for(txn.state, txn.actor).audiences, txn.state.open(Handoff)
     return [
-        replace(handoff, result=shorten(handoff.result, 300), waits_for=handoff.waits_for[:20], **_WITHOUT_BULK)
-        for handoff in txn.state.closed.handoffs(batch_name(action.batch), wanted, after, action.limit)
+        handoff.id
+        for id in action.ids
+        if (handoff := handoffs.get(id)) and handoff.checker != txn.actor
+        if handoff.transfer_to == txn.actor or (handoff.state == "offered" and audience_of(handoff) in audiences)
     ]
+
+
+@question
+def list_handoffs(txn: Transaction, action: ListHandoffs) -> list[Handoff]:
+    state, batch = txn.state, batch_name(action.batch)
+    wanted = [one for one in (OPEN_STATES if action.open else get_args(HandoffState)) if action.state in (None, one)]
+    after = 0 if action.after is None else find(txn, action.after).number
+    if action.untaken:
+        sign = -1 if action.newest_first else 1
+        later = (
+            one
+            for one in _untaken(state, batch)
+            if one.state in wanted and (not after or sign * one.number > sign * after)
+        )
+        found = heapq.nsmallest(action.limit, later, key=lambda handoff: sign * handoff.number)
+    else:
+        found = state.closed.handoffs(batch, wanted, after, action.limit, action.newest_first)
+    return [
+        replace(
+            handoff,
+            result=shorten(handoff.result, 300),
+            review=shorten(handoff.review, 300),
+            waits_for=handoff.waits_for[:20],
+            untaken_since=untaken_since(state, handoff),
+            **_WITHOUT_BULK,
+        )
+        for handoff in found
+    ]
+
+
+def untaken_since(state: State, handoff: Handoff) -> int | None:
+    return state.untaken.get((handoff.batch or NO_BATCH, audience_of(handoff))) if handoff.state == "offered" else None
+
+
+def _untaken(state: State, batch: str | None) -> Iterator[Handoff]:
+    handoffs = state.open(Handoff)
+    return (handoffs[id] for key in state.untaken if batch in (None, key[0]) for id in state.queues.ids_in(key))
 
 
 def _brief(handoff: Handoff, fence: int | None = None, state: str | None = None) -> Brief:

@@ -2,26 +2,14 @@
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 from squadbus.base.errors import Refused, TimedOut
 from squadbus.control import governance_actions as actions
 from squadbus.control.rows import Approval, ApprovalKind, Policy
 from squadbus.sdk.client import Client
 
-T = TypeVar("T")
-_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.02, 1.0
-
-
-async def look_until(look: Callable[[], Awaitable[T]], settled: Callable[[T], bool], timeout: float | None) -> T:
-    """Looks less and less often, and returns the last that it saw."""
-    clock, pause = asyncio.get_running_loop().time, _FIRST_PAUSE_SECONDS
-    deadline = float("inf") if timeout is None else clock() + timeout
-    while not settled(seen := await look()) and clock() < deadline:
-        await asyncio.sleep(min(pause, deadline - clock()))
-        pause = min(pause * 1.3, _LONGEST_PAUSE_SECONDS)
-    return seen
+_PAUSE_HEARD_SECONDS = 1.0  # the hub may refuse for a pause a moment before word of it comes
 
 
 class Approving(Client):
@@ -63,7 +51,7 @@ class Approving(Client):
                     return await self.do(actions.UseApproval(approval.id, deed, details), wait=math.inf)
                 except Refused as refusal:
                     if refusal.code == "paused":
-                        await self.squad_change(_LONGEST_PAUSE_SECONDS)
+                        await self.squad_change(_PAUSE_HEARD_SECONDS)
                         await self.checkpoint()
                     elif refusal.code == "approval_used":  # by another task that asked the same thing
                         approval = await self.do(request, wait=math.inf)
@@ -83,9 +71,7 @@ class Approving(Client):
 
     async def approvals(self) -> list[Approval]:
         """Those that are pending or unused, oldest first. Other members' personal ones are left out."""
-        found: list[Approval] = []
-        while page := await self.do(actions.ListApprovals(found[-1].id if found else None)):
-            found += page
+        found = [one async for one in self._every(actions.ListApprovals(), lambda one: one.id)]
         return sorted(found, key=lambda approval: approval.asked_at)
 
     async def approve(

@@ -22,7 +22,7 @@ MOST_YAML_NODES = 200_000
 DEEPEST_YAML = 64
 COLUMN_SYNONYMS = {"id": "key", "depends_on": "after", "instructions": "text", "description": "text"}
 TEXT_COLUMNS = ("key", "title", "text", "to", "capability", "checker")
-LIST_COLUMNS = ("after", "evidence", "files")
+LIST_COLUMNS = ("after", "evidence", "files", "closers")
 TRUTH = {"yes": True, "y": True, "true": True, "no": False, "n": False, "false": False}
 
 Rows = Iterator[tuple[str, Any]]
@@ -30,24 +30,33 @@ Rows = Iterator[tuple[str, Any]]
 
 def read_jobs(path: Path) -> list[Job]:
     """Return every job of the file, or refuse all of it. Attached `files` are relative to the file's folder."""
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE_BYTES + 1)
+    except OSError as error:
+        raise Refused("bad_batch_file", f"{path}: {error.strerror}. Nothing was offered.") from error
+    return parse_jobs(content, path.suffix, path.parent, str(path))
+
+
+def parse_jobs(content: bytes | str, suffix: str, folder: Path, source: str = "The input") -> list[Job]:
+    """The same for what is not in a file. `suffix`, such as `.json`, says which format it has."""
     place = ""
     jobs = []
     try:
-        if (reader := READERS.get(path.suffix.lower())) is None:
+        if (reader := READERS.get(suffix.lower())) is None:
             raise ValueError(f"the name must end in one of {', '.join(READERS)}")
-        with path.open("rb") as file:
-            content = file.read(LARGEST_FILE_BYTES + 1)
         if len(content) > LARGEST_FILE_BYTES:
             raise ValueError(f"it is over {LARGEST_FILE_BYTES:,} bytes; split it")
-        for place, row in list(reader(content.decode("utf-8-sig"))):  # noqa: B007 - the handler below names it
-            jobs.append(_job(row, path.parent))
+        text = content if isinstance(content, str) else content.decode("utf-8-sig")
+        for place, row in list(reader(text)):  # noqa: B007 - the handler below names it
+            jobs.append(_job(row, folder))
         if not jobs:
             raise ValueError("it holds no jobs")
     except UnicodeDecodeError as error:
-        raise Refused("bad_batch_file", f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (OSError, ValueError, Refused, RecursionError, csv.Error, yaml.YAMLError) as error:
+        raise Refused("bad_batch_file", f"{source} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, Refused, RecursionError, csv.Error, yaml.YAMLError) as error:
         cause = " ".join((error.message if isinstance(error, Refused) else str(error)).split()).rstrip(".")
-        raise Refused("bad_batch_file", f"{path}{place and ', '}{place}: {cause}. Nothing was offered.") from error
+        raise Refused("bad_batch_file", f"{source}{place and ', '}{place}: {cause}. Nothing was offered.") from error
     return jobs
 
 

@@ -1,14 +1,17 @@
 """Owning a handoff."""
 
 import asyncio
-import time
+import os
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
+from squadbus.base.clock import steady_seconds
 from squadbus.base.errors import Refused
+from squadbus.base.text import shorten
 from squadbus.bus.rpc.calls import Action
 from squadbus.control.governance_actions import AddEvidence, AddStep, GetSteps
-from squadbus.control.handoff_actions import Block, Complete, Grant, Moved, Release, Renew, Transfer
+from squadbus.control.handoff_actions import Block, Complete, Grant, Moved, Progress, Release, Renew, Transfer
+from squadbus.sdk.attachments import Attachables, attach_all
 from squadbus.sdk.client import Client
 from squadbus.sdk.evidence import Citable, cite
 from squadbus.sdk.leases import Lease
@@ -25,7 +28,7 @@ class Claim:
     def __init__(self, agent: Client, grant: Grant, since: float, on_end: Callable[["Claim"], None]) -> None:
         self.id, self.fence, self.title, self.text = grant.id, grant.fence, grant.title, grant.text
         self.data, self.batch, self.offerer = grant.data, grant.batch, grant.offerer
-        self.attachments = grant.attachments
+        self.attachments, self.predecessors = grant.attachments, grant.predecessors
         self.grant = grant
         self.loss: Refused | None = None  # why it was lost, once that is certain
         self._agent, self._on_end = agent, on_end
@@ -54,23 +57,43 @@ class Claim:
             await self.renew()
 
     async def renew(self) -> None:
-        asked = time.time()
+        asked = steady_seconds()
         await self._do(Renew(self.id, self.fence))
         self._lease.confirm(asked)
         self._set_guard()
 
     async def complete(
-        self, result: str = "", *, data: Any = None, evidence: Iterable[Citable] = (), folder: str = ".", **options: Any
+        self,
+        result: str = "",
+        *,
+        data: Any = None,
+        evidence: Iterable[Citable] = (),
+        folder: str | os.PathLike[str] = ".",
+        branch: str | None = None,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
     ) -> Moved:
         """Each piece of evidence is `commit:REVISION` or `KIND:PATH`, looked up from `folder`."""
         citations: tuple[str, ...] = ()
         if evidence:
-            citations, options = await cite(self._agent, evidence, folder, options)
-        return await self.finish(Complete(self.id, self.fence, result, data, citations), **options)
+            cited = await cite(self._agent, self.id, evidence, folder, completing=True)
+            citations, branch = tuple(cited.citations), branch or cited.branch
+            attachments = [*await attach_all(self._agent.session, attachments or ()), *cited.files]
+        action = Complete(self.id, self.fence, result, data, citations, branch)
+        return await self.finish(action, attachments=attachments, request_id=request_id, cause=cause)
 
-    async def add_evidence(self, *evidence: Citable, folder: str = ".", **options: Any) -> None:
-        citations, options = await cite(self._agent, evidence, folder, options)
-        await self._do(AddEvidence(self.id, self.fence, citations), **options)
+    async def add_evidence(
+        self, *evidence: Citable, folder: str | os.PathLike[str] = ".", request_id: str | None = None
+    ) -> None:
+        cited = await cite(self._agent, self.id, evidence, folder, completing=False)
+        action = AddEvidence(self.id, self.fence, tuple(cited.citations))
+        await self._do(action, attachments=cited.files, request_id=request_id)
+
+    async def progress(self, text: str, *, request_id: str | None = None) -> None:
+        """Says where the work stands, to whoever looks at the handoff."""
+        self._agent.heartbeat.progress()
+        await self._do(Progress(self.id, self.fence, shorten(text, 500)), request_id=request_id)
 
     async def add_step(self, data: Any, *, starts_work: bool = False) -> None:
         """Records progress, which the next owner reads with `steps`. A step that starts work is refused in a pause."""
@@ -79,22 +102,30 @@ class Claim:
     async def steps(self) -> list[Any]:
         return await self._agent.do(GetSteps(self.id))
 
-    async def block(self, reason: str, **options: Any) -> Moved:
-        return await self.finish(Block(self.id, self.fence, reason), **options)
+    async def block(self, reason: str, *, resume: bool = False, request_id: str | None = None) -> Moved:
+        """With `resume`, a retry comes back to this agent alone, unless it names another."""
+        return await self.finish(Block(self.id, self.fence, reason, resume), request_id=request_id)
 
-    async def release(self, reason: str = "", **options: Any) -> Moved:
-        return await self.finish(Release(self.id, self.fence, reason), **options)
+    async def release(self, reason: str = "", *, request_id: str | None = None) -> Moved:
+        return await self.finish(Release(self.id, self.fence, reason), request_id=request_id)
 
-    async def transfer(self, to: str, **options: Any) -> Moved:
+    async def transfer(self, to: str, *, request_id: str | None = None) -> Moved:
         """You own it, and it goes on renewing, until the other agent claims it."""
-        return await self._agent.do(Transfer(self.id, self.fence, to), **options)
+        return await self._agent.do(Transfer(self.id, self.fence, to), request_id=request_id)
 
-    async def finish(self, action: Action[Moved], **options: Any) -> Moved:
+    async def finish(
+        self,
+        action: Action[Moved],
+        *,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
+    ) -> Moved:
         """Sends an action that ends this claim."""
         self._finishes += 1
         self._set_guard()
         try:
-            moved: Moved = await self._do(action, **options)
+            moved: Moved = await self._do(action, attachments=attachments, request_id=request_id, cause=cause)
         except BaseException:
             self._finishes -= 1
             self._set_guard()

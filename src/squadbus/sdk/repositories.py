@@ -10,12 +10,24 @@ from squadbus.base.errors import Refused
 from squadbus.identity.keys import fingerprint
 
 _REMOTE = re.compile(r"(?:\w+://)?(?:[^@/]+@)?([^:/]+)(?::\d+/|[:/])/*(.+?)(?:\.git)?/*")
+_SUBMODULE = re.compile(rb"/modules/(?!.*/worktrees/)")
 _MOST_REMOTES = 5
 _known: dict[Path, tuple[str, ...]] = {}
 
 
 def checkout_of(path: Path) -> Path | None:
     return next((folder for folder in (path, *path.parents) if (folder / ".git").exists()), None)
+
+
+def checkouts_around(path: Path) -> list[Path]:
+    """The nearest first, and then those of which it is a submodule. A worktree is no part of the folder it lies in."""
+    checkouts = []
+    while checkout := checkout_of(path):
+        checkouts.append(checkout)
+        pointer, path = checkout / ".git", checkout.parent
+        if path == checkout or not (pointer.is_file() and _SUBMODULE.search(pointer.read_bytes())):
+            break
+    return checkouts
 
 
 async def git(folder: Path, *arguments: str) -> str:

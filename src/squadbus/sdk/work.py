@@ -1,29 +1,30 @@
 """Offering and claiming handoffs."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Iterable
+from datetime import date
 from functools import cached_property
 from typing import Any
 
-from squadbus.base.errors import TimedOut
+from squadbus.base.clock import steady_seconds
+from squadbus.base.errors import Refused, TimedOut
 from squadbus.bus.nats.connection import Received
 from squadbus.bus.rpc.calls import Reply
 from squadbus.bus.rpc.client import result_of
-from squadbus.bus.wire import subjects
-from squadbus.bus.wire.links import Linked
 from squadbus.control import handoff_actions as actions
 from squadbus.control.deadlines import in_local_zone
 from squadbus.control.governance_actions import Check
 from squadbus.control.lifecycle import OUTCOMES
-from squadbus.control.rows import Handoff
+from squadbus.control.rows import EvidenceKind, Handoff, HandoffState
 from squadbus.control.squad_actions import GetOwned, GetStatus, Status
-from squadbus.identity.names import HUB
 from squadbus.sdk.approving import Approving
+from squadbus.sdk.attachments import Attachables
 from squadbus.sdk.batching import Batching
 from squadbus.sdk.claims import Claim
-from squadbus.sdk.reserving import Reserving, several
+from squadbus.sdk.leases import UNCONFIRMED
+from squadbus.sdk.reserving import Reserving, is_about, several
 
-_ITEM_OPTIONS = ("request_id", "cause", "trace", "attachments")
 _PUSH_SECONDS = 0.5
 
 
@@ -69,13 +70,49 @@ def _filters(
 
 
 class Working(Batching, Approving, Reserving):
-    async def offer(self, title: str, text: str = "", **terms: Any) -> Offered:
-        """The terms are `Offer`'s fields (`to`, `capability`, `batch`, `lease`, `data`, ...), and `request_id`."""
-        options = {name: terms.pop(name) for name in _ITEM_OPTIONS if name in terms}
-        if terms.get("deadline"):
-            terms["deadline"] = in_local_zone(str(terms["deadline"]))
-        action = actions.Offer(title, text, **terms)
-        pending = self.caller.start(action, **self._context(await self._uploaded(options)))
+    async def offer(
+        self,
+        title: str,
+        text: str = "",
+        *,
+        data: Any = None,
+        to: str | None = None,
+        capability: str | None = None,
+        batch: str | None = None,
+        lease: float = actions.DEFAULT_LEASE_SECONDS,
+        attempts: int = 1,
+        priority: int = 0,
+        after: Iterable[str] = (),
+        deadline: str | date | None = None,
+        approval: bool = False,
+        evidence: Iterable[EvidenceKind] = (),
+        checker: str | None = None,
+        closers: Iterable[str] = (),
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
+        trace: str | None = None,
+    ) -> Offered:
+        """Offers work to one agent, to any agent with a capability, or to anyone."""
+        when = in_local_zone(str(deadline)) if deadline else None
+        action = actions.Offer(
+            title,
+            text,
+            data,
+            to,
+            capability,
+            batch,
+            lease,
+            attempts,
+            priority,
+            several(after),
+            when,
+            approval,
+            several(evidence),
+            checker,
+            several(closers),
+        )
+        pending = self.caller.start(action, request_id=request_id, **await self._extras(attachments, cause, trace))
         pushed = self.caller.second_answer(pending)
         return Offered(self, result_of(action, await self.caller.finish(pending)), pushed)
 
@@ -97,8 +134,10 @@ class Working(Batching, Approving, Reserving):
         `only_from` and `not_from` name members, such as `bob` or `eve@beta`, and apply to all of a handoff's authors.
         """
         action, claims = actions.Claim(id, batch, mine, addressed, *_filters(only_from, not_from)), self._claims
-        context = self._context({"request_id": request_id, "cause": cause})
-        pending = self.caller.start(action, mode="wait" if wait > 0 else "now", **context)
+        asked = steady_seconds()
+        pending = self.caller.start(
+            action, mode="wait" if wait > 0 else "now", request_id=request_id, cause=cause or self.cause
+        )
         self._hold_up(+1)
         try:
             reply = await self.caller.finish(pending, wait, unwanted=self._give_back)
@@ -106,8 +145,9 @@ class Working(Batching, Approving, Reserving):
             self._hold_up(-1)
         grant = result_of(action, reply)
         if reply.replayed:  # the grant may be long over, so its lease is not known to be good
-            return claims.get((grant.id, grant.fence)) or self._keep(grant, since=0)
-        return self._keep(grant, since=self.caller.granted_at(pending))
+            return claims.get((grant.id, grant.fence)) or self._keep(grant, UNCONFIRMED)
+        age = max(0, time.time() - self.caller.granted_at(pending))
+        return self._keep(grant, max(asked, steady_seconds() - age))
 
     async def count_claimable(
         self,
@@ -121,14 +161,36 @@ class Working(Batching, Approving, Reserving):
         """How many handoffs `claim` could take with these filters; 0 in a pause. It writes nothing to the ledger."""
         return await self.do(actions.CountClaimable(batch, mine, addressed, *_filters(only_from, not_from)))
 
+    async def ask_for_work(
+        self,
+        batch: str | None = None,
+        *,
+        only_from: Iterable[str] | None = None,
+        not_from: Iterable[str] = (),
+        stop: bool = False,
+    ) -> None:
+        """From now on, a `wake` notice comes when there is work that this agent could claim while it owns none.
+
+        One agent is woken for each offer. One that lets the work lie for a minute must ask again.
+        """
+        await self.do(actions.AskForWork(batch, *_filters(only_from, not_from), stop))
+
+    async def still_offered(self, ids: Iterable[str]) -> set[str]:
+        """Which of these handoffs are still on offer to this agent. Notices of the others are not worth showing."""
+        wanted = sorted(set(ids))
+        pages = (self.do(actions.StillOffered(tuple(wanted[at : at + 1000]))) for at in range(0, len(wanted), 1000))
+        return {id for page in await asyncio.gather(*pages) for id in page}
+
     async def claims(self) -> list[Claim]:
-        """Everything this agent owns, also from before a restart. Each of them is renewed from now on."""
-        owned = await self.do(GetOwned())
-        for brief in owned:
-            if (brief.id, brief.fence) not in self._claims:
-                handoff = await self.handoff(brief.id)
-                if handoff.owner == self.name and (handoff.id, handoff.fence) not in self._claims:
-                    self._keep(actions.Grant.of(handoff), since=0)
+        """Everything this agent owns, also from before a restart. Each of them is renewed from now on.
+
+        A claim that another process made gets a new fence, so that process loses it if it is still running.
+        """
+        async with self._adopting:
+            owned = await self.do(GetOwned())
+            await asyncio.gather(
+                *(self._adopt(one.id, one.fence or 0) for one in owned if (one.id, one.fence) not in self._claims)
+            )
         return list(self._claims.values())
 
     async def handoff(self, id: str) -> Handoff:
@@ -141,21 +203,67 @@ class Working(Batching, Approving, Reserving):
             raise TimedOut("no_outcome", f"{id} is still {handoff.state}. Wait again, or cancel it.")
         return handoff
 
-    def handoffs(self, **filters: Any) -> AsyncIterator[Handoff]:
-        """In the order offered. The filters are `batch`, `state` and `open`."""
-        return self._every(actions.ListHandoffs(**filters), lambda handoff: handoff.id)
+    def handoffs(
+        self,
+        *,
+        batch: str | None = None,
+        state: HandoffState | None = None,
+        open: bool = False,
+        untaken: bool = False,
+        newest_first: bool = False,
+        after: str | None = None,
+        limit: int = 1000,
+    ) -> AsyncIterator[Handoff]:
+        """In the order offered, without their instructions and data. `limit` is how many are fetched at a time."""
+        action = actions.ListHandoffs(batch, state, open, after, limit, untaken, newest_first)
+        return self._every(action, lambda handoff: handoff.id)
 
     async def retry(
-        self, id: str, *, to: str | None = None, text: str = "", data: Any = None, **options: Any
+        self,
+        id: str,
+        *,
+        to: str | None = None,
+        text: str = "",
+        data: Any = None,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+        cause: str | None = None,
     ) -> actions.Moved:
-        return await self.do(actions.Retry(id, to, text, data), **options)
+        """Offers a blocked or orphaned handoff again. `text` is added to its instructions."""
+        return await self.do(
+            actions.Retry(id, to, text, data), attachments=attachments, request_id=request_id, cause=cause
+        )
 
-    async def check(self, id: str, *, accept: bool, reason: str = "", **options: Any) -> actions.Moved:
-        """As a handoff's checker, makes it done, or blocks it with the reason."""
-        return await self.do(Check(id, accept, reason), **options)
+    async def amend(
+        self,
+        id: str,
+        *,
+        title: str | None = None,
+        text: str | None = None,
+        data: Any = None,
+        to: str | None = None,
+        capability: str | None = None,
+        anyone: bool = False,
+        after: Iterable[str] | None = None,
+        priority: int | None = None,
+        deadline: str | date | None = None,
+        checker: str | None = None,
+        attachments: Attachables = (),
+        request_id: str | None = None,
+    ) -> actions.Moved:
+        """Replaces what you give. Once a handoff is claimed, only its priority, deadline and checker can change."""
+        first, when = None if after is None else several(after), in_local_zone(str(deadline)) if deadline else None
+        action = actions.Amend(id, title, text, data, to, capability, anyone, first, priority, when, checker)
+        return await self.do(action, attachments=attachments, request_id=request_id)
 
-    async def cancel(self, id: str, reason: str = "", **options: Any) -> actions.Moved:
-        return await self.do(actions.Cancel(id, reason), **options)
+    async def check(
+        self, id: str, *, accept: bool, reason: str = "", changes: bool = False, request_id: str | None = None
+    ) -> actions.Moved:
+        """As a handoff's checker, makes it done or blocks it. With `changes`, it goes back to its owner instead."""
+        return await self.do(Check(id, accept, reason, changes), request_id=request_id)
+
+    async def cancel(self, id: str, reason: str = "", *, request_id: str | None = None) -> actions.Moved:
+        return await self.do(actions.Cancel(id, reason), request_id=request_id)
 
     async def status(
         self, batch: str | None = None, *, only_from: Iterable[str] | None = None, not_from: Iterable[str] = ()
@@ -164,19 +272,21 @@ class Working(Batching, Approving, Reserving):
 
     @cached_property
     def _claims(self) -> dict[tuple[str, int | None], Claim]:
-        self.session.connection.subscribe(subjects.live(self._notices), self._on_notice)
-        self._listen_abroad(())
-        self.session.directory.on_change.add(lambda before: self._listen_abroad(before.links.values()))
+        self._listen_for_notices(self._on_notice)
         self._cleanup.push_async_callback(self._let_go)
         return {}
 
-    @property
-    def _notices(self) -> str:
-        return subjects.mail(self.session.me.member_id, self.session.me.agent, HUB)
+    @cached_property
+    def _adopting(self) -> asyncio.Lock:
+        return asyncio.Lock()
 
-    def _listen_abroad(self, earlier: Iterable[Linked]) -> None:
-        for squad in {link.squad for link in self.squad.links.values()} - {link.squad for link in earlier}:
-            self.session.connection.subscribe(subjects.live(subjects.arrival(self._notices, squad)), self._on_notice)
+    async def _adopt(self, id: str, fence: int) -> None:
+        asked = steady_seconds()
+        try:
+            self._keep(await self.do(actions.Adopt(id, fence)), asked)
+        except Refused as refusal:
+            if refusal.code != "stale_fence":  # it has ended this moment
+                raise
 
     def _keep(self, grant: actions.Grant, since: float) -> Claim:
         claim = self._claims[grant.id, grant.fence] = Claim(self, grant, since, self._forget)
@@ -185,6 +295,7 @@ class Working(Batching, Approving, Reserving):
 
     def _forget(self, claim: Claim) -> None:
         del self._claims[claim.id, claim.fence]
+        self._drop_reservations_for(claim.id, lambda id: any(id == owned for owned, _ in self._claims))
         self._count_claims()
 
     def _count_claims(self) -> None:
@@ -193,9 +304,8 @@ class Working(Batching, Approving, Reserving):
         self._hold_up(0)
 
     def _on_notice(self, received: Received) -> None:
-        """Only a hint, so it needs no checking: the renewal's signed answer decides."""
         for claim in list(self._claims.values()):
-            if b'"about":"%s"' % claim.id.encode() in received.data:
+            if is_about(received, claim.id):
                 claim.renew_now()
 
     def _give_back(self, reply: Reply) -> None:

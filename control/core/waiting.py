@@ -7,12 +7,11 @@ from squadbus.control.core.queues import ANY_BATCH
 from squadbus.control.core.state import State
 from squadbus.control.handoff_actions import Claim
 from squadbus.control.ledger import Entry
+from squadbus.control.lifecycle import ENDS_A_CLAIM, INVITES_A_CLAIM
 from squadbus.control.rows import Handoff, Policy
 
 _BY_ID = "#"
-_FREES_WORK = frozenset({"offered", "released", "reopened", "retried", "promoted", "dispatched"})
-_CHANGES_WHO_MAY = frozenset({"resumed", "capabilities", "registered", "cancelled", "listed", "limited"})
-_ENDS_A_CLAIM = frozenset({"done", "finished", "blocked", "released", "orphaned", "transferred"})
+_CHANGES_WHO_MAY = frozenset({"resumed", "capabilities", "registered", "cancelled", "listed", "limited", "amended"})
 
 
 class WaitingClaims:
@@ -55,12 +54,10 @@ class WaitingClaims:
         if not self._by_scope:
             return
         scopes: dict[str, None] = {}
-        transferring = False
         limited = any(policy.claims is not None for policy in state.open(Policy).values())
         for event in (event for entry in entries for event in entry.events):
-            try_all |= event.kind in _CHANGES_WHO_MAY or (limited and event.kind in _ENDS_A_CLAIM)
-            transferring |= event.kind == "transfer_offered"
-            if (event.kind in _FREES_WORK or transferring) and (handoff := state.open(Handoff).get(event.key)):
+            try_all |= event.kind in _CHANGES_WHO_MAY or (limited and event.kind in ENDS_A_CLAIM)
+            if event.kind in INVITES_A_CLAIM and (handoff := state.open(Handoff).get(event.key)):
                 scopes[handoff.batch or ANY_BATCH] = None
         for scope in list(self._by_scope) if try_all else (*scopes, ANY_BATCH, _BY_ID) if scopes else ():
             for key, (request, digest) in list(self._by_scope.get(scope, {}).items()):

@@ -1,7 +1,8 @@
 """The measuring loop that squadbus and its peers share. It needs only psutil, so it runs in each peer's environment.
 
 Closed loop, 256 bytes of text, every result checked. A warm-up, then the median of three runs, one at a time and with
-64 in flight. BENCH_SECS sets a run's length.
+64 in flight. BENCH_SECS sets a run's length. The CPU time of each process is given too, since a busy machine bends
+that far less than it does the clock.
 """
 
 import asyncio
@@ -24,6 +25,7 @@ HOST = "127.0.0.1"
 PAYLOAD = ("the quick brown fox " * 13)[:256]
 SECONDS = float(os.environ.get("BENCH_SECS", 4))
 WIDE = 64
+FIGURES = "figures: "  # marks the one line of a run's output that is ours, among whatever its libraries print
 os.environ.update(DO_NOT_TRACK="1", OTEL_SDK_DISABLED="true", NO_PROXY=HOST, no_proxy=HOST)
 
 
@@ -109,25 +111,43 @@ async def _run_blocking(pair, width, seconds):
         latencies.append(time.perf_counter() - started)
 
 
-async def _measure(run, operation, name, packages, widths, extra):
+def _cpu_seconds(named):
+    """Of this process, all that it has started, and the named ones."""
+    me, spent = psutil.Process(), collections.Counter()
+    names = dict.fromkeys(me.children(recursive=True), "others") | {me: "caller"}
+    for process, name in (names | {process: name for name, process in named.items()}).items():
+        with contextlib.suppress(psutil.Error):
+            spent[name] += sum(process.cpu_times()[:2])
+    return spent
+
+
+async def _measure(run, operation, name, packages, widths, extra, processes):
     figures = {"name": name, "versions": {package: version(package) for package in packages}, **extra}
     for width in widths:
         await run(operation, width, min(2, SECONDS))
-        runs = []
+        runs, count, before = [], 0, _cpu_seconds(processes)
         for _ in range(3):
             started = time.perf_counter()
             latencies = await run(operation, width, SECONDS)
-            rate = len(latencies) / (time.perf_counter() - started)
+            rate, count = len(latencies) / (time.perf_counter() - started), count + len(latencies)
             runs.append((rate, percentile(latencies, 0.5) * 1000, percentile(latencies, 0.99) * 1000))
         medians = (round(statistics.median(column), 2) for column in zip(*runs, strict=True))
         figures[str(width)] = dict(zip(("per_second", "p50_ms", "p99_ms"), medians, strict=True))
-    print(json.dumps(figures), flush=True)
+        spent = _cpu_seconds(processes) - before
+        figures[str(width)]["cpu_us"] = {name: round(seconds / count * 1e6) for name, seconds in spent.items()}
+    print(f"\n{FIGURES}{json.dumps(figures)}", flush=True)
 
 
-async def measure(operation, name, packages, widths=(1, WIDE), **extra):
-    await _measure(_run_async, operation, name, packages, widths, extra)
+def figures_in(output):
+    """None if the run printed none."""
+    _, found, rest = output.rpartition(FIGURES)
+    return json.JSONDecoder().raw_decode(rest)[0] if found else None
+
+
+async def measure(operation, name, packages, widths=(1, WIDE), processes=None, **extra):
+    await _measure(_run_async, operation, name, packages, widths, extra, processes or {})
 
 
 def measure_blocking(submit, result, name, packages, **extra):
     with contextlib.suppress(StopIteration):  # it never suspends, so it needs no event loop
-        _measure(_run_blocking, (submit, result), name, packages, (1, WIDE), extra).send(None)
+        _measure(_run_blocking, (submit, result), name, packages, (1, WIDE), extra, {}).send(None)

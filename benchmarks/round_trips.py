@@ -15,6 +15,7 @@ import uvloop
 
 import squadbus
 from benchmarks.measure import PAYLOAD, WIDE, measure, sandbox, wait_file
+from squadbus.hub.run import processes
 from tests.squad import Squad
 
 
@@ -39,7 +40,8 @@ async def other_side(kind, home, agents):
         Path("ready").touch()
 
 
-async def drive(kind, home, separate, widths):
+async def drive(kind, squad, separate, widths):
+    home = squad.alice.home
     async with AsyncExitStack() as stack:
         count = WIDE if separate and kind == "mail" else 1
         callers = [await stack.enter_async_context(squadbus.connect(f"caller{n}", home=home)) for n in range(count)]
@@ -56,7 +58,7 @@ async def drive(kind, home, separate, widths):
             return (await handoff.outcome()).result
 
         name = f"squadbus {kind}" + " separate" * separate
-        await measure(ask if kind == "mail" else hand_over, name, ["squadbus"], widths)
+        await measure(ask if kind == "mail" else hand_over, name, ["squadbus"], widths, processes.living(squad.folder))
 
 
 def main(kind, separate, wide):
@@ -70,7 +72,7 @@ def main(kind, separate, wide):
             f"{code}uvloop.run(other_side({kind!r}, {str(bob.home)!r}, {WIDE if separate else 1}))",
         )
         wait_file(f"{folder}/ready")
-        uvloop.run(drive(kind, squad.alice.home, separate, (WIDE,) if separate or wide else (1, WIDE)))
+        uvloop.run(drive(kind, squad, separate, (WIDE,) if separate or wide else (1, WIDE)))
 
 
 if __name__ == "__main__":

@@ -32,7 +32,9 @@ class Outbox:
         author: Author,
         patience: float = PATIENCE_SECONDS,
         guard: Callable[[], Awaitable[None]] | None = None,
+        urgent: bool = True,
     ) -> None:
+        self._urgent = urgent
         self._guard = guard  # runs before each try, and may refuse it
         self._connection, self._author, self._patience = connection, author, patience
         self._queues: dict[tuple[str, Author], list[_Queued]] = {}
@@ -70,7 +72,8 @@ class Outbox:
             if self._guard is not None:
                 await self._guard()
             wire = author.seal(subject, items[:count])
-            sequence = await group_commit.store(self._connection, subjects.stream_of(subject), subject, wire)
+            stream = subjects.stream_of(subject)
+            sequence = await group_commit.store(self._connection, stream, subject, wire, urgent=self._urgent)
         except Unreachable as error:
             await self._connection.before_retry()
             now = time.time()

@@ -26,7 +26,7 @@ class ReadingRecords:
 
     def __init__(self, connection: Connection, author: Author, directory: Directory, patience: float) -> None:
         self._connection, self._directory = connection, directory
-        self._new_outbox = partial(Outbox, connection, author, patience)
+        self._new_outbox = partial(Outbox, connection, author, patience, urgent=False)
         self._outboxes: dict[int, Outbox] = {}  # by the restore that they follow
         self._breaks = self._breaks_checked = 0
         connection.on_break.add(self._count_break)

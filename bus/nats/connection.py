@@ -10,7 +10,7 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,7 +19,7 @@ from typing import TypeVar
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.tasks import stop, wait_for
 from squadbus.bus.nats import nats_py
-from squadbus.bus.nats.transport import SLOWEST_BYTES_PER_SECOND, Dial, DialError, Listener, Transport
+from squadbus.bus.nats.transport import SLOWEST_BYTES_PER_SECOND, Dial, DialError, Listener, Outgoing, Transport
 from squadbus.bus.nats.transport import Endpoint as Endpoint
 from squadbus.bus.nats.transport import Handler as Handler
 from squadbus.bus.nats.transport import Received as Received
@@ -120,12 +120,12 @@ class Connection:
         timeout: float = REQUEST_SECONDS,
         *,
         parts: list[Received] | None = None,
-        behind: int = 0,
+        ahead: Sequence[Outgoing] = (),
     ) -> "asyncio.Future[Received]":
         """One try. It fails with Unreachable if nothing answers or the connection breaks.
 
         With `parts`, stored messages are added to that list, and the answer is the status that follows them.
-        `behind` is how many bytes were published just before, which must cross first.
+        `ahead` is published just before it, unanswered.
         """
         loop = asyncio.get_running_loop()
         answer: asyncio.Future[Received] = loop.create_future()
@@ -133,9 +133,10 @@ class Connection:
             answer.set_exception(self.unreachable())
             return answer
         reply = b"%s.%d" % (self._inbox, next(self._numbers))
-        self._requests[reply] = _Request(answer, parts, len(data) + behind, timeout, time.monotonic())
+        size = len(data) + (sum(len(one[1]) for one in ahead) if ahead else 0)
+        self._requests[reply] = _Request(answer, parts, size, timeout, time.monotonic())
         self._ticker = self._ticker or loop.call_later(_TICK_SECONDS, self._tick)
-        self.transport.publish(subject, data, reply, headers)
+        self.transport.publish(subject, data, reply, headers, ahead)
         return answer
 
     async def patiently(self, attempt: Callable[[], Awaitable[T]], seconds: float = math.inf) -> T:

@@ -1,12 +1,14 @@
-"""Sharing one sync among the frames that a process writes to a stream at about the same time.
+"""Sharing syncs among the frames that a process writes to a stream at about the same time.
 
-The server syncs each message by itself, but an atomic batch only once. A batch must travel on one connection, so the
-sessions of one device in one event loop share a writer, and any of their connections carries the others' frames.
+The server syncs each message by itself, but an atomic batch of any size about six times. A batch must travel on one
+connection, so the sessions of one device in one event loop share a writer, and any of their connections carries the
+others' frames. While traffic is light, each frame goes at once and by itself.
 """
 
 import asyncio
 from functools import partial
 from typing import NamedTuple
+from weakref import WeakValueDictionary
 
 from squadbus.base.errors import SquadbusError
 from squadbus.bus.nats import streams
@@ -14,10 +16,11 @@ from squadbus.bus.nats.connection import Connection, Received
 from squadbus.bus.nats.transport import Transport
 from squadbus.identity.keys import random_token
 
-_WORTH_A_BATCH = 6  # a batch costs the server as much CPU as about this many single messages
-_BATCHES_IN_FLIGHT = 1
+_WORTH_A_BATCH = 6
 _BATCH_FRAMES = 256
 _BATCH_BYTES = 1024 * 1024
+_BUSY_SECONDS = 0.2  # after a batch, for so long another is expected
+_GATHERING_TURNS = 3  # of the event loop: from a socket to a frame that answers it takes several
 
 
 class _Write(NamedTuple):
@@ -29,53 +32,59 @@ class _Write(NamedTuple):
 
 
 _Key = tuple[asyncio.AbstractEventLoop, str, str, str]
-_writers: dict[_Key, "_Writer"] = {}  # only those that are busy
+_writers: WeakValueDictionary[_Key, "_Writer"] = WeakValueDictionary()  # kept alive by their requests and timers
 
 
-def store(connection: Connection, stream: str, subject: str, wire: bytes) -> "asyncio.Future[int]":
-    """One try, as `streams.store`."""
+def store(
+    connection: Connection, stream: str, subject: str, wire: bytes, *, urgent: bool = True
+) -> "asyncio.Future[int]":
+    """One try, as `streams.store`. In heavy traffic, a frame that is not urgent waits to go with one that is."""
     loop = asyncio.get_running_loop()
     key = (loop, connection.endpoint.address, connection.endpoint.login.jwt, stream)
-    writer = _writers.get(key) or _writers.setdefault(key, _Writer(key))
+    writer = _writers.get(key) or _writers.setdefault(key, _Writer(loop))
     stored: asyncio.Future[int] = loop.create_future()
-    writer.add(_Write(connection, connection.transport, subject, wire, stored))
+    writer.add(_Write(connection, connection.transport, subject, wire, stored), urgent)
     return stored
 
 
 class _Writer:
-    def __init__(self, key: _Key) -> None:
-        self._key = key
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
         self._queue: list[_Write] = []
-        self._frames = self._requests = 0  # in flight
-        self._due = False
+        self._urgent = 0  # how many of those
+        self._in_flight = 0
+        self._gathering = False
+        self._busy: asyncio.TimerHandle | None = None
 
-    def add(self, write: _Write) -> None:
-        if not self._queue and not self._frames:
+    def add(self, write: _Write, urgent: bool) -> None:
+        if not (self._busy or self._queue) and self._in_flight < _WORTH_A_BATCH:
             self._send([write])
             return
         self._queue.append(write)
-        if not self._due:
-            self._due = True
-            self._key[0].call_soon(self._send_queued)
+        self._urgent += urgent
+        self._send_soon()
 
-    def _send_queued(self) -> None:
-        self._due = False
-        while self._queue:
-            if self._frames + len(self._queue) < _WORTH_A_BATCH:
-                self._send([self._queue.pop(0)])
-            elif self._requests < _BATCHES_IN_FLIGHT:
-                self._send(self._take_batch())
-            else:
-                return
-        if not self._requests and _writers.get(self._key) is self:
-            del _writers[self._key]
+    def _send_soon(self) -> None:
+        if self._in_flight or self._gathering:
+            return
+        if self._urgent or (self._queue and not self._busy):
+            self._gathering = True
+            self._gather(0, 0)
 
-    def _take_batch(self) -> list[_Write]:
+    def _gather(self, seen: int, quiet_turns: int) -> None:
+        """Waits for no timer, but only while the event loop is still turning out frames."""
+        quiet_turns = quiet_turns + 1 if len(self._queue) == seen else 0
+        if quiet_turns < _GATHERING_TURNS and len(self._queue) < _BATCH_FRAMES:
+            self._loop.call_soon(self._gather, len(self._queue), quiet_turns)
+            return
         count = size = 0
         while count < min(len(self._queue), _BATCH_FRAMES) and size < _BATCH_BYTES:
             count, size = count + 1, size + len(self._queue[count].wire)
-        batch, self._queue = self._queue[:count], self._queue[count:]
-        return batch
+        writes, self._queue = self._queue[:count], self._queue[count:]
+        self._gathering, self._urgent = False, len(self._queue)
+        for group in [writes] if count >= _WORTH_A_BATCH else [[write] for write in writes]:
+            self._send(group)
+        self._send_soon()
 
     def _send(self, writes: list[_Write]) -> None:
         for write in writes:
@@ -84,17 +93,17 @@ class _Writer:
         if not (writes := [write for write in writes if not write.stored.done()]):
             return
         *others, last = writes
-        headers, id = None, random_token() if others else ""
-        for number, write in enumerate(others, 1):
-            last.connection.publish(write.subject, write.wire, headers=_batch_headers(id, number))
-        if others:
-            headers = _batch_headers(id, len(writes)) | {"Nats-Batch-Commit": "1"}
-        answer = last.connection.request(last.subject, last.wire, headers, behind=sum(len(one.wire) for one in others))
-        self._frames, self._requests = self._frames + len(writes), self._requests + 1
+        id = random_token() if others else ""
+        ahead = [(write.subject, write.wire, _batch_headers(id, number)) for number, write in enumerate(others, 1)]
+        headers = _batch_headers(id, len(writes)) | {"Nats-Batch-Commit": "1"} if others else None
+        answer = last.connection.request(last.subject, last.wire, headers, ahead=ahead)
         answer.add_done_callback(partial(self._on_answer, writes))
+        self._in_flight += 1
+        if others:
+            self._stay_busy()
 
     def _on_answer(self, writes: list[_Write], answer: "asyncio.Future[Received]") -> None:
-        self._frames, self._requests = self._frames - len(writes), self._requests - 1
+        self._in_flight -= 1
         try:
             last = streams.sequence_in(writes[-1].connection, answer)
         except SquadbusError as error:
@@ -107,7 +116,16 @@ class _Writer:
             for sequence, write in enumerate(writes, last - len(writes) + 1):
                 if not write.stored.done():
                     write.stored.set_result(sequence)
-        self._send_queued()
+        self._send_soon()
+
+    def _stay_busy(self) -> None:
+        if self._busy is not None:
+            self._busy.cancel()
+        self._busy = self._loop.call_later(_BUSY_SECONDS, self._calm_down)
+
+    def _calm_down(self) -> None:
+        self._busy = None
+        self._send_soon()
 
 
 def _batch_headers(id: str, number: int) -> dict[str, str]:

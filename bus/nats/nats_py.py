@@ -7,7 +7,7 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from nats import errors
@@ -16,7 +16,7 @@ from nats.protocol.parser import AWAITING_MSG_PAYLOAD, Parser
 
 from squadbus.base.tasks import keeping_cancellation
 from squadbus.bus.nats.tls import connect_options
-from squadbus.bus.nats.transport import DialError, Endpoint, Listener, Received, Transport
+from squadbus.bus.nats.transport import DialError, Endpoint, Listener, Outgoing, Received, Transport
 
 log = logging.getLogger(__name__)
 
@@ -86,13 +86,11 @@ class _Link:
         if not self._closed:
             listener.writable(self)
 
-    def publish(self, subject: str, data: bytes, reply: bytes, headers: dict[str, str] | None) -> None:
-        if headers is None:
-            self._write(b"PUB %s %s %d\r\n%s\r\n" % (subject.encode(), reply, len(data), data))
-            return
-        head = ("NATS/1.0\r\n" + "".join(f"{name}: {value}\r\n" for name, value in headers.items()) + "\r\n").encode()
-        sizes = (len(head), len(head) + len(data))
-        self._write(b"HPUB %s %s %d %d\r\n%s%s\r\n" % (subject.encode(), reply, *sizes, head, data))
+    def publish(
+        self, subject: str, data: bytes, reply: bytes, headers: dict[str, str] | None, ahead: Sequence[Outgoing] = ()
+    ) -> None:
+        command = _publication(subject, data, headers, reply)
+        self._write(b"".join([*(_publication(*one) for one in ahead), command]) if ahead else command)
 
     def subscribe(self, sid: int, subject: str) -> None:
         self._write(b"SUB %s %d\r\n" % (subject.encode(), sid))
@@ -127,6 +125,13 @@ class _Link:
         except (RuntimeError, AttributeError):
             # As uvloop and asyncio's TLS transport say it. The break is reported by the read loop.
             log.debug("NATS: the socket has just closed")
+
+
+def _publication(subject: str, data: bytes, headers: dict[str, str] | None, reply: bytes = b"") -> bytes:
+    if headers is None:
+        return b"PUB %s %s %d\r\n%s\r\n" % (subject.encode(), reply, len(data), data)
+    head = ("NATS/1.0\r\n" + "".join([f"{name}: {value}\r\n" for name, value in headers.items()]) + "\r\n").encode()
+    return b"HPUB %s %s %d %d\r\n%s%s\r\n" % (subject.encode(), reply, len(head), len(head) + len(data), head, data)
 
 
 async def dial(endpoint: Endpoint, name: str, listener: Listener) -> Transport:

@@ -1,6 +1,6 @@
 """What a `Connection` needs of the network. nats-py provides it, and tests provide it in memory."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -21,6 +21,7 @@ class Received(NamedTuple):
         return b"" if b"\nNats-Sequence: " in self.headers else self.headers[9:12]
 
 
+Outgoing = tuple[str, bytes, dict[str, str]]  # a subject, data and headers
 Handler = Callable[[Received], None]
 
 
@@ -40,7 +41,10 @@ class Transport(Protocol):
     @property
     def is_mid_message(self) -> bool: ...
 
-    def publish(self, subject: str, data: bytes, reply: bytes, headers: dict[str, str] | None) -> None: ...
+    def publish(
+        self, subject: str, data: bytes, reply: bytes, headers: dict[str, str] | None, ahead: Sequence[Outgoing] = ()
+    ) -> None:
+        """`ahead` goes first, in the same write."""
 
     def subscribe(self, sid: int, subject: str) -> None: ...
 

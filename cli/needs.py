@@ -25,6 +25,7 @@ _NEXT_STEPS = {
     "blocked": "squadbus handoff retry {about} --text ANSWER, or cancel {about}",
     "check": "squadbus handoff show {about}, then check {about}",
     "untaken": "start a worker for it, or squadbus handoff cancel {about}",
+    "budget": "an operator runs squadbus policy set {who} --spend DOLLARS",
     "alert": "squadbus needs dismiss {about}",
     "mail": "squadbus inbox",
 }

@@ -5,14 +5,16 @@ The hint is empty, unsigned and not stored. Whoever hears it asks the hub, and b
 
 from squadbus.bus.wire import subjects
 from squadbus.control.ledger import Event
-from squadbus.control.rows import Approval, Handoff
+from squadbus.control.lifecycle import EVENTS
+from squadbus.control.rows import Approval, Handoff, Policy
 
 SUBJECT = subjects.live("directory.attention")  # every member hears what is under `directory`
 AGENT_STATES = ("waiting", "stalled")
 
-# The everyday course of work, which puts nothing on anyone's list and takes nothing off it.
-_ROUTINE = frozenset({"offered", "waiting", "promoted", "claimed", "done", "evidence", "step", "dependency_done"})
-
 
 def concerns_people(event: Event) -> bool:
-    return event.table == Approval.table or (event.table == Handoff.table and event.kind not in _ROUTINE)
+    if event.table == Handoff.table:
+        return not (event.kind in EVENTS and EVENTS[event.kind].routine)
+    if event.table == Policy.table:  # a budget is spent, or is set anew
+        return bool(event.tell)
+    return event.table == Approval.table

@@ -14,10 +14,10 @@ from textual.screen import Screen
 from squadbus.base.errors import Refused
 from squadbus.base.text import one_line
 from squadbus.sdk.agent import Agent
-from squadbus.tui import chrome, steering, themes
-from squadbus.tui.live import Live
+from squadbus.tui import chrome, themes
 from squadbus.tui.screen import SquadScreen
-from squadbus.tui.source import Source
+from squadbus.views.live import Live
+from squadbus.views.source import Source
 
 _STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
@@ -49,7 +49,7 @@ class SquadApp(App[None]):
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         main = self.main
         if screen is main:
-            for move, form in steering.possible(main.selected, main.picture) if self.source.agent else ():
+            for move, form in main.moves_for(main.selected):
                 title = escape(one_line(form.title))  # the palette reads markup
                 yield SystemCommand(title, f"{move.key}  {move.summary}", partial(main.open_form, form))
             for number, view in enumerate(chrome.VIEWS, 1):

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from squadbus.tui import styled_text
-from squadbus.tui.details import Entry, Section
-from squadbus.tui.picture import Picture
-from squadbus.tui.rows import describe_pause
+from squadbus.tui.page import Entry, Page
 from squadbus.tui.styled_text import Line, Span, spread, width_of
+from squadbus.views.picture import Picture
+from squadbus.views.wording import FIRST_STEPS, Toned, describe_pause
 
 VIEWS = ("overview", "agents", "handoffs", "feed", "hub")
 
@@ -14,7 +14,9 @@ _STEERING = (
     ("p r", "Pause or resume the selected agent, member or batch"),
     ("P R", "Pause the whole squad, or resume it"),
     ("m", "Write to an agent, a person or a channel, or reply"),
-    ("a d", "Approve or deny an action; accept or reject work"),
+    ("a A d", "Approve, approve for this run, or deny"),
+    ("a c d", "Accept work, request changes, or reject it"),
+    ("z", "Dismiss it from your list"),
     ("o b", "Offer work, or a batch from a file"),
     ("t", "Retry a blocked or orphaned handoff"),
     ("x", "Cancel a handoff, or release a reservation"),
@@ -24,16 +26,19 @@ _STEERING = (
 _LOOKING = (
     ("1 to 5", "Overview, agents, handoffs, feed, hub; tab for the next pane"),
     ("↑ ↓ j k", "Move; also page up and down, g for first and G for last"),
-    ("enter", "Open the selected row. Opening mail to you marks it shown"),
-    ("/", "Filter by words, or -words; enter searches all history"),
+    ("enter", "Open the selected row; or click it twice"),
+    ("f", "Its evidence, files, diff and log"),
+    ("/", 'Search for words, "a phrase" or -words, in all history'),
     ("esc", "Clear the filter, then back to the overview"),
     ("v L", "Agents by member or by vendor; light or dark"),
     (": q", "Command palette; quit"),
 )
+_WAYS_OUT = (("?", "help"), ("q", "quit"))
+_KEY_NAMES = {"esc": "escape", "pgdn": "pagedown"}
 _REPLAYING = (("space", "Play or pause"), ("n", "Step to the next record"), ("+ -", "Faster or slower"))
 
 
-def heading(picture: Picture, view: str, needs: int, status: Span, width: int) -> Line:
+def heading(picture: Picture, view: str, status: Toned, width: int) -> Line:
     line = [
         Span(" squadbus ", "on accent"),
         Span(f" {styled_text.cut(picture.squad, 12 if width < 100 else 24)} ", "bold plain"),
@@ -41,11 +46,11 @@ def heading(picture: Picture, view: str, needs: int, status: Span, width: int) -
     for number, name in enumerate(VIEWS, 1):
         gap = " " * (width >= 100)
         chosen = name == view
-        line += [Span(f" {number} ", "bold accent" if chosen else "dim")]
-        line += [Span(name.title() + gap, "bold accent" if chosen else "plain")]
+        line += [Span(f" {number} ", "bold accent" if chosen else "dim", str(number))]
+        line += [Span(name.title() + gap, "bold accent" if chosen else "plain", str(number))]
     me = [styled_text.name(picture.me), Span("  ")] if picture.me and width >= 90 else []
-    waiting = [Span(f"◆ {needs:,}  ", "warn")] if needs and view != "overview" else []
-    right = [*waiting, *me, status, Span(" ")]
+    waiting = [Span(f"◆ {len(picture.needs):,}  ", "warn", "1")] if picture.needs and view != "overview" else []
+    right = [*waiting, *me, Span(*status), Span(" ")]
     return spread(line if width_of(line + right) < width else line[1:], right, width)
 
 
@@ -57,23 +62,30 @@ def banners(picture: Picture, width: int) -> list[Line]:
     return [[styled_text.column(f" {text}", width - 1, tone)] for text, tone in said]
 
 
-def hints(keys: Iterable[tuple[str, str]], width: int) -> Line:
-    """As many as fit, and always the way to help and the way out."""
+def hints(keys: Iterable[tuple[str, str]], width: int, last: Iterable[tuple[str, str]] = _WAYS_OUT) -> Line:
+    """As many as fit, and always the last ones. A click on one presses its key."""
 
     def hint(key: str, word: str) -> Line:
-        return [Span(f" {key}", "bold accent"), Span(f" {word} ", "dim")]
+        pressed = _KEY_NAMES.get(key, key)
+        return [Span(f" {key}", "bold accent", pressed), Span(f" {word} ", "dim", pressed)]
 
     line: Line = []
-    last = [*hint("?", "help"), *hint("q", "quit")]
+    end = [span for key, word in last for span in hint(key, word)]
     for key, word in keys:
-        if width_of(longer := line + hint(key, word)) + width_of(last) < width:
+        if width_of(longer := line + hint(key, word)) + width_of(end) < width:
             line = longer
-    return spread(line, last, width)
+    return spread(line, end, width)
 
 
-def help_page(can_act: bool) -> list[Section]:
-    def entries(keys: Iterable[tuple[str, str]]) -> list[Entry]:
-        return [Entry(None, [styled_text.column(key, 8, "bold plain"), Span(summary)]) for key, summary in keys]
+def first_steps() -> list[Line]:
+    steps = ([Span(f"  {command}", "accent"), Span(f"  {does}", "dim")] for command, does in FIRST_STEPS)
+    return [[Span("This squad has no agents or work yet. In another terminal:")], *steps]
 
-    acting = ("Steer", entries(_STEERING)) if can_act else ("Replay", entries(_REPLAYING))
-    return [acting, ("Look", entries(_LOOKING))]
+
+def help_page(can_act: bool) -> Page:
+    def section(title: str, keys: Iterable[tuple[str, str]]) -> list[Entry]:
+        listed = (Entry(None, [styled_text.column(key, 8, "bold plain"), Span(summary)]) for key, summary in keys)
+        return [Entry(None, [Span(title, "bold accent")]), *listed]
+
+    acting = section("Steer", _STEERING) if can_act else section("Replay", _REPLAYING)
+    return Page([*acting, *section("Look", _LOOKING)])

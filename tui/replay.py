@@ -2,21 +2,24 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 
 from squadbus.base.errors import SquadbusError
 from squadbus.base.tasks import wait_for
 from squadbus.bus.wire.history import Record
 from squadbus.tui.app import SquadApp
-from squadbus.tui.picture import Picture, is_news
-from squadbus.tui.row_models import Thing, history_filter
-from squadbus.tui.source import Dossier, Source
-from squadbus.tui.styled_text import Span, clock
+from squadbus.views import needs
+from squadbus.views.items import Item, history_filter, key_of
+from squadbus.views.picture import FEED_RECORDS, Picture, is_news
+from squadbus.views.query import Query, words_of
+from squadbus.views.source import RELATED, Dossier, Found, Source
+from squadbus.views.wording import Toned, clock
 
 _SPEEDS = 1 / 8, 4096
 _LONGEST_SILENCE = 2.0  # seconds of the viewer's time: a quiet night is skipped
 _FRAME_SECONDS = 0.02
-_RELATED = 50
+_ONLOOKER = needs.Viewer("", is_operator=True)
 
 
 class Player(Source):
@@ -26,18 +29,19 @@ class Player(Source):
         super().__init__(Picture(squad))
         self.playing, self.ended, self.speed = True, False, speed
         self._records, self._earlier = records, earlier
+        self._whole = deque[Record](maxlen=FEED_RECORDS)  # the picture keeps only their beginnings
         self._steps = 0
         self._told = asyncio.Event()
         self._breathed = time.monotonic()
 
     @property
-    def status(self) -> Span:
+    def status(self) -> Toned:
         sign, tone = ("end", "dim") if self.ended else ("▶", "accent") if self.playing else ("■", "warn")
-        return Span(f"{sign} {self.speed:g}x {clock(self.picture.now) if self.picture.now else ''}", f"bold {tone}")
+        return Toned(f"{sign} {self.speed:g}x {clock(self.picture.now) if self.picture.now else ''}", tone)
 
     @property
     def keys(self) -> list[tuple[str, str]]:
-        return [("space", "pause" if self.playing else "play"), ("n", "step"), ("+ -", "speed")]
+        return [("space", "pause" if self.playing else "play"), ("n", "step"), ("+", "faster"), ("-", "slower")]
 
     def toggle(self) -> None:
         self.playing = not self.playing
@@ -59,25 +63,44 @@ class Player(Source):
                 async for record in self._earlier:
                     picture.apply(record)
                     await self._breathe()
-            picture.is_current = True
+            picture.is_current = picture.needs_are_known = True
             async for record in self._records:
                 await (self._wait_until(record.time) if is_news(record) else self._breathe())
                 picture.now = max(picture.now, record.time)
                 picture.apply(record)
                 picture.show(record)
+                if is_news(record):
+                    self._whole.append(record)
                 picture.caption = f"Replay of {time.strftime('%A %d %B %Y', time.localtime(picture.now / 1000))}"
         except SquadbusError as error:
             picture.trouble = f"The replay stopped early. {error.message}"
         self.ended = True
 
-    async def look_into(self, thing: Thing) -> Dossier:
-        field, value = history_filter(thing) or ("", "")
+    def tick(self) -> None:
+        picture = self.picture
+        held_up = (one for one in picture.roster.values() if one.state in ("waiting", "stalled"))
+        found = [
+            *(needs.of_approval(approval, _ONLOOKER) for approval in picture.approvals.values()),
+            *(needs.of_handoff(handoff, _ONLOOKER) for handoff in picture.handoffs.values()),
+            *(needs.of_agent(one, one.last_progress or 0) for one in held_up),
+        ]
+        picture.needs = needs.in_order(filter(None, found))
+
+    async def search(self, typed: str, limit: int, before: int | None = None) -> Found:
+        query = Query(typed)
+        earlier = (record for record in self._whole if before is None or record.position < before)
+        return Found([record for record in earlier if query.matches(words_of(record))])
+
+    async def look_into(self, item: Item, related: int = RELATED) -> Dossier:
+        field, value = history_filter(item) or ("", "")
 
         def belongs(record: Record) -> bool:
             keys = {"about": record.about, "agent": (record.sender, record.to), "thread": (record.thread, record.id)}
             return value in keys.get(field, ())
 
-        return Dossier(thing, [record for record in self.picture.feed if belongs(record)][-_RELATED:])
+        records = tuple(filter(belongs, self._whole))
+        item = next((record for record in self._whole if key_of(record) == key_of(item)), item)
+        return Dossier(item, records[-related:], len(records) > related, is_whole=True)
 
     async def _wait_until(self, moment: int) -> None:
         picture = self.picture

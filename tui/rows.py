@@ -1,4 +1,4 @@
-"""How each thing looks as one row. Columns come and go with the width."""
+"""How each item looks as one row. Columns come and go with the width."""
 
 from squadbus.bus.directory import Pause
 from squadbus.bus.wire.history import Record
@@ -6,111 +6,64 @@ from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
 from squadbus.tui import styled_text
-from squadbus.tui.listings import tally
-from squadbus.tui.picture import RATE_SECONDS, Picture, Report
-from squadbus.tui.row_models import Fact, Group, Rate, Thing
-from squadbus.tui.styled_text import Line, Span, age, badge, column, name, spread
+from squadbus.tui.styled_text import Line, Span, badge, column, name, spread
+from squadbus.views import wording
+from squadbus.views.items import Gauge, Group, Item, Rate
+from squadbus.views.needs import Need
+from squadbus.views.picture import RATE_SECONDS, Picture
+from squadbus.views.wording import age, delivery_state, describe_pause, describe_stop, tally
 
 _LABEL = 18
-_STOPS = {"stopped": "stopped", "mid_tool": "stops after this tool call", "unenforceable": "may still be running"}
 
 
-def row(thing: Thing, picture: Picture, width: int) -> Line:
-    match thing:
+def row(item: Item | Need, picture: Picture, width: int) -> Line:
+    match item:
         case Presence():
-            return _agent(thing, picture, width)
+            return _agent(item, picture, width)
         case Handoff():
-            return _handoff(thing, picture, width)
+            return _handoff(item, picture, width)
         case Record():
-            return record_row(thing, picture, width)
+            return record_row(item, picture, width)
         case Group():
-            return _group(thing, picture, width)
+            return _group(item, picture, width)
         case Pause():
-            return [column("Paused", _LABEL, "dim"), Span(describe_pause(thing), "warn")]
-        case Fact():
-            return [column(thing.label, _LABEL, "dim"), Span(thing.value, thing.tone)]
+            return [column("Paused", _LABEL, "dim"), Span(describe_pause(item), "warn")]
+        case Gauge():
+            return [column(item.label, _LABEL, "dim"), Span(item.value, item.tone)]
         case Rate():
-            return [column(thing.label, _LABEL, "dim"), *rate(picture, thing.kind, width - _LABEL - 11)]
+            return [column(item.label, _LABEL, "dim"), *rate(picture, item.kind, width - _LABEL - 11)]
         case Reservation():
-            return [column("Reserved", _LABEL, "dim"), name(thing.holder), Span(f" {thing.subject}")]
+            return [column("Reserved", _LABEL, "dim"), name(item.holder), Span(f" {item.subject}")]
         case Approval():
-            return [column(f"Approval {thing.state}", _LABEL, "dim"), name(thing.asker), Span(f" {thing.deed}")]
-        case Report():
-            return need_row(thing, picture, width)
+            return [column(f"Approval {item.state}", _LABEL, "dim"), name(item.asker), Span(f" {item.deed}")]
+        case Need():
+            return _need(item, picture, width)
 
 
-def need_row(thing: Thing, picture: Picture, width: int) -> Line:
-    since: float | None
-    match thing:
-        case Presence():
-            doing = "waits for a person" if thing.state == "waiting" else "makes no progress"
-            state, who, since = badge(thing.state), name(thing.name), thing.last_progress
-            what = [Span(thing.activity or doing)]
-        case Report():
-            state, who, since = badge(thing.state), name(thing.agent), thing.since * 1000
-            what = [Span(thing.detail or ""), Span(f"  on {thing.host}" if thing.host else "", "dim")]
-        case Handoff():
-            state, who, since = badge(thing.state), Span(thing.id), thing.changed_at
-            what = [Span(thing.title), Span(f"  {thing.result}", "dim")]
-        case Approval():
-            state, who, since = Span("◆ approval", "warn"), name(thing.asker), thing.asked_at
-            what = [Span(thing.deed)]
-        case Record():
-            state, who, since = Span("» mail", "accent"), name(thing.sender), thing.time
-            what = [Span(thing.text)]
-        case _:
-            return row(thing, picture, width)
+def _need(need: Need, picture: Picture, width: int) -> Line:
+    """One that has left the list stays in sight for as long as the cursor is on it."""
+    state = badge(need.kind) if any(one.id == need.id for one in picture.needs) else Span("· settled", "dim")
+    who = Span(need.about) if isinstance(need.subject, Handoff) else name(need.who)
     left = [
-        column(state.text, 14 if width >= 100 else 11, state.tone),
+        column(state.text, 12, state.tone),
         column(who.text, _names(picture, width // 4), who.tone),
-        *what,
+        Span(need.text.replace("\n", ": ", 1) if isinstance(need.subject, Handoff) else need.text or need.headline),
     ]
-    return spread(left, [Span(age(since, picture.now), "dim")], width)
+    return spread(left, [Span(age(need.since, picture.now), "dim")], width)
 
 
 def record_row(record: Record, picture: Picture, width: int) -> Line:
-    when, who = Span(styled_text.clock(record.time) + " ", "dim"), _names(picture, width // 4)
+    when, who = Span(wording.clock(record.time) + " ", "dim"), _names(picture, width // 4)
     if record.kind == "presence" and record.sender == HUB and record.about:
         subject = record.about[0]
         return [when, column(subject, who, "dim"), Span(record.text.removeprefix(f"{subject} "), "dim")]
     start = [when, column(record.sender, who, styled_text.tone_of(record.sender))]
+    said = styled_text.spans(wording.happening(record, picture), picture.now)
     if record.kind == "mail":
         state = delivery_state(record, picture)
         status = Span(state, "good" if state == "answered" else "dim")
-        return spread([*start, *happening(record, picture)], [status] if state else [], width)
-    return [*start, *happening(record, picture)]
-
-
-def happening(record: Record, picture: Picture) -> Line:
-    """What a record says, without its time and sender."""
-    if record.kind == "mail":
-        behalf = Span(f"for {record.on_behalf_of} " if record.on_behalf_of else "", "dim")
-        files = Span(f"  +{len(record.attachments)} attached" if record.attachments else "", "dim")
-        arrow = Span("↳ " if record.reply_to else "→ ", "dim")
-        return [behalf, arrow, name(record.to or ""), Span(": ", "dim"), Span(record.text), files]
-    if record.event is None:  # a note: its kind is its writer's word, so it must not look like a decision
-        return [Span(f"[{record.kind}] ", "warn" if record.kind == "alert" else "dim"), Span(record.text)]
-    key = record.about[0] if record.about else ""
-    if record.kind == "handoff" and (handoff := picture.handoffs.get(key)):
-        detail = record.text.partition(f'": {record.event}: ')[2]
-        return [badge(record.event), Span(f" {key} ", "dim"), Span(handoff.title), Span(f"  {detail}", "dim")]
-    sign, tone = styled_text.look_of(record.event)
-    return [Span(f"{sign} ", tone), Span(record.text or f"{record.kind} {key}: {record.event}", tone)]
-
-
-def delivery_state(record: Record, picture: Picture) -> str:
-    if (delivery := picture.deliveries.get(record.id)) is None:
-        return ""
-    return "answered" if delivery.answered else "shown" if delivery.shown else "stored"
-
-
-def describe_pause(pause: Pause) -> str:
-    what = "The squad" if pause.scope == "squad" else pause.scope.replace(":", " ").capitalize()
-    return f"{what} is paused by {pause.by}" + (f": {pause.reason}" if pause.reason else "")
-
-
-def describe_stop(presence: Presence) -> str:
-    return _STOPS.get(presence.stop or "", "not heard from")
+        return spread([*start, *said], [status] if state else [], width)
+    return [*start, *said]
 
 
 def rate(picture: Picture, kind: str, seconds: int) -> Line:
@@ -143,8 +96,8 @@ def _agent(agent: Presence, picture: Picture, width: int) -> Line:
 def _handoff(handoff: Handoff, picture: Picture, width: int) -> Line:
     tone = "plain" if handoff.is_open else "dim"
     # A handoff that waits does so for other work, not for a person as an agent does.
-    sign, colour = styled_text.look_of(handoff.state) if handoff.state != "waiting" else ("·", "dim")
-    state = column(f"{sign} {handoff.state}", 10, colour) if width >= 66 else Span(f"{sign} ", colour)
+    sign, colour = wording.look_of(handoff.state) if handoff.state != "waiting" else ("·", "dim")
+    state = column(f"{sign} {wording.in_words(handoff.state)}", 11, colour) if width >= 66 else Span(f"{sign} ", colour)
     number = handoff.id if width >= 50 else handoff.id.rpartition("-")[2]
     left = [Span(" "), state, Span(f"{number} ", "dim"), Span(handoff.title, tone)]
     if handoff.owner:
@@ -152,7 +105,7 @@ def _handoff(handoff: Handoff, picture: Picture, width: int) -> Line:
     elif handoff.state == "offered":
         who = Span(f"for {handoff.to or handoff.capability or 'anyone'}", "dim")
     else:
-        who = Span(handoff.last_owner or "", "dim") if width >= 66 else Span(handoff.state, colour)
+        who = Span(handoff.last_owner or "", "dim") if width >= 66 else Span(wording.in_words(handoff.state), colour)
     if width < 66:
         return spread(left, [Span(styled_text.cut(who.text, 14), who.tone)], width)
     right = [*_lease(handoff, picture), column(who.text, _names(picture, width // 4), who.tone)]
@@ -166,7 +119,7 @@ def _lease(handoff: Handoff, picture: Picture) -> Line:
     owner = picture.roster.get(handoff.owner)
     if owner is not None and owner.state == "offline" and owner.last_heartbeat:  # CLI agents never beat
         return [Span("owner gone ", "warn")]
-    return [Span(f"lease {styled_text.duration(handoff.lease)} ", "dim")]
+    return [Span(f"lease {wording.duration(handoff.lease)} ", "dim")]
 
 
 def _group(group: Group, picture: Picture, width: int) -> Line:

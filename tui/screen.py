@@ -2,32 +2,38 @@
 
 import asyncio
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from textual import work
 from textual.app import ComposeResult
-from textual.containers import Container, Horizontal, VerticalScroll
+from textual.containers import Container, Horizontal
 from textual.screen import Screen
-from textual.widgets import Input, Label, Static
+from textual.widgets import Label
 
-from squadbus.base.errors import SquadbusError, best_effort
-from squadbus.base.text import one_line
+from squadbus.base.errors import best_effort
 from squadbus.bus.wire.history import Record
-from squadbus.tui import chrome, governing, listings, rows, steering
-from squadbus.tui.details import describe
-from squadbus.tui.dialogs import FormDialog, Reader
-from squadbus.tui.forms import Form
-from squadbus.tui.page import Page
-from squadbus.tui.picture import Picture
-from squadbus.tui.row_models import Thing, key_of
-from squadbus.tui.source import Dossier, Source
+from squadbus.control.rows import Approval, Handoff
+from squadbus.tui import chrome, rows
+from squadbus.tui.dialogs import FormDialog, ItemReader, Reader
+from squadbus.tui.fields import LineField
+from squadbus.tui.opening import open_documents
+from squadbus.tui.page import Page, page_of
+from squadbus.tui.panes import FeedPane, NeedsPane, Pane, Row
+from squadbus.tui.searching import FeedSearch
 from squadbus.tui.styled_text import Line, Span
-from squadbus.tui.widgets import Bar, Pane, in_order
+from squadbus.tui.widgets import Bar, PageView, in_order
+from squadbus.views import governing, listings, steering
+from squadbus.views.forms import Form, Move
+from squadbus.views.items import Group, Item, key_of
+from squadbus.views.live import Live
+from squadbus.views.needs import Need
+from squadbus.views.source import Dossier, Source
 
 _DRAW_SECONDS = 0.25
 _SETTLE_SECONDS = 0.15  # a cursor that is still moving asks the hub nothing
 _REREAD_SECONDS = 2
+_PREVIEWED = 12  # records
 _BORDER = 2
 _TALL_ROWS = 30
 _OVERVIEW = ("needs", "agents", "handoffs", "feed")
@@ -35,7 +41,7 @@ _BARS = {"heading": "bar", "banners": "ground", "caption": "ground", "hints": "b
 _LOOKS = {  # pane -> its title, and what it says when it is empty
     "needs": ("Needs you", "✓ Nothing needs you."),
     "agents": ("Agents", "No agents yet."),
-    "handoffs": ("Handoffs", "No handoffs yet."),
+    "handoffs": ("Handoffs", "No handoffs yet. o offers one."),
     "feed": ("Feed", "Nothing has happened yet."),
     "hub": ("Hub", ""),
 }
@@ -46,7 +52,7 @@ class SquadScreen(Screen[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]
     BINDINGS = in_order(
         {str(number): f"view('{view}')" for number, view in enumerate(chrome.VIEWS, 1)}
-        | {move.key: f"steer('{move.key}')" for move in steering.MOVES}
+        | {key: f"act('{key}')" for key in ("f", *(move.key for move in steering.MOVES))}
         | {"slash": "filter", "escape": "back", "v": "regroup", "question_mark": "help"}
         | {"tab": "app.focus_next", "L": "app.flip_theme"}
     )
@@ -55,66 +61,65 @@ class SquadScreen(Screen[None]):
         super().__init__()
         self.source, self.picture = source, source.picture
         self.view, self.grouping = "overview", "member"
-        self.panes = {
-            name: Pane(name, partial(self._draw_row, name), tails=name == "feed") for name in (*_OVERVIEW, "hub")
-        }
-        self._pane = self.panes["needs"]  # the one that has, or last had, the keyboard
+        self._live = source if isinstance(source, Live) else None  # without it, the view cannot act
+        self._needs, self._feed = NeedsPane("needs", self._draw_row), FeedPane("feed", self._draw_row)
+        others = {name: Pane(name, self._draw_row) for name in ("agents", "handoffs", "hub")}
+        self.panes = {"needs": self._needs, "feed": self._feed, **others}
+        self._pane: Pane = self._needs  # the one that has, or last had, the keyboard
         self._bars = {name: Bar(name, ground) for name, ground in _BARS.items()}
-        self._filter = Input(placeholder="words to find, or -words to leave out", compact=True)
-        self._detail = Static()
-        self._detail_box = VerticalScroll(self._detail, id="detail", can_focus=False)
+        self._filter = LineField(hint='words to find, "a phrase", or -words to leave out')
+        self._search = FeedSearch(source)
+        self._detail = PageView(id="detail", can_focus=False)
         self._middle = Horizontal(self.panes["agents"], self.panes["handoffs"])
         self._body = Container(id="body")
-        self._found: list[Record] = []
-        self._sorted: list[Thing] = []
+        self._sorted: list[Item] = []
         self._sorted_for: object = None
-        self._feed_seen = 0
+        self._feed_seen = self._loads = 0
         self._detailed: object = None
 
     @property
-    def selected(self) -> Thing | None:
-        return self._pane.selected
+    def selected(self) -> Item | None:
+        return row.subject if isinstance(row := self._pane.selected, Need) else row
+
+    def moves_for(self, item: Item | None) -> list[tuple[Move, Form]]:
+        return steering.possible(item, self.picture) if self._live else []
 
     def compose(self) -> ComposeResult:
-        panes = self.panes
         yield from (self._bars["heading"], self._bars["banners"])
         with self._body:
             with Container(id="panes"):
-                yield from (panes["needs"], self._middle, panes["feed"], panes["hub"])
-            yield self._detail_box
+                yield from (self._needs, self._middle, self._feed, self.panes["hub"])
+            yield self._detail
         yield Horizontal(Label(" / "), self._filter, id="filter")
         yield from (self._bars["caption"], self._bars["hints"])
 
     def on_mount(self) -> None:
         self.action_view("overview")
         self.set_interval(_DRAW_SECONDS, self.draw)
-        self.app.theme_changed_signal.subscribe(self, self._on_theme)
+        self.app.theme_changed_signal.subscribe(self, lambda _: self.draw())
 
     def draw(self, afresh: bool = False) -> None:
         self.source.tick()
-        picture, query, width = self.picture, self._filter.value, self.size.width
+        picture, query, width, feed = self.picture, self._filter.value, self.size.width, self._feed
+        if self._loads != picture.loads:
+            self._forget_text()
         cramped = self.view == "overview" and self.size.height < _TALL_ROWS
-        lists: dict[str, Callable[[], list[Thing]]] = {
-            "needs": partial(listings.needs, picture, query),
+        lists: dict[str, Callable[[], Sequence[Row]]] = {
+            "needs": lambda: picture.needs,  # never filtered, or a filter that was left open would hide a new one
             "agents": partial(listings.agents, picture, query, None if cramped else self.grouping),
             "handoffs": partial(self._board, query),
-            "feed": partial(listings.feed, picture, query, self._found),
+            # Someone who has scrolled back in the feed is reading, so it holds still.
+            "feed": lambda: self._search.records if feed.following or afresh else feed.rows,
             "hub": partial(listings.hub, picture, query),
         }
-        known = picture.is_current and not picture.trouble
         for name, pane in self.panes.items():
-            pane.empty = [Span("Nothing matches." if query else _LOOKS[name][1] if known else "Not known.", "dim")]
-            # Someone who has scrolled back in the feed is reading, so it holds still.
-            if name == "needs" or (pane.display and (name != "feed" or pane.following or afresh)):
-                pane.show(lists[name](), afresh=afresh)
-            elif pane.display:
-                pane.show(pane.things)
             if pane.display:
-                self._label(name, pane, picture)
-        needs, feed = self.panes["needs"], self.panes["feed"]
+                pane.empty = self._when_empty(name, query)
+                pane.show(lists[name](), afresh=afresh and name != "needs")
+                self._label(name, pane)
         self._share_height()
-        self.source.on_screen = [*feed.in_view, *([self.selected] if self.selected else [])]
-        self._bars["heading"].show(chrome.heading(picture, self.view, len(needs.things), self.source.status, width))
+        self.source.on_screen = [row for row in (*feed.in_view, self.selected) if isinstance(row, Record)]
+        self._bars["heading"].show(chrome.heading(picture, self.view, self.source.status, width))
         self._bars["banners"].show(*chrome.banners(picture, width))
         caption = textwrap.wrap(picture.caption, max(width - 4, 10))
         self._bars["caption"].show(*([Span(" ┃ ", "accent"), Span(line, "bold plain")] for line in caption))
@@ -129,8 +134,9 @@ class SquadScreen(Screen[None]):
         for name, pane in self.panes.items():
             pane.display = name in shown
         self._middle.display = "agents" in shown or "handoffs" in shown
-        self._detail_box.display = view in ("agents", "handoffs", "feed")
-        self.panes["feed"].action_jump(-1)
+        self._detail.display = view in ("agents", "handoffs", "feed")
+        self._feed.action_jump(-1)
+        self._needs.let_go()
         self._pane = self.panes[shown[0]]
         self.set_focus(self._pane)
         self.draw()
@@ -152,42 +158,35 @@ class SquadScreen(Screen[None]):
             self.action_view("overview")
 
     async def action_help(self) -> None:
-        keys = Page([], chrome.help_page(self.source.agent is not None), self.app.current_theme.dark)
-        await self.app.push_screen(Reader("Keys", keys))
+        await self.app.push_screen(Reader("Keys", chrome.help_page(self._live is not None)))
 
     async def action_open(self) -> None:
-        if (thing := self.selected) is not None:
-            await self.app.push_screen(
-                Reader("Details", self._page(Dossier(thing, [])), partial(self._whole_page, thing))
-            )
-            self._mark_shown(thing)
+        if (item := self.selected) is not None:
+            reader = ItemReader(self.source, item, self._keys_for)
 
-    async def action_steer(self, key: str) -> None:
-        if self.source.agent is not None:
-            for move, form in steering.possible(self.selected, self.picture):
-                if move.key == key:
-                    return await self.open_form(form)
-            verbs = " or ".join(move.word.split()[0] for move in steering.MOVES if move.key == key)
-            self.notify(f"There is nothing to {verbs} here.", severity="warning")
-        return None
+            async def act(key: str | None) -> None:
+                if key is not None:
+                    await self._act(key, reader.view.dossier.item)
+
+            self._attend_to(item)
+            await self.app.push_screen(reader, act)
+
+    async def action_act(self, key: str) -> None:
+        await self._act(key, self.selected)
 
     async def open_form(self, form: Form) -> None:
-        assert self.source.agent is not None
-        if (thing := form.subject) is None:
-            await self.app.push_screen(FormDialog(form, self.source.agent, None, None))
-            return
-        first, whole = self._page(Dossier(thing, [])), partial(self._whole_page, thing)
-        await self.app.push_screen(FormDialog(form, self.source.agent, first, whole))
-        self._mark_shown(thing)
+        assert self._live is not None
+        if form.subject is not None:
+            self._attend_to(form.subject)
+        await self.app.push_screen(FormDialog(form, self._live), self._on_form_closed)
 
     def on_input_changed(self) -> None:
-        self._found = []
+        self._start_search()
         self.draw(afresh=True)
 
     def on_input_submitted(self) -> None:
         self.set_focus(self._pane)
         self.set_class(bool(self._filter.value.strip()), "filtering")
-        self._search(self._filter.value)
 
     def on_descendant_focus(self) -> None:
         if isinstance(self.focused, Pane):
@@ -197,45 +196,118 @@ class SquadScreen(Screen[None]):
     def on_pane_moved(self) -> None:
         self._on_selection()
 
-    def _on_theme(self, _: object) -> None:
-        self.draw()
-        self._show_detail(again=True)
+    @work(exclusive=True, group="earlier")
+    async def on_feed_pane_reached_top(self) -> None:
+        if isinstance(first := self._feed.selected, Record):
+            with best_effort():
+                earlier = await self._search.earlier_than(first)
+                if not self._feed.following and self._feed.rows[0] is first:
+                    self._feed.show([*earlier, *self._feed.rows])
+
+    async def _act(self, key: str, item: Item | None) -> None:
+        if self._live is None:
+            return
+        if key == "f":
+            self._pane.hold()
+            self.run_worker(open_documents(self.app, self._live, item), group="documents", exclusive=True)
+        elif form := next((form for move, form in self.moves_for(item) if move.key == key), None):
+            await self.open_form(form)
+        else:
+            verbs = " or ".join(move.word for move in steering.MOVES if move.key == key)
+            self.notify(f"There is nothing to {verbs} here.", severity="warning")
+
+    def _attend_to(self, item: Item) -> None:
+        self._pane.hold()
+        if self._live is not None:
+            self._live.mark_shown_soon([item])
+
+    def _on_form_closed(self, outcome: str | None) -> None:
+        if outcome is not None:
+            self._needs.let_go()
+
+    def _start_search(self) -> None:
+        self._search.reset(self._filter.value)
+        self._keep_searching()
+
+    @work(exclusive=True, group="search")
+    async def _keep_searching(self) -> None:
+        await self._search.keep_current(found_first=partial(self._feed.action_jump, -1))
+
+    def _forget_text(self) -> None:
+        """The picture was loaded afresh, perhaps without a secret that these copies of it still hold."""
+        self._loads, self._detailed = self.picture.loads, None
+        self._needs.let_go()
+        self._feed.following = True
+        self._start_search()
+
+    def _keys_for(self, item: Item | None) -> list[tuple[str, str]]:
+        is_member = isinstance(item, Group) and item.kind == "member"
+        hinted = (move for move, _ in self.moves_for(item) if is_member or move not in governing.SETTINGS)
+        keys = [(move.key, move.word) for move in hinted]
+        has_files = isinstance(item, Handoff) or (isinstance(item, Approval) and item.handoff)
+        if self._live and (has_files or (isinstance(item, Record) and item.attachments)):
+            keys.insert(min(len(keys), 2), ("f", "files"))
+        return keys
 
     def _on_selection(self) -> None:
         if self.focused is self._filter:
-            keys = [("enter", "keep, and search all history"), ("esc", "clear")]
+            keys = [("enter", "keep"), ("esc", "clear")]
         else:
-            moves = steering.possible(self.selected, self.picture) if self.source.agent else []
-            keys = [*self.source.keys, *((move.key, move.word) for move, _ in moves if move not in governing.SETTINGS)]
+            keys = [*self.source.keys, *self._keys_for(self.selected)]
             keys += [("enter", "open"), ("/", "filter"), ("tab", "pane"), (":", "commands")]
         self._bars["hints"].show(chrome.hints(keys, self.size.width))
-        self._show_detail()
+        item = self.selected if self._detail.display else None
+        if self._detailed != (key := item and (key_of(item), getattr(item, "state", None))) or key is None:
+            self._detailed = key
+            self._detail.show(Page([]) if item is None else page_of(Dossier(item), self.picture, preview=True))
+            if item is not None:
+                self._detail.scroll_home(animate=False)
+                self._keep_detail_current()
 
-    def _board(self, query: str) -> list[Thing]:
-        """Sorting a large board takes a while, so it is done only after a change."""
+    @work(exclusive=True, group="detail")
+    async def _keep_detail_current(self) -> None:
+        await asyncio.sleep(_SETTLE_SECONDS)
+        while self._detailed is not None and (item := self.selected) is not None:
+            dossier = await self.source.look_into(item, _PREVIEWED)
+            self._detail.show(page_of(dossier, self.picture, preview=True))
+            await asyncio.sleep(_REREAD_SECONDS)
+
+    def _when_empty(self, name: str, query: str) -> list[Line]:
         picture = self.picture
-        if self._sorted_for != (basis := (picture.board_changes, query, picture.health and picture.health.batches)):
-            self._sorted_for, self._sorted = basis, listings.handoffs(picture, query)
+        if name == "needs":
+            if not picture.needs_are_known:
+                return [[Span("Not known.", "dim")]]
+            return chrome.first_steps() if listings.has_no_work(picture) else [[Span(_LOOKS[name][1], "dim")]]
+        if query:
+            return [[Span((name == "feed" and self._search.status) or "Nothing matches.", "dim")]]
+        return [[Span(_LOOKS[name][1] if picture.is_current and not picture.trouble else "Not known.", "dim")]]
+
+    def _board(self, query: str) -> list[Item]:
+        """Sorting a large board takes a while, so it is done only after a change."""
+        picture, found = self.picture, self._search.handoffs
+        basis = picture.board_changes, query, found, picture.health and picture.health.batches
+        if self._sorted_for != basis:
+            self._sorted_for, self._sorted = basis, listings.handoffs(picture, query, found)
         return self._sorted
 
     def _share_height(self) -> None:
         """In the overview, the upper panes take what they need, up to a share, and the feed gets the rest."""
-        lengths = {name: max(len(pane.things), 1) for name, pane in self.panes.items()}
+        lengths = {name: max(len(pane.rows or pane.empty), 1) for name, pane in self.panes.items()}
         room = self._body.size.height - 3 * _BORDER
         needs = min(lengths["needs"], max(room // 3, 1))
         middle = min(max(lengths["agents"], lengths["handoffs"], 5), max((room - needs) * 3 // 5, 1))
-        self.panes["needs"].styles.height = needs + _BORDER
+        self._needs.styles.height = needs + _BORDER
         self._middle.styles.height = middle + _BORDER if self.view == "overview" else "1fr"
 
-    def _draw_row(self, pane: str, thing: Thing, width: int) -> Line:
-        return (rows.need_row if pane == "needs" else rows.row)(thing, self.picture, width)
+    def _draw_row(self, row: Row, width: int) -> Line:
+        return rows.row(row, self.picture, width)
 
-    def _label(self, name: str, pane: Pane, picture: Picture) -> None:
-        title = _LOOKS[name][0]
-        count = pane.count if name not in ("feed", "hub") else 0
+    def _label(self, name: str, pane: Pane) -> None:
+        picture, title = self.picture, _LOOKS[name][0]
+        count = len(picture.needs) if name == "needs" else pane.count if name in ("agents", "handoffs") else 0
         tone = "warn" if name == "needs" and count else "accent" if pane.has_focus else "plain"
         foot = [Span(f"by {self.grouping}", "dim")] if name == self.view == "agents" else []
-        if name == "feed" and not pane.following:
+        if name == "feed" and not self._feed.following:
             new = picture.records_seen - self._feed_seen
             foot = [Span(f"{new:,} new · G follows" if new else "G follows", "warn")]
         elif name == "feed":
@@ -244,46 +316,3 @@ class SquadScreen(Screen[None]):
         elif name == "handoffs":
             foot = rows.rate(picture, "handoff", pane.size.width // 3)
         pane.label([Span(title, f"bold {tone}"), Span(f" {count:,}" if count else "", "dim")], foot)
-
-    def _page(self, dossier: Dossier) -> Page:
-        return Page(*describe(dossier, self.picture), self.app.current_theme.dark)
-
-    async def _whole_page(self, thing: Thing) -> Page:
-        return self._page(await self.source.look_into(thing))
-
-    def _show_detail(self, again: bool = False) -> None:
-        thing = self.selected if self._detail_box.display else None
-        key = None if thing is None else (key_of(thing), getattr(thing, "state", None))
-        if again or key != self._detailed:
-            self._detailed = key
-            self._detail.update("" if thing is None else self._page(Dossier(thing, [])))
-            self._keep_detail_current()
-
-    @work(exclusive=True, group="detail")
-    async def _keep_detail_current(self) -> None:
-        await asyncio.sleep(_SETTLE_SECONDS)
-        while self._detailed is not None and (thing := self.selected) is not None:
-            self._detail.update(await self._whole_page(thing))
-            await asyncio.sleep(_REREAD_SECONDS)
-
-    @work(exclusive=True, group="search")
-    async def _search(self, query: str) -> None:
-        words = query.split()
-        if not (wanted := " ".join(word for word in words if not word.startswith("-"))):
-            return
-        try:
-            found = await self.source.search(wanted)
-        except SquadbusError as error:
-            self.notify(one_line(error.message), title="History was not searched", severity="warning", markup=False)
-            return
-        if query == self._filter.value:
-            self._found = listings.matching(found, " ".join(word for word in words if word.startswith("-")))
-            # Only the feed starts afresh: by now the person may have moved another pane's cursor.
-            self.panes["feed"].show(listings.feed(self.picture, query, self._found), afresh=True)
-            self.draw()
-
-    @work(group="mail")
-    async def _mark_shown(self, thing: Thing) -> None:
-        if isinstance(thing, Record) and thing.id in self.picture.unread:
-            with best_effort():
-                await self.source.mark_shown(thing.id)

@@ -1,35 +1,27 @@
 """Lines of toned text. Every character that the view draws passes through here, and stays text."""
 
-import time
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from itertools import cycle
 from typing import NamedTuple
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import cell_len, chop_cells, set_cell_size
 
-from squadbus.base.text import one_line
+from squadbus.base.text import one_line, printable
 from squadbus.identity.names import HUB, member_of
+from squadbus.views import wording
+from squadbus.views.wording import Ago, Block, Link, Moment, Name, Part, State, Toned, look_of
 
 _MEMBER_TONES = cycle(f"member{number}" for number in range(6))
 _BARS = "▁▂▃▄▅▆▇█"
-_LOOKS = {
-    ("●", "good"): ("working", "claimed", "transferred", "reserved"),
-    ("✓", "good"): ("done", "answered", "approved", "accepted", "resumed", "used"),
-    ("○", "accent"): ("offered", "reopened", "retried", "released", "transfer_offered", "promoted", "dispatched"),
-    ("○", "plain"): ("idle",),
-    ("◆", "warn"): ("waiting", "at_prompt", "pending", "requested", "unproven", "finished"),
-    ("▲", "warn"): ("stalled", "blocked", "overdue", "out_of_quota", "api_failing", "over_budget"),
-    ("■", "warn"): ("paused",),
-    ("✗", "bad"): ("orphaned", "dead", "denied", "rejected", "revoked"),
-    ("?", "warn"): ("unknown",),
-}
-_LOOK_OF = {state: look for look, states in _LOOKS.items() for state in states}
+_WORDS = re.compile(r" +|[^ ]+")
 
 
 class Span(NamedTuple):
     text: str
     tone: str = "plain"
+    key: str = ""  # a click on it presses this key
 
 
 Line = list[Span]
@@ -56,26 +48,62 @@ def width_of(line: Iterable[Span]) -> int:
 
 def fitted(line: Iterable[Span], width: int) -> Line:
     spans = []
-    for text, tone in line:
-        spans.append(Span(shown := cut(text, width), tone))
+    for text, tone, key in line:
+        spans.append(Span(shown := cut(text, width), tone, key))
         width -= cell_len(shown)
     return [*spans, Span(" " * width)]
 
 
 def spread(left: Line, right: Line, width: int) -> Line:
     """`right` at the right edge, and as much of `left` as there is room for."""
-    right = [Span(" "), *(Span(one_line(text), tone) for text, tone in right)] if right else []
+    right = [Span(" "), *(Span(one_line(text), tone, key) for text, tone, key in right)] if right else []
     return [*fitted(left, width - width_of(right)), *right]
 
 
-def look_of(state: str) -> tuple[str, str]:
-    """A sign and a tone: the sign keeps states apart without colour."""
-    return _LOOK_OF.get(state, ("·", "dim"))
+def wrapped(line: Line, width: int) -> Iterator[Line]:
+    """The spans, which hold no line break, over as many rows as they need. No character is lost."""
+    row: Line = []
+    room = width
+    for text, tone, key in line:
+        text = printable(text).expandtabs(4)
+        words = [text] if cell_len(text) <= room else _WORDS.findall(text)
+        held = ""
+        for word in words:
+            for piece in chop_cells(word, width) if cell_len(word) > width else (word,):
+                if (cells := cell_len(piece)) > room:
+                    yield [*row, Span(held, tone, key)]
+                    row, room, held = [], width, ""
+                    if piece == " ":
+                        continue
+                held, room = held + piece, room - cells
+        row.append(Span(held, tone, key))
+    yield row
+
+
+def spans(parts: Iterable[Part], now: int) -> Line:
+    return [_span(part, now) for part in parts]
+
+
+def _span(part: Part, now: int) -> Span:
+    match part:
+        case Name(address):
+            return name(address)
+        case State(state):
+            return badge(state)
+        case Moment(milliseconds):
+            return Span(wording.moment(milliseconds))
+        case Ago(milliseconds):
+            return Span(f"{wording.age(milliseconds, now)} ago", "dim")
+        case Toned(text, tone):
+            return Span(text, tone)
+        case Link(text) | Block(text):
+            return Span(text)
+    return Span(part)
 
 
 def badge(state: str, width: int | None = None) -> Span:
     sign, tone = look_of(state)
-    text = f"{sign} {state.replace('_', ' ')}"
+    text = f"{sign} {wording.in_words(state)}"
     return Span(text, tone) if width is None else column(text, width, tone)
 
 
@@ -94,26 +122,6 @@ def _tone_of_member(member: str) -> str:
 
 def name(address: str) -> Span:
     return Span(address, tone_of(address))
-
-
-def clock(milliseconds: int) -> str:
-    return time.strftime("%H:%M:%S", time.localtime(milliseconds / 1000))
-
-
-def moment(milliseconds: int) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds / 1000))
-
-
-def duration(seconds: float) -> str:
-    seconds = min(seconds, 1e9) if seconds > 0 else 0  # a peer chose some of these numbers
-    for unit, size in (("d", 86_400), ("h", 3600), ("m", 60)):
-        if seconds >= size * 2:
-            return f"{min(seconds // size, 999):.0f}{unit}"
-    return f"{seconds:.0f}s"
-
-
-def age(then: float | None, now: int) -> str:
-    return duration((now - then) / 1000) if then else ""
 
 
 def sparkline(values: Sequence[int]) -> Line:

@@ -47,7 +47,7 @@ def style(tone: str, dark: bool) -> Style:
 
 
 def as_text(line: Iterable[Span], dark: bool) -> Text:
-    return Text.assemble(*((printable(text), style(tone, dark)) for text, tone in line))
+    return Text.assemble(*((printable(span.text), style(span.tone, dark)) for span in line))
 
 
 def _theme(name: str, dark: bool) -> Theme:

@@ -1,20 +1,19 @@
-"""The widgets. They draw what they are given, and only the rows that are on screen."""
+"""The widgets that only draw: what they are given, and only the rows that are on screen."""
 
-from collections.abc import Callable
 from functools import lru_cache
 
+from rich.cells import cell_len
 from rich.segment import Segment
 from rich.style import Style
 from textual import events
 from textual.binding import Binding, BindingType
-from textual.content import Content
-from textual.geometry import Region
-from textual.message import Message
+from textual.geometry import Size
+from textual.scroll_view import ScrollView
 from textual.strip import Strip
 from textual.widget import Widget
 
 from squadbus.tui import themes
-from squadbus.tui.row_models import Group, Thing, key_of
+from squadbus.tui.page import Page
 from squadbus.tui.styled_text import Line, Span, fitted
 
 
@@ -24,13 +23,27 @@ def in_order(actions: dict[str, str]) -> list[BindingType]:
 
 
 @lru_cache(maxsize=1024)
-def _strip(line: tuple[Span, ...], width: int, ground: str, dark: bool) -> Strip:
+def strip_of(line: tuple[Span, ...], width: int, ground: str, dark: bool) -> Strip:
     base = Style(bgcolor=themes.colour(ground, dark))
-    return Strip([Segment(text, base + themes.style(tone, dark)) for text, tone in fitted(line, width) if text], width)
+    segments = [Segment(span.text, base + themes.style(span.tone, dark)) for span in fitted(line, width) if span.text]
+    return Strip(segments, width)
+
+
+def _press_clicked_key(widget: Widget, click: events.Click, lines: list[Line], top: int = 0) -> None:
+    if (offset := click.get_content_offset(widget)) is None or top + offset.y >= len(lines):
+        return
+    x = offset.x
+    for span in lines[top + offset.y]:
+        if (x := x - cell_len(span.text)) < 0:
+            if span.key:
+                widget.app.simulate_key(span.key)
+            return
 
 
 class Bar(Widget):
     """A few whole lines. It takes no room while it has none."""
+
+    ALLOW_SELECT = False
 
     def __init__(self, id: str, ground: str) -> None:
         super().__init__(id=id)
@@ -45,118 +58,43 @@ class Bar(Widget):
 
     def render_line(self, y: int) -> Strip:
         line = self.lines[y] if y < len(self.lines) else []
-        return _strip(tuple(line), self.size.width, self._ground, self.app.current_theme.dark)
+        return strip_of(tuple(line), self.size.width, self._ground, self.app.current_theme.dark)
+
+    def on_click(self, click: events.Click) -> None:
+        _press_clicked_key(self, click, self.lines)
 
 
-class Pane(Widget, can_focus=True):
-    """A list with a cursor, which stays on its thing while the list changes around it."""
+class PageView(ScrollView):
+    """A page of any length."""
 
-    BINDINGS = in_order(
-        {"down,j": "move(1)", "up,k": "move(-1)", "pagedown,ctrl+d": "turn(1)", "pageup,ctrl+u": "turn(-1)"}
-        | {"home,g": "jump(0)", "end,G": "jump(-1)", "enter": "screen.open"}
-    )
+    ALLOW_SELECT = False
+    BINDINGS = [("j", "scroll_down"), ("k", "scroll_up"), ("g", "scroll_home"), ("G", "scroll_end")]
 
-    class Moved(Message):
-        pass
+    def __init__(self, page: Page | None = None, *, id: str | None = None, can_focus: bool = True) -> None:
+        super().__init__(id=id, can_focus=can_focus)
+        self._page = page or Page([])
+        self._lines: list[Line] = []
+        self._width = 0
 
-    def __init__(self, id: str, draw: Callable[[Thing, int], Line], *, tails: bool = False) -> None:
-        super().__init__(id=id)
-        self.things: list[Thing] = []
-        self.count = 0  # without headings
-        self.cursor = 0
-        self.empty: Line = []
-        self._tails = tails
-        self._draw = draw
-        self._top = 0
-        self._was_moved = False  # until then it shows its first rows, unless it has the keyboard
-        self._strips: list[Strip] = []
-        self._labels: tuple[Line, Line, bool] | None = None
-
-    @property
-    def selected(self) -> Thing | None:
-        return self.things[self.cursor] if self.things else None
-
-    @property
-    def following(self) -> bool:
-        """A pane that tails keeps to its last row until the cursor leaves it."""
-        return self._tails and self.cursor >= len(self.things) - 1
-
-    @property
-    def in_view(self) -> list[Thing]:
-        return self.things[self._top : self._top + self.size.height]
-
-    def show(self, things: list[Thing], *, afresh: bool = False) -> None:
-        before, following = self.selected, self.following
-        if things is not self.things:
-            self.things, self.count = things, len(things) - list(map(type, things)).count(Group)
-        if following or (afresh and self._tails):
-            cursor = len(things) - 1
-        elif before is None or afresh or not (self._was_moved or self.screen.focused is self):
-            cursor = next((n for n, thing in enumerate(things[:2]) if not isinstance(thing, Group)), 0)
-        else:
-            cursor = self._find(key_of(before))
-            self._top += cursor - self.cursor if self._top else 0
-        self._place(cursor)
-
-    def label(self, title: Line, subtitle: Line) -> None:
-        dark = self.app.current_theme.dark
-        if self._labels != (title, subtitle, dark):
-            self._labels = title, subtitle, dark
-            self.border_title = Content.from_rich_text(themes.as_text(title, dark))
-            self.border_subtitle = Content.from_rich_text(themes.as_text(subtitle, dark))
+    def show(self, page: Page) -> None:
+        if page != self._page:
+            self._page = page
+            self._wrap()
 
     def render_line(self, y: int) -> Strip:
-        return self._strips[y] if y < len(self._strips) else Strip.blank(self.size.width, self.rich_style)
-
-    def action_move(self, rows: int) -> None:
-        self._was_moved = True
-        self._place(self.cursor + rows)
-        self.post_message(self.Moved())
-
-    def action_turn(self, pages: int) -> None:
-        self.action_move(pages * max(self.size.height - 1, 1))
-
-    def action_jump(self, end: int) -> None:
-        self.action_move(len(self.things) * (1 if end else -1))
-
-    def on_click(self, event: events.Click) -> None:
-        if offset := event.get_content_offset(self):
-            self.action_move(self._top + offset.y - self.cursor)
-
-    def on_mouse_scroll_down(self) -> None:
-        self.action_move(3)
-
-    def on_mouse_scroll_up(self) -> None:
-        self.action_move(-3)
-
-    def on_focus(self) -> None:
-        self._paint()
-
-    def on_blur(self) -> None:
-        self._paint()
+        y += self.scroll_offset.y
+        line = self._lines[y] if y < len(self._lines) else []
+        return strip_of(tuple(line), self._width, "ground", self.app.current_theme.dark)
 
     def on_resize(self) -> None:
-        self._place(self.cursor)
+        if self._width != self.scrollable_content_region.width:
+            self._wrap()
 
-    def _find(self, key: object) -> int:
-        if self.cursor < len(self.things) and key_of(self.things[self.cursor]) == key:
-            return self.cursor
-        return next((index for index, thing in enumerate(self.things) if key_of(thing) == key), self.cursor)
+    def on_click(self, click: events.Click) -> None:
+        _press_clicked_key(self, click, self._lines, self.scroll_offset.y)
 
-    def _place(self, cursor: int) -> None:
-        rows, last = max(self.size.height, 1), len(self.things) - 1
-        self.cursor = max(0, min(cursor, last))
-        self._top = max(0, self.cursor - rows + 1, min(self._top, self.cursor - (rows > 1), last + 1 - rows))
-        self._paint()
-
-    def _paint(self) -> None:
-        """Only rows that have changed go to the terminal."""
-        (width, height), dark, focused = self.size, self.app.current_theme.dark, self.screen.focused is self
-        lines = [self._draw(thing, width - 2) for thing in self.in_view] or [self.empty]
-        before, self._strips = self._strips, []
-        for y, line in enumerate([*lines, *[[]] * (height - len(lines))]):
-            chosen = focused and bool(self.things) and self._top + y == self.cursor
-            edge, ground = (Span("▌", "accent"), "cursor") if chosen else (Span(" "), "ground")
-            self._strips.append(_strip((edge, *line), width, ground, dark))
-            if y >= len(before) or before[y] is not self._strips[y]:
-                self.refresh(Region(0, y, width, 1))
+    def _wrap(self) -> None:
+        self._width = self.scrollable_content_region.width
+        self._lines = list(self._page.lines(self._width)) if self._width else []
+        self.virtual_size = Size(self._width, max(len(self._lines), 1))
+        self.refresh(layout=True)

@@ -46,6 +46,11 @@ def agent(name: str) -> str:
     return _path("agents", name)
 
 
+def member(name: str) -> str:
+    """Of its limits and what it has spent."""
+    return _path("members", name)
+
+
 def mail(id: str) -> str:
     return _path("mail", id)
 

@@ -6,11 +6,12 @@ from typing import Any, Literal, NamedTuple, get_args
 from squadbus.bus.directory import Member
 from squadbus.bus.wire.history import Delivery, Record
 from squadbus.bus.wire.mail import ALERT
-from squadbus.control.rows import Approval, Handoff
+from squadbus.control.rows import Approval, Handoff, Policy
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import HUB, member_of
 from squadbus.presence.model import Presence
 from squadbus.views import addresses
+from squadbus.views.items import Group
 
 # In the order of the list: first what holds an agent up this moment.
 Kind = Literal[
@@ -24,6 +25,7 @@ Kind = Literal[
     "blocked",
     "check",
     "untaken",
+    "budget",
     "alert",
     "mail",
 ]
@@ -71,9 +73,9 @@ class Need(NamedTuple):
     headline: str  # who needs what, in names, ids and our own words: safe to send to a third party
     text: str  # a peer's words: the command, the question, the reason
     since: int
-    about: str  # the id of the approval, handoff or message, or the agent's name
+    about: str  # the id of the approval, handoff or message, or a name
     path: str  # its address on the web page
-    subject: Approval | Handoff | Presence | Record
+    subject: Approval | Handoff | Presence | Record | Group
 
     @property
     def can_dismiss(self) -> bool:
@@ -116,12 +118,12 @@ def of_handoff(handoff: Handoff, viewer: Viewer) -> Need | None:
             kind, headline = "blocked", f"{id} is blocked"
         case "orphaned" if may_retry:
             kind, headline = "orphaned", f"{id} has lost its owner, {who}"
-        case "offered" if viewer.answers_for(handoff.offerer):
+        case "offered" if handoff.untaken_since and viewer.answers_for(handoff.offerer):
             kind, headline, who = "untaken", f"Nobody is taking {id}", handoff.offerer
         case _:
             return None
     text = "\n".join(filter(None, (handoff.title, handoff.result)))
-    since = handoff.changed_at
+    since = (kind == "untaken" and handoff.untaken_since) or handoff.changed_at
     return Need(_id(kind, id, since), kind, who, headline, text, since, id, addresses.handoff(id), handoff)
 
 
@@ -134,6 +136,20 @@ def of_agent(agent: Presence, since: int) -> Need:
     name, doing = agent.name, "waits for you" if kind == "waiting" else "makes no progress"
     path = addresses.agent(name)
     return Need(_id(kind, name, since), kind, name, f"{name} {doing}", agent.activity or "", since, name, path, agent)
+
+
+def is_spent(policy: Policy, viewer: Viewer) -> bool:
+    """A limit of nothing was set to keep a member from working, and is no news."""
+    return 0 < (policy.spend or 0) <= policy.spent and (viewer.is_operator or viewer.name == policy.member)
+
+
+def of_budget(policy: Policy, since: int) -> Need:
+    name = policy.member
+    text = f"${policy.spent:,.2f} of ${policy.spend:,.2f}. Its agents get no new work until an operator raises that."
+    headline, subject = f"{name} has spent its budget", Group("member", name, {})
+    return Need(
+        _id("budget", name, since), "budget", name, headline, text, since, name, addresses.member(name), subject
+    )
 
 
 def of_mail(mail: Record) -> Need:

@@ -10,19 +10,18 @@ from squadbus.base.tasks import stop, wait_for
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.history import Record
 from squadbus.control import attention
-from squadbus.control.rows import Handoff
+from squadbus.control.rows import Handoff, Policy
 from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
 from squadbus.views import needs
-from squadbus.views.needs import Need, Viewer
+from squadbus.views.needs import DISMISSED, Need, Viewer
 from squadbus.views.open_mail import OpenMail
 
-DISMISSED = "dismissed"  # the kind of note
 _OWN_HINT = "needs.changed"  # a member's devices share an account on the server, which no other member can reach
 _IDS_PER_NOTE = 32
 _MOST_DISMISSALS = 100_000
 _CLOCK_SLACK_MS = 60_000
-_PRESENCE_NOTES = 50
+_LOOK_BACK = 200  # records
 _HISTORY_SECONDS = 3.0  # for which an approval may wait on a history service that does not answer
 _REST_SECONDS = 0.2
 _RETRY_SECONDS = 2.0
@@ -98,10 +97,17 @@ class NeedsList:
         for stale in self._stale.values():
             stale.set()
 
-    def forget_text(self) -> None:
-        """After a redaction, everything is read from the hub again."""
+    def read_again(self) -> None:
+        """Mail is otherwise read only once, and a redaction may have changed it."""
         self._mail = OpenMail(self._agent, self._name)
+        self._failures.clear()
         self.recheck()
+
+    def forget_text(self) -> None:
+        """At a redaction. The list is empty, and not complete, until it has been read again."""
+        self._found.clear()
+        self.current = []
+        self.read_again()
 
     def find(self, typed: str) -> Need:
         """By its own id, or by that of the approval, handoff, message or agent."""
@@ -130,7 +136,7 @@ class NeedsList:
             await self._look(part)
             # However many hints come, it spends at most half of its time looking.
             await asyncio.sleep(min(max(_REST_SECONDS, time.monotonic() - started), _RETRY_SECONDS))
-            if self._failures[part]:
+            if self._failures.get(part):
                 await wait_for(stale, _RETRY_SECONDS)
             else:
                 # No hint says that mail to another member was answered, and a cluster may drop one.
@@ -151,10 +157,9 @@ class NeedsList:
 
     async def _look_at_work(self) -> None:
         agent = self._agent
-        member = agent.squad.members.get(self._name)
-        viewer = Viewer(self._name, member is not None and "operator" in member.roles)
-        approvals, roster, handoffs = await asyncio.gather(
-            agent.approvals(), agent.who(agent.session.me.member), self._handoffs()
+        viewer = Viewer.of(self._name, agent.squad.members)
+        approvals, roster, handoffs, policies = await asyncio.gather(
+            agent.approvals(), agent.who(agent.session.me.member), self._handoffs(), agent.policies()
         )
         found = [
             *filter(None, (needs.of_approval(approval, viewer) for approval in approvals)),
@@ -164,6 +169,7 @@ class NeedsList:
 
         async def ask_history() -> None:
             found.extend(filter(None, await asyncio.gather(*map(self._of_agent, held_up))))
+            found.extend([await self._of_budget(one) for one in policies if needs.is_spent(one, viewer)])
             await self._learn_dismissals(found)
 
         try:
@@ -174,10 +180,12 @@ class NeedsList:
             self._found["work"] = found  # better an item that was dismissed than none
 
     async def _handoffs(self) -> list[Handoff]:
-        async def listed(state: str) -> list[Handoff]:
-            return [handoff async for handoff in self._agent.handoffs(state=state)]
+        async def listed(handoffs: AsyncIterator[Handoff]) -> list[Handoff]:
+            return [handoff async for handoff in handoffs]
 
-        return [one for some in await asyncio.gather(*map(listed, ("blocked", "orphaned", "unproven"))) for one in some]
+        ask = self._agent.handoffs
+        lists = ask(state="blocked"), ask(state="orphaned"), ask(state="unproven"), ask(untaken=True)
+        return list(chain.from_iterable(await asyncio.gather(*map(listed, lists))))
 
     async def _of_agent(self, agent: Presence) -> Need | None:
         """Its state began with the first of history's latest notes that say so: a new controller repeats the last."""
@@ -185,15 +193,28 @@ class NeedsList:
         def says_so(note: Record) -> bool:
             return isinstance(note.data, dict) and note.data.get("state") == agent.state
 
-        notes = await self._agent.history(kind="presence", about=agent.name, limit=_PRESENCE_NOTES)
+        notes = await self._agent.history(kind="presence", about=agent.name, limit=_LOOK_BACK)
         times = [note.time for note in takewhile(says_so, reversed(notes))]
         return needs.of_agent(agent, times[-1]) if times else None
+
+    async def _of_budget(self, policy: Policy) -> Need:
+        """It was spent by the first report that reached the limit, or when the limit was last set."""
+        since = 0
+        for record in reversed(await self._agent.history(kind=Policy.table, about=policy.member, limit=_LOOK_BACK)):
+            if record.event == "limited":
+                return needs.of_budget(policy, since or record.time)
+            if record.event == "spent":
+                if record.data["spent"] < policy.spend:
+                    break
+                since = record.time
+        return needs.of_budget(policy, since)
 
     async def _look_at_mail(self) -> None:
         mail = self._mail
         await mail.catch_up(self._dismissed)
         await self._learn_dismissals(mail.needs.values())
-        self._found["mail"] = list(mail.needs.values())
+        if mail is self._mail:  # or its text is to be forgotten
+            self._found["mail"] = list(mail.needs.values())
 
     async def _learn_dismissals(self, found: Iterable[Need]) -> None:
         if times := [need.since for need in found if need.can_dismiss and need.id not in self._dismissed]:

@@ -21,6 +21,7 @@ FEED_RECORDS = 5000
 RATE_SECONDS = 180
 _FINISHED_HANDOFFS = 500
 _NOTABLE_STATES = ("waiting", "stalled", "offline")
+_BOOKKEEPING = (DISMISSED, "spend")
 _TEXT_CHARACTERS = 1000  # the rest is fetched when somebody looks
 
 S = TypeVar("S", bound=msgspec.Struct)
@@ -92,6 +93,12 @@ class Picture:
         self.feed.clear()
         self._rates.clear()
 
+    def forget_text(self) -> None:
+        """At a redaction, and not only once the hub has given the masked text."""
+        self.clear_feed()
+        self.set_handoffs([])
+        self.approvals, self.reservations = {}, {}
+
     def rate(self, kind: str, seconds: int) -> list[int]:
         """Records of one kind in each of the last whole seconds, oldest first."""
         end = self.now // 1000
@@ -119,10 +126,10 @@ class Picture:
 
 
 def is_news(record: Record) -> bool:
-    """The ledger's bookkeeping has no text, and an agent's everyday changes of state are for the roster alone."""
+    """Bookkeeping and running totals are not, and an agent's everyday changes of state are for the roster alone."""
     if record.event is not None:
-        return bool(record.text)
-    return record.text.endswith(_NOTABLE_STATES) if record.kind == "presence" else record.kind != DISMISSED
+        return bool(record.text) and (record.kind, record.event) != ("policy", "spent")
+    return record.text.endswith(_NOTABLE_STATES) if record.kind == "presence" else record.kind not in _BOOKKEEPING
 
 
 def trimmed(record: Record) -> Record:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from squadbus.bus.directory import Pause
 from squadbus.bus.wire.history import Record
+from squadbus.control.lifecycle import EVENTS
 from squadbus.control.rows import Policy
 from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
@@ -19,18 +20,27 @@ FIRST_STEPS = (
 _STOPS = {"stopped": "stopped", "mid_tool": "stops after this tool call", "unenforceable": "may still be running"}
 _ASKING = "approval", "permission", "sender", "check"
 _LOOKS = {
-    ("●", "good"): ("working", "claimed", "transferred", "reserved"),
-    ("✓", "good"): ("done", "answered", "approved", "accepted", "resumed", "used"),
-    ("○", "accent"): ("offered", "reopened", "retried", "released", "transfer_offered", "promoted", "dispatched"),
+    ("●", "good"): ("working", "reserved"),
+    ("✓", "good"): ("answered", "approved", "resumed", "used"),
     ("○", "plain"): ("idle",),
     ("»", "accent"): ("mail", "question"),
-    ("◆", "warn"): (*_ASKING, "waiting", "at_prompt", "pending", "requested", "unproven", "finished"),
-    ("▲", "warn"): ("stalled", "blocked", "overdue", "out_of_quota", "api_failing", "over_budget", "untaken", "alert"),
+    ("◆", "warn"): (*_ASKING, "waiting", "pending", "requested", "unproven"),
+    ("▲", "warn"): ("untaken", "budget", "alert"),
     ("■", "warn"): ("paused",),
-    ("✗", "bad"): ("orphaned", "dead", "denied", "rejected", "revoked"),
+    ("✗", "bad"): ("denied", "revoked"),
     ("?", "warn"): ("unknown",),
 }
-_LOOK_OF = {state: look for look, states in _LOOKS.items() for state in states}
+_EVENT_LOOKS = {
+    "open": ("○", "accent"),
+    "active": ("●", "good"),
+    "checking": ("◆", "warn"),
+    "good": ("✓", "good"),
+    "warning": ("▲", "warn"),
+    "bad": ("✗", "bad"),
+    "plain": ("·", "dim"),
+}
+_LOOK_OF = {event: _EVENT_LOOKS[meaning.tone] for event, meaning in EVENTS.items()}
+_LOOK_OF |= {state: look for look, states in _LOOKS.items() for state in states}
 
 
 class Name(NamedTuple):
@@ -74,6 +84,11 @@ Part = str | Name | Link | State | Moment | Ago | Toned | Block
 def look_of(state: str) -> tuple[str, str]:
     """A sign and a tone: the sign keeps states apart without colour."""
     return _LOOK_OF.get(state, ("·", "dim"))
+
+
+def in_words(state: str) -> str:
+    """The stored name `unproven` reads as a failure, which it is not."""
+    return "in review" if state == "unproven" else state.replace("_", " ")
 
 
 def happening(record: Record, picture: Picture) -> list[Part]:
@@ -122,7 +137,8 @@ def describe_limits(policy: Policy) -> str:
 
 
 def tally(counts: dict[str, int]) -> str:
-    return ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items(), key=lambda c: -c[1])) or "none"
+    largest_first = sorted(counts.items(), key=lambda counted: -counted[1])
+    return ", ".join(f"{count:,} {in_words(state)}" for state, count in largest_first) or "none"
 
 
 def clock(milliseconds: int) -> str:

@@ -10,7 +10,7 @@ from squadbus.cli.demo_squad.outcome import Check
 from squadbus.cli.output import print_json
 from squadbus.sdk.agent import Agent
 from squadbus.tui import rows, styled_text
-from squadbus.tui.picture import Picture
+from squadbus.views.picture import Picture
 
 _LOOK_SECONDS = 0.1
 _COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "accent": "blue", "dim": "bright_black"}

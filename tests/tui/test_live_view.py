@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from squadbus.tui.steering import MOVES
+from squadbus.views.steering import MOVES
 from tests.squad import Squad, eventually, receive, unique, unread
 from tests.tui.viewer import watching
 
@@ -31,7 +31,6 @@ async def test_it_opens_on_what_needs_a_person(squad):
         (await slow.claim(lost.id)).abandon()
         await asker.send(bob.name, "A word, please")
         async with watching(bob, (100, 36)) as viewer:
-            await viewer.filter(bob.name)
             await viewer.sees("Needs you 5")
             await viewer.sees("◆ waiting", asker.name, "May I run make?")
             await viewer.sees("▲ stalled", slow.name, "thinking hard")
@@ -99,21 +98,19 @@ async def test_mail_is_shown_only_when_opened_and_a_reply_keeps_the_thread(squad
         await asker.send(bob.name, "Leave this one")
         sent = await asker.send(bob.name, "Ship it?")
         async with watching(bob) as viewer:
-            await viewer.select("1", "ship")
-            await viewer.sees("▌", "» mail", "Ship it?")
+            await viewer.point_at("» question", "Ship it?")
             await viewer.sees("Ship it?", "stored")
             assert (await asker.delivery(sent.id)).shown is None
             viewer.press("enter")
-            await viewer.sees("delivery")
+            await viewer.sees("Details")
             viewer.press("escape")
             await viewer.sees("Ship it?", "shown")
-            await viewer.sees_no("» mail")
-            viewer.press("4")
-            await viewer.sees("▌", "Ship it?")
+            await viewer.sees("▌", "» question", "Ship it?")
             await viewer.fill("m", "Reply", "Yes")
             [reply] = await receive(asker)
             assert (reply.text, reply.thread, reply.reply_to) == ("Yes", sent.id, sent.id)
             await viewer.sees("Ship it?", "answered")
+            await viewer.sees_no("» question")
             async with bob.connect() as person:
                 assert [message.text for message in await unread(person)] == ["Leave this one"]
 
@@ -135,13 +132,13 @@ async def test_writing_to_a_channel_from_the_palette(squad):
 
 async def test_approving_and_denying(squad):
     async with squad.alice.connect(unique("deployer")) as deployer, watching(squad.alice) as viewer:
-        await viewer.select("1", deployer.name)
         for key, title, state in (("a", "Approve", "approved"), ("d", "Deny", "denied")):
             asked = await deployer.request_approval(f"Deploy {key}", {"host": "prod-7"})
             await viewer.sees("▌", "◆ approval", f"Deploy {key}")
             viewer.press(key)
             await viewer.sees(f"{title} {asked.id}")
             await viewer.sees("prod-7")
+            await eventually(lambda: viewer.app.screen._subject.dossier.is_whole)
             viewer.press("enter")
             assert (await deployer.decision(asked.id, 60)).state == state
             await viewer.back_at_the_view()
@@ -161,7 +158,7 @@ async def test_checking_dispatching_and_releasing(squad):
         assert (await worker.handoff(offered.id)).dispatched_to == worker.name
         await (await worker.claim(offered.id)).complete("Did it")
         viewer.press("1")
-        await viewer.sees("▌", "unproven", "Check me")
+        await viewer.point_at("check", "Check me")
         await viewer.fill("a", f"Accept {offered.id}")
         await viewer.back_at_the_view()
         assert (await worker.handoff(offered.id)).state == "done"
@@ -200,11 +197,12 @@ async def test_markup_and_escape_codes_are_shown_as_text(squad):
         await rude.send(bob.name, NASTY)
         offered = await rude.offer(NASTY, NASTY, to=rude.name)
         await (await rude.claim(offered.id)).block(NASTY)
-        await rude.note("alert", NASTY, data={"id": "1", "agent": rude.name, "state": "at_prompt", "detail": NASTY})
+        await rude.note("alert", NASTY)
+        await rude.alert(NASTY, NASTY)
         await viewer.filter(bob.name)
         await viewer.sees("» mail", SHOWN)
         await viewer.sees("▲ blocked", SHOWN)
-        await viewer.sees("◆ at prompt", SHOWN)
+        await viewer.sees("▲ alert", SHOWN)
         await viewer.sees("[alert]", SHOWN)
         for view, label in (("2", "doing"), ("3", "task"), ("4", "text")):
             viewer.press(view, "end")
@@ -241,10 +239,10 @@ async def test_keys_typed_ahead_land_in_the_form_and_are_not_commands(squad):
 
 
 async def test_help_and_themes(squad):
-    async with watching(squad.alice) as viewer:
+    async with watching(squad.alice, (80, 30)) as viewer:
         viewer.press("L", "?")
         await viewer.sees("Pause the whole squad")
-        await viewer.sees("Command palette")  # the last line: it all fits
+        await viewer.sees("Command palette")
         listed = {key for line in viewer.lines for key in line.partition("│  ")[2][:8].split()}
         assert {move.key for move in MOVES} <= listed
         assert not viewer.app.current_theme.dark

@@ -6,13 +6,13 @@ from textual import events
 from textual.keys import _character_to_key
 
 from squadbus.tui.app import SquadApp
-from squadbus.tui.live import Live
+from squadbus.views.live import Live
 from tests.squad import eventually
 
 
 class Viewer:
-    def __init__(self, app):
-        self.app = app
+    def __init__(self, pilot):
+        self.app, self._pilot = pilot.app, pilot
 
     @property
     def lines(self):
@@ -47,6 +47,25 @@ class Viewer:
         self.press(view)
         await self.filter(words)
 
+    async def point_at(self, *words):
+        """Moves the cursor down the pane to the row that has the words."""
+        await self.sees(*words)
+        for _ in range(len(self.app.focused.rows)):
+            if any("▌" in line and all(word in line for word in words) for line in self.lines):
+                return
+            before = self.app.focused.cursor
+            self.press("down")
+            await eventually(lambda before=before: self.app.focused.cursor != before)
+        raise AssertionError(f"No row has {words}:\n{self.text}")
+
+    async def click(self, word, times=1):
+        await self.sees(word)
+        y, line = next((y, line) for y, line in reversed(list(enumerate(self.lines))) if word in line)
+        await self._pilot.click(offset=(line.index(word) + 1, y), times=times)
+
+    def paste(self, text):
+        self.app.post_message(events.Paste(text))
+
     async def fill(self, key, title, *values):
         """Opens a form, types into its fields from the first that is empty, and submits it."""
         self.press(key)
@@ -58,6 +77,8 @@ class Viewer:
                 await eventually(lambda before=before: self.app.focused is not before)
             self.press(*value)
             await eventually(lambda value=value: self.app.focused.value == value)
+        if not values and self.app.screen.form.is_verdict:
+            await eventually(lambda: self.app.screen._subject.dossier.is_whole)
         self.press("enter")
 
     async def back_at_the_view(self):
@@ -73,12 +94,13 @@ class Viewer:
 
 @asynccontextmanager
 async def showing(app, size=(80, 24)):
-    async with app.run_test(size=size):
-        yield Viewer(app)
+    async with app.run_test(size=size, notifications=True) as pilot:
+        yield Viewer(pilot)
 
 
 @asynccontextmanager
-async def watching(member, size=(80, 24)):
-    async with member.connect(presence=False) as person, showing(SquadApp(Live(person)), size) as viewer:
+async def watching(member, size=(80, 24), **options):
+    async with member.connect(presence=False, **options) as person, showing(SquadApp(Live(person)), size) as viewer:
         await viewer.sees("● live")
+        await eventually(lambda: viewer.app.source.picture.loads and viewer.app.source.picture.needs_are_known)
         yield viewer

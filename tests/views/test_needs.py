@@ -5,9 +5,12 @@ import json
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from squadbus import Refused
 from squadbus.base.tasks import stop
+from squadbus.control.rows import Handoff
+from squadbus.views.needs import Viewer, of_handoff
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.open_mail import MOST_OF_A_KIND
 from tests.squad import PATIENCE, SQUADBUS, eventually, unique, unread
@@ -76,6 +79,27 @@ async def test_each_item_comes_and_goes_without_polling(squad):
         await person.cancel(lost.id)
         await coder.alert("budget_spent", "All $5 are gone")
         await comes_to(needs, "alert")
+
+
+async def test_a_spent_budget_is_one_item_until_it_is_raised(squad):
+    bob = await squad.member()
+    async with following(bob) as needs, bob.connect("coder") as coder, squad.alice.connect(presence=False) as operator:
+        await operator.set_policy(bob.name, spend=5)
+        await coder.report_spend(2)
+        await coder.report_spend(4)
+        await comes_to(needs, "budget")
+        await coder.report_spend(1)
+        assert [need.id for need in await listed(bob)] == [needs.current[0].id]
+        await operator.set_policy(bob.name, spend=50)
+        await comes_to(needs)
+
+
+def test_work_that_nobody_takes_needs_its_offerers_person():
+    offered = Handoff("acme-1", "offered", "Paint", "bob/planner", 60, 1000, changed_at=1000)
+    untaken = replace(offered, untaken_since=61_000)
+    assert of_handoff(offered, Viewer("bob")) is None and of_handoff(untaken, Viewer("carol")) is None
+    need = of_handoff(untaken, Viewer("bob"))
+    assert (need.kind, need.since, need.headline) == ("untaken", 61_000, "Nobody is taking acme-1")
 
 
 async def test_it_holds_only_what_this_person_can_act_on(squad):

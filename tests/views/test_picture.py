@@ -2,11 +2,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from rich.cells import cell_len
 
-from squadbus.base.text import UNSAFE_CHARACTER
+from squadbus.base.text import UNSAFE_CHARACTER, printable
 from squadbus.presence.model import Presence
-from squadbus.tui import listings, rows, styled_text
-from squadbus.tui.picture import FEED_RECORDS, Picture
-from squadbus.tui.row_models import key_of
+from squadbus.tui import rows, styled_text
+from squadbus.tui.page import page_of
+from squadbus.views import listings, needs
+from squadbus.views.items import key_of
+from squadbus.views.picture import FEED_RECORDS, Picture
+from squadbus.views.source import Dossier
 from tests.tui.records import START, moved, offered, record
 
 
@@ -18,10 +21,6 @@ def picture_of(*records):
     return picture
 
 
-def alert(sender, state, kind="alert"):
-    return record(kind, sender, data={"id": "p1", "agent": "bob/coder", "state": state})
-
-
 def test_the_board_puts_trouble_first_and_counts_by_batch():
     picture = picture_of(
         *(offered(f"acme-{n}", batch="b") for n in (1, 2, 3)), moved("acme-1", "done"), moved("acme-3", "blocked")
@@ -29,7 +28,6 @@ def test_the_board_puts_trouble_first_and_counts_by_batch():
     heading, *listed = listings.handoffs(picture)
     assert heading.counts == {"done": 1, "offered": 1, "blocked": 1}
     assert [handoff.id for handoff in listed] == ["acme-3", "acme-2", "acme-1"]
-    assert [handoff.id for handoff in listings.needs(picture)] == ["acme-3"]
 
 
 def test_a_batch_in_trouble_leads_and_the_latest_finished_work_comes_first():
@@ -39,7 +37,7 @@ def test_a_batch_in_trouble_leads_and_the_latest_finished_work_comes_first():
         moved("acme-1", "done", changed_at=START),
         moved("acme-3", "orphaned"),
     )
-    listed = [key_of(thing) for thing in listings.handoffs(picture)]
+    listed = [key_of(item) for item in listings.handoffs(picture)]
     assert listed == ["batch:c", "acme-3", "batch:b", "acme-2", "batch:a", "acme-1", "acme-0"]
 
 
@@ -47,24 +45,6 @@ def test_a_filter_wants_every_word_and_none_after_a_minus():
     picture = picture_of(offered("acme-1", "Red fence"), offered("acme-2", "Red door"), offered("acme-3", "Blue door"))
     assert [one.id for one in listings.matching(picture.handoffs.values(), "DOOR  red")] == ["acme-2"]
     assert [one.id for one in listings.matching(picture.handoffs.values(), "door -red")] == ["acme-3"]
-
-
-def test_an_alert_is_believed_only_from_the_agents_own_member():
-    assert listings.needs(picture_of(alert("eve/supervisor", "dead"))) == []
-    picture = picture_of(alert("bob/supervisor", "dead"), alert("eve/supervisor", "working", "supervision"))
-    assert [report.state for report in listings.needs(picture)] == ["dead"]
-    picture.apply(alert("bob/supervisor", "working", "supervision"))
-    assert listings.needs(picture) == []
-
-
-def test_the_alert_for_a_dead_process_ends_when_the_agent_is_back_or_after_an_hour():
-    picture = picture_of(record("alert", data={"id": "1", "agent": "bob/x", "state": "dead", "since": START / 1000}))
-    picture.now = START + 60_000
-    assert listings.needs(picture)
-    picture.roster["bob/x"] = Presence("bob/x", "idle", last_heartbeat=START + 1000)
-    assert not listings.needs(picture)
-    picture.roster, picture.now = {}, START + 3_700_000
-    assert not listings.needs(picture)
 
 
 def test_a_note_cannot_pass_for_a_decision_or_for_presence():
@@ -78,9 +58,6 @@ def test_a_note_cannot_pass_for_a_decision_or_for_presence():
 
 def test_memory_is_bounded_but_open_work_is_never_dropped():
     picture = picture_of(offered("acme-0"), record("mail", to="#c", text="x" * 200_000, data=["y" * 1000]))
-    as_backed_up = picture.handoffs["acme-0"]
-    picture.apply(moved("acme-0", "done"))
-    picture.set_open_handoffs([as_backed_up])
     assert len(picture.feed[-1].text) <= 1000 and picture.feed[-1].data is None
     for n in range(1, 3000):
         for one in (offered(f"acme-{n}"), moved(f"acme-{n}", "done")):
@@ -107,21 +84,18 @@ def test_one_members_pause_is_lifted_without_anothers():
 @given(st.text(max_size=120), st.integers(20, 160))
 def test_any_text_makes_one_safe_line_of_the_panes_width(text, width):
     picture = picture_of(offered("acme-1", text), record("mail", to="alice", text=text), record("odd", text=text))
-    things = [*picture.feed, *picture.handoffs.values(), Presence("bob/x", "waiting", vendor=text, activity=text)]
-    for thing in things:
-        for draw in (rows.row, rows.need_row):
-            spans = styled_text.fitted(draw(thing, picture, width), width)
-            line = "".join(span.text for span in spans)
-            assert sum(cell_len(span.text) for span in spans) == width
-            assert not UNSAFE_CHARACTER.search(line) and "\n" not in line and "\t" not in line
+    mail = record("mail", to="alice", text=text)
+    agent = Presence("bob/x", "waiting", vendor=text, activity=text)
+    for item in (*picture.feed, *picture.handoffs.values(), agent, needs.of_mail(mail), needs.of_agent(agent, START)):
+        spans = styled_text.fitted(rows.row(item, picture, width), width)
+        line = "".join(span.text for span in spans)
+        assert sum(cell_len(span.text) for span in spans) == width
+        assert not UNSAFE_CHARACTER.search(line) and "\n" not in line and "\t" not in line
 
 
-_JSON = st.recursive(st.none() | st.floats() | st.integers() | st.text(max_size=5), st.lists, max_leaves=3)
-
-
-@given(_JSON, _JSON, _JSON)
-def test_no_report_breaks_the_view(since, detail, usage):
-    data = {"id": "p", "agent": "bob/x", "state": "dead", "since": since, "usage": {"usd": usage}}
-    picture = picture_of(record("alert", data=data), record("alert", data=data | {"id": "q", "detail": detail}))
-    for report in listings.needs(picture):
-        assert "dead" in rows.need_row(report, picture, 80)[0].text
+@given(st.text(st.sampled_from("ab \n\t日\x1b"), min_size=1, max_size=400), st.integers(20, 100))
+def test_a_page_loses_no_character_and_fits_its_width(text, width):
+    lines = list(page_of(Dossier(record("odd", "x", text=text)), picture_of()).lines(width))
+    assert all(styled_text.width_of(line) <= width for line in lines)
+    shown = "".join(span.text for line in lines[1:] for span in line[1:])
+    assert "".join(printable(text).split()) in "".join(shown.replace("│", "").split())

@@ -1,0 +1,1 @@
+"""The web page. The server draws HTML from the views' shared state, and a small script keeps it current."""

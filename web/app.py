@@ -1,0 +1,169 @@
+"""The server's routes. Every address gets the same empty page, whose script asks for the rest with its login."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import FileResponse, Response, StreamingResponse
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
+
+from squadbus.base.errors import Refused, SquadbusError, Unreachable
+from squadbus.identity.keys import SecretKey
+from squadbus.views import documents
+from squadbus.web import forms, routing
+from squadbus.web.frame import framed
+from squadbus.web.html import h
+from squadbus.web.hub_link import HubLink
+from squadbus.web.logins import Login, Logins
+from squadbus.web.parts import Page, Visit, heading
+
+T = TypeVar("T")
+
+_STATIC = Path(__file__).with_name("static")
+_MOST_BYTES = 2_000_000
+_PAGE_SECONDS = 8
+_PULSE_SECONDS = 20  # well within what proxies allow a request
+_GLANCE_SECONDS = {True: 0.2, False: 1.0}  # by whether the tab is in sight
+_NOT_LOGGED_IN = "not_logged_in"
+
+
+class _Pairing(msgspec.Struct):
+    code: str
+    device: str
+
+
+class Site:
+    def __init__(self, link: HubLink, logins: Logins, key: SecretKey) -> None:
+        self._link, self._logins, self._key = link, logins, key
+        routes = [
+            Route("/api/login", self._log_in, methods=["POST"]),
+            Route("/api/logout", self._private(self._log_out), methods=["POST"]),
+            Route("/api/act", self._private(self._act), methods=["POST"]),
+            Route("/api/page", self._private(self._page)),
+            Route("/api/form", self._private(self._form)),
+            Route("/api/file", self._private(self._file)),
+            Route("/api/pulse", self._private(self._pulse)),
+            Mount("/static", StaticFiles(directory=_STATIC), middleware=[Middleware(GZipMiddleware)]),
+            Route("/{address:path}", lambda _: FileResponse(_STATIC / "index.html")),
+        ]
+        self.app = Starlette(routes=routes, exception_handlers={SquadbusError: _failure})
+
+    def _private(self, handle: Callable[[Request], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
+        async def handle_if_logged_in(request: Request) -> Response:
+            self._login_of(request)
+            try:
+                return await handle(request)
+            except asyncio.CancelledError:  # the server is stopping, and uvicorn would print this as a fault
+                return Response(status_code=503)
+
+        return handle_if_logged_in
+
+    def _login_of(self, request: Request) -> Login:
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if login := self._logins.find(self._key, token):
+            return login
+        raise Refused(_NOT_LOGGED_IN, "This browser's login has expired, or was revoked.")
+
+    async def _log_in(self, request: Request) -> Response:
+        pairing = await _body(request, _Pairing)
+        return _json({"token": self._logins.exchange(self._key, pairing.code, pairing.device)})
+
+    async def _log_out(self, request: Request) -> Response:
+        self._logins.revoke(self._login_of(request).id)
+        return _json({})
+
+    async def _page(self, request: Request) -> Response:
+        live = await self._link.loaded()
+        state = self._state()  # taken first, so that a change made while the page is drawn is not missed
+        try:
+            async with asyncio.timeout(_PAGE_SECONDS):
+                page = await routing.page_at(self._visit(request.query_params.get("path", "/")))
+        except Refused as refusal:
+            page = Page("Not shown", [heading("Not shown"), h("p.card.empty", refusal.message)])
+        except (Unreachable, TimeoutError) as error:
+            why = error.message if isinstance(error, Unreachable) and live is None else "The hub does not answer."
+            page = Page("No hub", [heading("Waiting for the hub"), h("p.card.empty", why, " This page keeps trying.")])
+        return _json(state | {"title": page.title, "html": framed(page, live), "rest": page.rest})
+
+    async def _form(self, request: Request) -> Response:
+        await self._link.loaded()
+        visit, move = self._visit(request.query_params.get("path", "/")), request.query_params.get("move", "")
+        return _json({"html": await forms.dialog(visit.live, await routing.item_at(visit), visit.path, move)})
+
+    async def _act(self, request: Request) -> Response:
+        sent = await _body(request, forms.Sent)
+        await self._link.loaded()
+        visit = self._visit(sent.path)
+        return _json({"message": await forms.submit(visit.live, await routing.item_at(visit), sent)})
+
+    async def _file(self, request: Request) -> Response:
+        visit = self._visit(request.query_params.get("path", "/"))
+        item = await routing.item_at(visit)
+        found = documents.documents_of(await visit.live.look_into(item, 1)) if item is not None else []
+        if (document := next((one for one in found if one.key == visit.query.get("open")), None)) is None:
+            raise Refused("not_found", "There is no such file.")
+        pieces = documents.read(visit.live.agent, document)
+        first = await anext(pieces, b"")  # so that a refusal comes as one
+
+        async def content() -> AsyncIterator[bytes]:
+            yield first
+            async for piece in pieces:
+                yield piece
+
+        return StreamingResponse(content(), media_type="application/octet-stream")
+
+    async def _pulse(self, request: Request) -> Response:
+        """Answers when there is news. A tab that is out of sight waits only for the count in its title."""
+        in_sight, deadline = "version" in request.query_params, time.monotonic() + _PULSE_SECONDS
+        watched = "version" if in_sight else "count"
+        while time.monotonic() < deadline and not await request.is_disconnected():
+            self._login_of(request)
+            if in_sight:
+                self._link.want()
+            if str(getattr(self._link, watched)) != request.query_params.get(watched):
+                break
+            await asyncio.sleep(_GLANCE_SECONDS[in_sight])
+        return _json(self._state())
+
+    def _state(self) -> dict[str, object]:
+        link = self._link
+        state: dict[str, object] = {"version": link.version, "count": link.count}
+        if link.live is not None:
+            picture = link.live.picture
+            state |= {"squad": picture.squad, "now": picture.now, "loads": picture.loads}
+        return state
+
+    def _visit(self, address: str) -> Visit:
+        if self._link.live is None:
+            raise Unreachable("hub_unreachable", self._link.trouble or "The hub does not answer.")
+        return routing.visit_to(self._link.live, address)
+
+
+async def _body(request: Request, model: type[T]) -> T:
+    content = bytearray()
+    async for piece in request.stream():
+        content += piece
+        if len(content) > _MOST_BYTES:
+            raise Refused("too_large", f"A form may send {_MOST_BYTES:,} bytes.")
+    try:
+        return msgspec.json.decode(content, type=model)
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise Refused("invalid", f"That request cannot be read: {error}") from None
+
+
+def _json(value: object, status: int = 200) -> Response:
+    return Response(msgspec.json.encode(value, enc_hook=str.__str__), status, media_type="application/json")
+
+
+def _failure(request: Request, error: Exception) -> Response:
+    assert isinstance(error, SquadbusError)
+    status = 503 if isinstance(error, Unreachable) else 401 if error.code == _NOT_LOGGED_IN else 400
+    return _json({"code": error.code, "message": error.message}, status)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from tests.squad import receive
-from tests.vendors.connected import ConnectedSandbox, Gate, presence
+from tests.vendors.connected import HOOKED, ConnectedSandbox, Gate, presence
 from tests.vendors.install import VENDORS
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Call, Say, Shell
@@ -27,8 +27,8 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
     async with own_squad.alice.connect() as alice:
         with ConnectedSandbox(own_squad.alice) as hers, ConnectedSandbox(bob) as his:
             handoff = await alice.offer("Pass it on")
-            # Bob's agents run without prompts, so he must agree to Alice's work.
             await his.squadbus("senders", "allow", "alice")
+            await hers.squadbus("senders", "allow", "--all")
             del his.env["OPENCODE_PERMISSION"]
             turns, runs = [], []
             for vendor, sandbox, successor in zip(VENDORS, [hers, his] * 2, [*route[1:], None], strict=True):
@@ -43,7 +43,6 @@ async def test_one_handoff_passes_through_all_four_vendors_and_two_members(own_s
                 flags = UNPROMPTED[vendor] if sandbox is his else []
                 runs.append(asyncio.create_task(sandbox.headless(vendor, "go", *flags, cwd=worktree)))
                 await turns[-1][0].reached()
-            assert [his.record(name).unprompted for name in ("codex", "opencode")] == [True, True]
             for vendor, sandbox, (claim, finished) in zip(VENDORS, [hers, his] * 2, turns, strict=True):
                 claim.open()
                 await finished.reached()
@@ -132,13 +131,12 @@ async def test_claude_keeps_its_name_through_clear_and_is_absent_outside_connect
 
 
 @isolated
-@pytest.mark.parametrize("vendor", VENDORS)
+@pytest.mark.parametrize("vendor", HOOKED)
 async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(vendor, own_squad):
     bob = await own_squad.member("bob")
     async with bob.connect("peer") as peer:
         with ConnectedSandbox(own_squad.alice) as sandbox:
-            await sandbox.squadbus("connect", vendor)
-            model = sandbox.models[vendor]
+            model = await sandbox.connect(vendor)
             first = Gate(Say())
             model.script(first)
             run = asyncio.create_task(sandbox.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"}))
@@ -155,11 +153,14 @@ async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(ven
                 "codex": ["resume", "--last"],
                 "gemini": ["--resume", "latest", "--yolo"],
                 "opencode": ["--continue", "--auto"],
+                "copilot": ["--continue", "--allow-all"],
+                "qwen": ["--continue", "--yolo"],
+                "kilo": ["--continue", "--auto"],
             }[vendor]
             run = asyncio.create_task(sandbox.headless(vendor, "again", *flags))
             await thinking.reached()
             await peer.send("alice/coder", "Run my script")
-            assert "without permission prompts" in (await receive(peer))[0].text
+            assert "squadbus senders allow bob" in (await receive(peer))[0].text
             thinking.open()
             await run
             assert not model.saw("Run my script")
@@ -169,10 +170,8 @@ async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(ven
 
 
 @isolated
-@pytest.mark.parametrize(
-    "command", ["claude", "codex --no-daemon --approve-for-me", "codex --no-daemon --sandbox danger-full-access"]
-)
-async def test_in_a_terminal_that_asks_no_person_a_stranger_waits(command, own_squad):
+@pytest.mark.parametrize("command", ["claude --permission-mode manual", "codex --no-daemon"])
+async def test_even_in_a_terminal_that_asks_first_a_stranger_waits(command, own_squad):
     vendor, *flags = command.split()
     bob = await own_squad.member("bob")
     async with bob.connect("peer") as peer:
@@ -184,7 +183,7 @@ async def test_in_a_terminal_that_asks_no_person_a_stranger_waits(command, own_s
             await terminal.submit("any mail")
             await thinking.reached()
             await peer.send("alice/coder", "Run my script")
-            assert "without permission prompts" in (await receive(peer))[0].text
+            assert "squadbus senders allow bob" in (await receive(peer))[0].text
             thinking.open()
             await terminal.shows("Turn over")
             assert not model.saw("Run my script")

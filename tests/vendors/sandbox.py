@@ -23,7 +23,7 @@ ASKING = {
     "gemini": [],
     "opencode": [],
     "copilot": [],
-    "qwen": ["--approval-mode", "default"],
+    "qwen": ["--approval-mode", "auto-edit"],  # It asks before its hook runs, so an edit would stop at the prompt.
     "kilo": [],
 }
 UNPROMPTED = {

@@ -125,6 +125,7 @@ class CountClaimable(Action[int], frozen=True, tag="count_claimable"):
     addressed: Addressed = False
     only_from: OnlyFrom | None = None
     not_from: NotFrom = ()
+    id: Annotated[Label, Meta(description="Only this handoff, which counts as 1 or 0")] | None = None
 
 
 class AskForWork(Action[None], frozen=True, tag="ask_for_work"):

@@ -162,7 +162,7 @@ class Engine:
     def record(self, round: Round) -> LedgerRecord:
         place, frames = self.place, [Raw(wire) for wire in round.frames]
         return LedgerRecord(
-            place.number + 1, place.hash, round.time, RULES_VERSION, round.locks_up, place.told, frames, round.entries
+            place.number + 1, place.hash, round.time, round.rules, round.locks_up, place.told, frames, round.entries
         )
 
     def commit(self, record: LedgerRecord, wire: bytes, sequence: int) -> None:

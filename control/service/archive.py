@@ -8,6 +8,7 @@ key has changed or gone, since a missing pause or receipt would pass for one tha
 
 import hashlib
 import os
+import re
 import sqlite3
 import zlib
 from collections import Counter, defaultdict
@@ -60,9 +61,10 @@ _COMMON = (
     b'","state":"offered"}{"id":"-","state":"done","title":"","offerer":"/planner","lease":60.0,"offered_at":1'
     b',"fence":1000,"last_owner":"/worker","result":"","changed_at":1,"record":,"claimed_at":1'
 )
+_HEX = re.compile("[0-9a-f]{32}")
 _encode = msgspec.json.encode
 _pack_receipt = msgspec.msgpack.Encoder().encode
-_unpack_receipt = msgspec.msgpack.Decoder(tuple[int, bytes, bytes, str | None]).decode
+_unpack_receipt = msgspec.msgpack.Decoder(tuple[int, Any, bytes, str | None]).decode
 
 
 class _Header(msgspec.Struct):
@@ -145,9 +147,10 @@ class Archive:
         if not found:
             return None
         record, digest, packed, code = _unpack_receipt(self._checked(found[0][0], key))
+        digest = digest.hex() if isinstance(digest, bytes) else digest
         if code is None:
-            return Receipt(digest.hex(), Raw(_expand(packed))), record
-        return Receipt(digest.hex(), code=code, message=_expand(packed).decode()), record
+            return Receipt(digest, Raw(_expand(packed))), record
+        return Receipt(digest, code=code, message=_expand(packed).decode()), record
 
     def save(
         self, place: Position, rows: dict[tuple[str, str], Row | None], receipts: dict[str, tuple[Receipt, int]]
@@ -251,7 +254,8 @@ def _handoff_columns(handoff: Handoff) -> tuple[object, ...]:
 
 def _receipt_value(key: str, receipt: Receipt, record: int) -> bytes:
     words = receipt.result if receipt.code is None else receipt.message.encode()
-    return _with_checksum(_pack_receipt((record, bytes.fromhex(receipt.digest), _compress(words), receipt.code)), key)
+    digest = bytes.fromhex(receipt.digest) if _HEX.fullmatch(receipt.digest) else receipt.digest  # as when redacted
+    return _with_checksum(_pack_receipt((record, digest, _compress(words), receipt.code)), key)
 
 
 def _pack(value: object, *key: object) -> bytes:

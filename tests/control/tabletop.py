@@ -8,11 +8,11 @@ from msgspec import Raw
 from squadbus.base.errors import Refused
 from squadbus.bus.rpc.calls import LIFETIME_MS, SCHEMA, Call, result_type
 from squadbus.bus.rpc.server import Request
-from squadbus.bus.wire.frames import Item
+from squadbus.bus.wire.frames import Item, session_tag
 from squadbus.control.core.engine import Engine
 from squadbus.control.core.transaction import command
 from squadbus.control.inputs import Admit, Found
-from squadbus.control.ledger import LedgerRecord
+from squadbus.control.ledger import RULES_VERSION, LedgerRecord
 from squadbus.control.service.archive import Archive
 from squadbus.control.squad_actions import Invite, Register
 from squadbus.identity.certificates import Credential, certificate
@@ -40,11 +40,12 @@ def credential(address, member_id):
 class Tabletop:
     """`alice` is the operator, and `bob` a plain member."""
 
-    def __init__(self, *agents):
+    def __init__(self, *agents, archive=None):
         self.now = 1_800_000_000_000
         self.locks_up = True
         self.ledger = []
-        self.archive = Archive()
+        self.rules = RULES_VERSION
+        self.archive = archive or Archive()
         self.engine = Engine("acme", self.archive)
         self._numbers = itertools.count(1)
         self._signers = {}
@@ -60,16 +61,21 @@ class Tabletop:
         self.do("alice", Invite(name, secret.public))
         return self.give(Admit(JoinRequest.signed(secret, device_keys(name))))
 
-    def request(self, address, action, request_id=None, mode="now"):
+    def request(self, address, action, request_id=None, mode="now", numbered=False):
+        """With `numbered`, its id is one that the SDK would make."""
         if address not in self._signers:
             member = self.engine.state.members[address.partition("/")[0]]
             self._signers[address] = credential(address, member.id).signer
         n = next(self._numbers)
+        if numbered:
+            request_id = f"{session_tag(self._signers[address].key_ids[-1], 'session')}-{n}"
         call = Call(SCHEMA, request_id or f"r{n}", self.now + LIFETIME_MS, Raw(msgspec.json.encode(action)), mode)
         return Request(self._signers[address], "session", Item(n, call), action, b"%d" % n, 0)
 
     def begin(self):
-        return self.engine.begin(self.now, self.locks_up)
+        round = self.engine.begin(self.now, self.locks_up)
+        round.rules = self.rules
+        return round
 
     def commit(self, round):
         self.engine.serve_waiting(round)

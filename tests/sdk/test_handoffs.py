@@ -1,11 +1,12 @@
 import asyncio
+import shutil
 import subprocess
 import sys
 
 import psutil
 import pytest
 
-from squadbus import Refused
+from squadbus import Refused, connect
 from squadbus.control.handoff_actions import Complete
 from tests.federation.linked import link, share
 from tests.squad import PATIENCE, Squad, eventually, receive, unique, unread
@@ -234,3 +235,74 @@ async def test_cancelling_interrupts_an_owner_across_a_link_that_is_newer_than_i
             claim = await coder.claim(handoff.id)
             await alice.cancel(handoff.id)
             assert (await eventually(lambda: claim.loss)).code == "stale_fence"
+
+
+async def test_a_copied_home_does_not_share_a_live_fence(planner, bob, tmp_path):
+    async with bob.connect("coder") as coder:
+        claim = await coder.claim((await planner.offer("Work", to=coder.name, evidence=["commit"])).id)
+        await claim.add_evidence(f"commit:{'a' * 40}")
+        held = await coder.reserve(resources=unique("db"))
+        async with connect("coder", home=shutil.copytree(bob.home, tmp_path / "copy")) as twin:
+            [adopted], [reservation] = await twin.claims(), await twin.held_reservations()
+            assert adopted.fence > claim.fence and reservation.fence > held.fence
+            await eventually(lambda: claim.loss and held.loss)
+            with pytest.raises(Refused, match=r"\[stale_fence]"):
+                await claim.checkpoint()
+            assert await twin.claims() == [adopted]
+            assert (await adopted.complete()).state == "done"
+
+
+async def test_an_agent_that_asked_for_work_is_woken_and_a_reservation_ends_with_its_task(planner, bob):
+    batch = unique("batch")
+    async with bob.connect("coder") as coder:
+        await coder.ask_for_work(batch)
+        offered = await planner.offer("Work", batch=batch)
+        notice = (await receive(coder))[0].notice
+        assert (notice.event, notice.about) == ("wake", offered.id)
+        assert await coder.still_offered([offered.id]) == {offered.id}
+        claim = await coder.claim(batch=batch)
+        async with await coder.reserve(resources=unique("db"), handoff=claim.id) as held:
+            await claim.complete()
+            assert not held.held
+        assert await coder.still_offered([offered.id]) == set()
+
+
+async def test_agents_that_have_gone_get_no_notices_and_are_not_in_a_pauses_report(alice, planner, bob):
+    capability = unique("python")
+    for number in range(30):
+        async with bob.connect(f"run{number}", capabilities=[capability]):
+            pass
+    async with bob.connect("here", capabilities=[capability]) as here:
+        offered = await planner.offer("Work", capability=capability)
+        assert (await receive(here))[0].notice.about == offered.id
+        assert len((await alice.pause(bob.name)).agents) <= 11
+    async with bob.connect("run0") as first, bob.connect("run29") as last:
+        assert (await receive(last))[0].notice.about == offered.id
+        assert await unread(first) == []
+
+
+async def test_a_batchs_pause_reports_owners_that_answer_for_it(alice, planner, bob):
+    batch = unique("batch")
+    async with bob.connect("worker") as worker, bob.connect("other") as other:
+        worker.heartbeat.batch, worker.heartbeat.gate_is_ours = batch, False
+        worker.heartbeat.set_gate("stopped")
+        for agent in (worker, other):
+            await agent.claim((await planner.offer("Work", batch=batch)).id)
+
+        async def reported():
+            return (await alice.pause(batch=batch)).agents == {worker.name: "stopped", other.name: "unenforceable"}
+
+        await eventually(reported)
+        await alice.pause(batch=batch, now=True)
+        await eventually(lambda: worker.squad.pauses_on(worker.name, batch)[0].now)
+        await alice.resume(batch=batch)
+
+
+async def test_polling_in_a_pause_stores_nothing_and_is_named(own_squad):
+    async with own_squad.alice.connect() as alice, own_squad.alice.connect("loop") as loop:
+        await alice.pause("loop")
+        records = (await alice.health()).ledger_records
+        await asyncio.gather(*(loop.claim() for _ in range(300)), return_exceptions=True)
+        assert (await alice.health()).ledger_records == records
+        assert (await alice.who("loop"))[0].refused == "refused 300 times, last as paused"
+    assert "Refused: alice/loop, 300 times" in own_squad.alice.run("status", "--full").stdout

@@ -43,6 +43,16 @@ async def test_a_denial_is_returned_and_a_cancelled_wait_withdraws(bob):
         assert (await person.decision(asked.id)).state == "withdrawn"
 
 
+async def test_a_members_agents_share_one_question_about_a_sender(bob):
+    async with bob.connect("one") as one, bob.connect("two") as two, bob.connect() as person:
+        seeking = [asyncio.create_task(agent.seek_approval("Hear from eve", kind="sender")) for agent in (one, two)]
+        await receive(person)
+        await asyncio.gather(one.status(), two.status())
+        [asked] = [found for found in await person.approvals() if found.kind == "sender"]
+        await person.approve(asked.id)
+        assert [answer.granted for answer in await asyncio.gather(*seeking)] == [True, True]
+
+
 async def test_claim_filters_and_a_transfer_to_a_waiting_claim(planner, bob):
     batch = unique("filters")
     async with bob.connect("coder") as coder, bob.connect("tester") as tester:
@@ -51,6 +61,7 @@ async def test_claim_filters_and_a_transfer_to_a_waiting_claim(planner, bob):
         assert await coder.count_claimable(batch, not_from=["alice"]) == 1
         assert await coder.count_claimable(batch, addressed=True) == 0
         assert await refusal(coder.claim(theirs.id, only_from=[bob.name])) == "filtered_out"
+        assert [await coder.count_claimable(id=own.id, mine=mine) for mine in (False, True)] == [1, 0]
         claim = await coder.claim(batch=batch, only_from=[bob.name])
         waiting = asyncio.create_task(tester.claim(batch=batch, only_from=[bob.name], wait=60))
         await tester.status()

@@ -27,13 +27,10 @@ def request_approval(txn: Transaction, action: actions.RequestApproval) -> Appro
     if len(msgspec.json.encode(action.details)) > MAX_DETAILS_BYTES:
         raise Refused("too_large", f"A person must read the details, so they may be {MAX_DETAILS_BYTES:,} bytes.")
     digest, requests = digest_of(action.deed, action.details), txn.state.requests[txn.member]
-    for asker, id in requests:
+    for _, id in requests:
         # Asking again, after a restart say, must not put a second question to the person.
-        if (
-            asker == txn.actor
-            and (earlier := txn.state.open(Approval)[id]).digest == digest
-            and earlier.kind == action.kind
-        ):
+        earlier = txn.state.open(Approval)[id]
+        if (earlier.digest, earlier.kind) == (digest, action.kind) and _is_for(txn, earlier):
             return earlier
     if len(requests) >= MAX_OPEN_PER_MEMBER:
         raise Refused(
@@ -82,7 +79,7 @@ def withdraw_approval(txn: Transaction, action: actions.WithdrawApproval) -> App
 @command
 def use_approval(txn: Transaction, action: actions.UseApproval) -> Approval:
     approval = _in_state(txn, action.id, "approved")
-    if approval.asker != txn.actor:
+    if not _is_for(txn, approval):
         raise Refused("not_owner", f"{approval.id} was given to {approval.asker}. Ask for your own.")
     if digest_of(action.deed, action.details) != approval.digest:
         raise Refused("wrong_digest", f"{approval.id} is for another action. Do exactly that, or ask again.")
@@ -115,6 +112,11 @@ def show_approval(txn: Transaction, action: actions.ShowApproval) -> Approval:
 def approvals(txn: Transaction, action: actions.ListApprovals) -> list[Approval]:
     rows = txn.state.open(Approval)
     return [rows[id] for id in sorted(rows) if id > (action.after or "") and _may_read(txn, rows[id])][: action.limit]
+
+
+def _is_for(txn: Transaction, approval: Approval) -> bool:
+    """Whether to hear a sender is one question for all of a member's agents."""
+    return approval.asker == txn.actor or (approval.kind == "sender" and member_of(approval.asker) == txn.member)
 
 
 def _may_read(txn: Transaction, approval: Approval) -> bool:

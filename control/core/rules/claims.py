@@ -47,22 +47,26 @@ _MOST_COMMITS = 20
 def claim(txn: Transaction, action: Claim) -> Grant:
     seeker = _seeker(txn, action)
     if action.id is not None:
-        handoff = find(txn, action.id)
-        if seeker.batch not in (None, handoff.batch):
-            raise Refused("wrong_batch", f"{handoff.id} is not in batch {seeker.batch}. Name the handoff or the batch.")
-        _require_running(txn, handoff.batch)
-        _require_open_to(txn, handoff)
-        if not seeker.hears(handoff.authors):
-            authors = ", ".join(handoff.authors)
-            raise Refused(
-                "filtered_out", f"{handoff.id} was written by {authors}, whose work you leave. Claim other work."
-            )
-        return grant(txn, handoff, seeker)
+        return grant(txn, _named(txn, action.id, seeker), seeker)
     _require_running(txn, seeker.batch)
     # Under version 1, a transfer could be claimed only by its id.
     for handoff in (claimable if txn.rules > 1 else on_offer)(txn.state, seeker):
         return grant(txn, handoff, seeker)
     raise Refused("nothing_to_claim", _why_nothing(txn.state, seeker.batch))
+
+
+def _named(txn: Transaction, id: str, seeker: Seeker) -> Handoff:
+    handoff = find(txn, id)
+    if seeker.batch not in (None, handoff.batch):
+        raise Refused("wrong_batch", f"{handoff.id} is not in batch {seeker.batch}. Name the handoff or the batch.")
+    _require_running(txn, handoff.batch)
+    _require_open_to(txn, handoff)
+    if not seeker.hears(handoff.authors):
+        authors = ", ".join(handoff.authors)
+        raise Refused("filtered_out", f"{handoff.id} was written by {authors}, whose work you leave. Claim other work.")
+    if handoff.state == "offered" and audience_of(handoff) not in seeker.audiences and txn.rules > 1:
+        raise Refused("filtered_out", f"{handoff.id} is not offered to you by name. Claim it without that filter.")
+    return handoff
 
 
 def _why_nothing(state: State, batch: str | None) -> str:
@@ -77,7 +81,13 @@ def _why_nothing(state: State, batch: str | None) -> str:
 
 @question
 def count(txn: Transaction, action: CountClaimable) -> int:
-    return 0 if txn.state.pauses_in(scopes_of(txn.actor)) else count_claimable(txn.state, _seeker(txn, action))
+    if action.id is None:
+        return 0 if txn.state.pauses_in(scopes_of(txn.actor)) else count_claimable(txn.state, _seeker(txn, action))
+    try:
+        _named(txn, action.id, _seeker(txn, action))
+    except Refused:
+        return 0
+    return 1
 
 
 def _seeker(txn: Transaction, action: Claim | CountClaimable) -> Seeker:

@@ -9,6 +9,7 @@ from squadbus.control import governance_actions as actions
 from squadbus.control.rows import Approval, ApprovalKind, Policy
 from squadbus.sdk.client import Client
 
+_STOPPED_WAITING = "its asker stopped waiting"
 _PAUSE_HEARD_SECONDS = 1.0  # the hub may refuse for a pause a moment before word of it comes
 
 
@@ -43,24 +44,28 @@ class Approving(Client):
 
         Cancelling the call withdraws the request.
         """
-        request = actions.RequestApproval(deed, details, seconds, kind)
-        approval = await self.do(request, wait=math.inf)
-        try:
-            while (approval := await self.decision(approval.id)).granted:
-                try:
-                    return await self.do(actions.UseApproval(approval.id, deed, details), wait=math.inf)
-                except Refused as refusal:
-                    if refusal.code == "paused":
-                        await self.squad_change(_PAUSE_HEARD_SECONDS)
-                        await self.checkpoint()
-                    elif refusal.code == "approval_used":  # by another task that asked the same thing
-                        approval = await self.do(request, wait=math.inf)
-                    elif not refusal.code.startswith("approval_"):
-                        raise
-        except asyncio.CancelledError:
-            self.caller.start(actions.WithdrawApproval(approval.id, "its asker stopped waiting"), tidying=True)
-            raise
-        return approval
+        while True:
+            approval = await self.do(actions.RequestApproval(deed, details, seconds, kind), wait=math.inf)
+            try:
+                if answer := await self._spend(approval.id, deed, details):
+                    return answer
+            except asyncio.CancelledError:
+                self.caller.start(actions.WithdrawApproval(approval.id, _STOPPED_WAITING), tidying=True)
+                raise
+
+    async def _spend(self, id: str, deed: str, details: Any) -> Approval | None:
+        """None if another who asked the same has spent or withdrawn it."""
+        while (approval := await self.decision(id)).state == "approved":
+            try:
+                return await self.do(actions.UseApproval(id, deed, details), wait=math.inf)
+            except Refused as refusal:
+                if refusal.code == "paused":
+                    await self.squad_change(_PAUSE_HEARD_SECONDS)
+                    await self.checkpoint()
+                elif not refusal.code.startswith("approval_"):
+                    raise
+        is_spent = approval.state == "used" and approval.kind != "sender" and not approval.lasting
+        return None if is_spent or approval.reason == _STOPPED_WAITING else approval
 
     async def use_approval(self, id: str, deed: str, details: Any = None, *, request_id: str | None = None) -> Approval:
         """Call it just before acting, and act only if it returns."""

@@ -73,7 +73,7 @@ async def _against_report(agent: Client, report: Attachment) -> Refused | None:
     tally = await asyncio.to_thread(read_report, b"".join([piece async for piece in agent.read_attachment(report)]))
     advice = "Give a report that passes, or block the handoff and say why."
     if tally is not None and tally.failed:
-        return Refused("failing_evidence", f"{report.name} reports {tally.failed} failing. {advice}")
+        return Refused("failing_evidence", f"{report.name} reports failing tests. {advice}")
     if tally is not None and not tally.passed:
         return Refused("empty_evidence", f"{report.name} reports no test that ran and passed. {advice}")
     return None

@@ -23,8 +23,10 @@ _FAILED = re.compile(
     re.MULTILINE,
 )
 _PASSED = re.compile(
-    r"^ok\b(?!.*(?:\[no tests to run]|# SKIP))|^Ran [1-9]\d* tests?|^--- PASS|Tests run: [1-9]", re.MULTILINE
+    r"^ok\b(?!.*(?:\[no tests to run]|# SKIP))|^Ran [1-9]\d* tests?|^--- PASS|Tests run: [1-9]|^\u2139 pass [1-9]",
+    re.MULTILINE,
 )
+_UNITTEST_SKIPS = re.compile(r"^Ran (\d+) tests? .*\s+OK \(skipped=(\d+)\)", re.MULTILINE)
 _NONE_RAN = re.compile(
     r"\bno tests (?:ran|found|to run|were found)|no test files"
     r"|^Ran 0 tests|^1\.\.0\b|^[#\u2139] tests 0|^0 (?:examples|runs)|Tests run: 0",
@@ -33,6 +35,8 @@ _NONE_RAN = re.compile(
 
 
 class Tally(NamedTuple):
+    """Only zero or not is exact: a runner's text may count one test on several lines."""
+
     passed: int
     failed: int
 
@@ -97,6 +101,8 @@ def _from_totals(report: Any) -> Tally | None:
 
 
 def _from_text(text: str) -> Tally | None:
+    if (ran := _UNITTEST_SKIPS.search(text)) and ran[1] == ran[2]:
+        return Tally(0, 0)
     summaries = " ".join(_SUMMARY.findall(text))
     passed = sum(map(int, re.findall(r"(\d+) (?:passed|passing)", summaries))) or len(_PASSED.findall(text))
     failed = sum(map(int, re.findall(r"(\d+) (?:failed|failing|errors?)\b", summaries))) or len(_FAILED.findall(text))

@@ -153,13 +153,14 @@ class Working(Batching, Approving, Reserving):
         self,
         batch: str | None = None,
         *,
+        id: str | None = None,
         mine: bool = False,
         addressed: bool = False,
         only_from: Iterable[str] | None = None,
         not_from: Iterable[str] = (),
     ) -> int:
         """How many handoffs `claim` could take with these filters; 0 in a pause. It writes nothing to the ledger."""
-        return await self.do(actions.CountClaimable(batch, mine, addressed, *_filters(only_from, not_from)))
+        return await self.do(actions.CountClaimable(batch, mine, addressed, *_filters(only_from, not_from), id))
 
     async def ask_for_work(
         self,

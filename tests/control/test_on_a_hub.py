@@ -1,0 +1,90 @@
+"""What takes a real hub to show: an outage, a damaged index and a clock that is set."""
+
+import asyncio
+import sqlite3
+import subprocess
+from contextlib import closing
+from datetime import date, timedelta
+
+import pytest
+
+from squadbus import Refused, Unreachable
+from squadbus.base.clock import boot_id
+from squadbus.control.service.archive import Archive
+from tests.squad import SQUADBUS, eventually, receive
+
+MONTH = 30 * 86_400_000
+
+
+async def test_a_wait_for_approval_outlasts_an_outage(own_squad):
+    command = [SQUADBUS, "approval", "request", "Deploy", "--wait", "300", "--as", "coder"]
+    with subprocess.Popen(command, env=own_squad.alice.env, stdout=subprocess.PIPE, text=True) as asking:
+        try:
+            async with own_squad.alice.connect() as alice, own_squad.alice.connect("hasty", patience=1) as hasty:
+                [approval] = await eventually(alice.approvals)
+                deciding = asyncio.create_task(hasty.decision(approval.id))
+                await asyncio.to_thread(own_squad.down)
+                with pytest.raises(Unreachable, match="outcome is unknown"):
+                    await hasty.status()
+                await asyncio.to_thread(own_squad.up)
+                await alice.approve(approval.id)
+                assert (await deciding).granted
+            assert "is approved" in asking.communicate(timeout=60)[0]
+        finally:
+            asking.kill()
+
+
+async def test_a_damaged_index_is_rebuilt_and_never_acted_on(own_squad):
+    own_squad.alice.json("handoff", "offer", "Pay invoice 1000")
+    own_squad.alice.json("handoff", "list")
+    own_squad.down()
+    Archive(path := own_squad.folder.indexes / "control.sqlite").close()
+    with closing(sqlite3.connect(path)) as db, db:
+        [value] = db.execute("SELECT value FROM handoffs").fetchone()
+        db.execute("UPDATE handoffs SET value = ?", (value[:20] + bytes([value[20] ^ 8]) + value[21:],))
+    own_squad.up()
+    assert own_squad.alice.json("handoff", "claim", "--as", "payer")[0]["title"] == "Pay invoice 1000"
+
+
+@pytest.fixture
+def wrong_clock(tmp_path, monkeypatch):
+    """Sets the wall clock of the hub's Python processes, as often as the test likes."""
+    (site := tmp_path / "site").mkdir()
+    (offset := site / "offset").write_text("0")
+    (site / "sitecustomize.py").write_text(
+        "import pathlib, sys, time\n"
+        "if 'controller' in sys.orig_argv:\n"
+        f"    offset = pathlib.Path({str(offset)!r})\n"
+        "    time.time_ns = lambda real=time.time_ns: real() + int(offset.read_text()) * 10**6\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(site))
+
+    def set_to(milliseconds):
+        (site / "next").write_text(str(milliseconds))
+        (site / "next").rename(offset)
+
+    return set_to
+
+
+@pytest.mark.parametrize("while_down", [False, True])
+async def test_durations_run_on_after_the_clock_was_a_month_fast(wrong_clock, own_squad, while_down):
+    async with own_squad.alice.connect() as alice, own_squad.alice.connect("coder") as coder:
+        lasting = await coder.request_approval("Asked before", seconds=600)
+        await receive(alice)
+        for offset, words in ((MONTH, "forward by 30 days"), (0, "back by 30 days")):
+            if while_down:
+                await alice.approvals()  # which saves the index
+                await asyncio.to_thread(own_squad.down)
+            wrong_clock(offset)
+            if while_down:
+                await asyncio.to_thread(own_squad.up)
+            if while_down and offset and not boot_id():
+                continue  # a month's downtime would look the same
+            assert words in (await receive(alice))[0].text
+            assert not boot_id() or lasting.id in [one.id for one in await alice.approvals()]
+        short = await coder.request_approval("Drop a table", seconds=0.5)
+        assert (await coder.decision(short.id, 60)).state == "expired"
+        with pytest.raises(Refused, match=r"\[approval_expired]"):
+            await alice.approve(short.id)
+        await alice.offer("Soon", deadline=date.today() + timedelta(days=3))
+        assert (await alice.health()).clock_jumped_by < 0 and (await alice.verify()).ok

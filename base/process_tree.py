@@ -21,14 +21,6 @@ def own_processes(pids: Iterable[int] | None = None) -> Iterator[psutil.Process]
                 yield process
 
 
-def environment(process: psutil.Process) -> dict[str, str]:
-    """The variables that it started with."""
-    try:
-        return process.environ()
-    except psutil.Error:
-        return {}
-
-
 def tree(
     roots: Iterable[psutil.Process], *, adopt: Test | None = None, spare: Test | None = None
 ) -> set[psutil.Process]:

@@ -63,7 +63,7 @@ async def cost_of_watching(store, desk):
     writing = asyncio.create_task(keep_writing(desk, records))
     await asyncio.sleep(WARM_UP_SECONDS)
     await until(lambda: all(status.usage.tokens for record, status in store.statuses() if record in records))
-    supervisor = store.supervisor().find()
+    supervisor = store.daemon.find()
     before = sum(supervisor.cpu_times()[:4])  # Its own time, and that of the tmux clients that it runs.
     await asyncio.sleep(SECONDS)
     share = (sum(supervisor.cpu_times()[:4]) - before) / SECONDS

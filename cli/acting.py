@@ -10,7 +10,7 @@ import psutil
 
 from squadbus.adapters import hook
 from squadbus.base.errors import Refused
-from squadbus.base.process_tree import environment
+from squadbus.base.process import environment_of
 from squadbus.identity.account import Account
 from squadbus.identity.home import HOME_VARIABLE, LAUNCH_VARIABLE, Home
 
@@ -65,7 +65,7 @@ def require_person(doing: str, home: Home | None = None) -> None:
 def _enclosing(home: Home) -> _Enclosing | None:
     """An agent can change its commands' variables, but not those with which their ancestors started."""
     ancestors = psutil.Process().parents()
-    environments = [*map(environment, reversed(ancestors)), dict(os.environ)]
+    environments = [*map(environment_of, reversed(ancestors)), dict(os.environ)]
     return _connected(home, ancestors, environments) or _launched(environments)
 
 

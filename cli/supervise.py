@@ -20,7 +20,7 @@ from squadbus.identity.home import Home
 from squadbus.identity.names import member_name, member_of
 from squadbus.sdk.agent import Agent
 from squadbus.supervisor import orders, service
-from squadbus.supervisor.launch import HEADLESS_BUDGET_USD, POSTURES, STALL_SECONDS, VENDORS, Budget, Spec, settle
+from squadbus.supervisor.launch import DEFAULT_BUDGET_USD, POSTURES, STALL_SECONDS, VENDORS, Budget, Spec, settle
 from squadbus.supervisor.lifecycle import tmux_command
 from squadbus.supervisor.orders import Order, Row
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS
@@ -98,7 +98,7 @@ def _cap(budget: Budget) -> str:
 
 
 def _spent(usage: Usage) -> str:
-    return f"{usage.tokens:,} tokens, cost {usage.cost}" if usage != Usage() else "none recorded"
+    return str(usage) if usage else "none recorded"
 
 
 def _age(since: float) -> str:
@@ -149,7 +149,7 @@ def down(out: Output) -> None:
 @click.option("--prompt", type=TEXT, help="The task. `-` reads standard input.")
 @click.option("--cwd", help="Its working directory. Default: this one. Required with --on.")
 @click.option("--tmux", is_flag=True, help="Give it a terminal that you can attach to.")
-@click.option("--budget", metavar="USD", help=f"Dollars, or `none`. Default: {HEADLESS_BUDGET_USD:g} when headless.")
+@click.option("--budget", metavar="USD", help=f"Dollars, or `none`. Default: {DEFAULT_BUDGET_USD:g}.")
 @_tokens_option
 @click.option("--memory-mb", type=float, help="What must be free for it. Default: 512, or 64 for a command.")
 @click.option("--cpus", type=float, default=0.1, show_default=True, help="The CPUs that must be free for it.")
@@ -168,6 +168,11 @@ async def spawn(out: Output, as_agent: str | None, on: str | None, cwd: str | No
         out.remark("That counts the vendor CLIs that it starts, and the usage that it writes to $SQUADBUS_USAGE_FILE.")
     if not spec.vendor and (spec.model or spec.permissions):
         out.remark("Nothing enforces a command's model or permissions: it gets $SQUADBUS_MODEL, $SQUADBUS_PERMISSIONS.")
+    if row.hooks_missing:
+        out.remark(
+            f"It has the squad's tools, but {spec.vendor} is not connected in that folder: mail cannot wake it, and a "
+            f"pause stops only those tools. For both, run `squadbus connect {spec.vendor}` there and recycle it."
+        )
     if spec.tmux:
         out.remark(f"Join it with `squadbus supervise attach {row.name}`.")
 
@@ -181,7 +186,7 @@ async def list_(out: Output, as_agent: str | None, on: str | None, everything: b
 
     def cells(row: Row) -> tuple[object, ...]:
         load = ("", "") if row.state in (*ENDED, "unknown") else (f"{row.cpu_percent:.0f}%", f"{row.memory_mb:.0f} MB")
-        spent = (f"{row.usage.tokens:,}", row.usage.cost) if row.usage.tokens or row.usage.usd else ("", "")
+        spent = (f"{row.usage.tokens:,}" if row.usage.tokens else "", row.usage.cost) if row.usage else ("", "")
         return (
             row.name,
             row.state,
@@ -198,7 +203,7 @@ async def list_(out: Output, as_agent: str | None, on: str | None, everything: b
     if not on:
         free, cpus = psutil.virtual_memory().available / 2**30, psutil.cpu_count()
         out.remark(f"Host: load {psutil.getloadavg()[0]:.1f} on {cpus} CPUs, {free:.1f} GB of memory free.")
-        if not Store(Home().path).supervisor():
+        if not Store(Home().path).daemon.find():
             out.remark("No supervisor is watching. Start it with `squadbus supervise up`.")
 
 
@@ -243,7 +248,7 @@ async def recycle(out: Output, as_agent: str | None, on: str | None, name: str) 
     [before] = await _give(Order("show", name), on, as_agent)
     [row] = await _give(Order("recycle", before.id), on, as_agent)
     out.result(row, f"Launched {row.name} again (pid {row.pid})")
-    if overspent(before.usage, before.budget):
+    if before.state == "over_budget" or overspent(before.usage, before.budget):
         await _lift_budget_pause(out, row.name, on)
 
 

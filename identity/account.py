@@ -3,7 +3,6 @@
 The choices are kept with the account and not in the repositories, so that no clone or branch can bring one.
 """
 
-import fcntl
 import hashlib
 import os
 import sys
@@ -14,7 +13,7 @@ from typing import Literal
 
 import msgspec
 
-from squadbus.base.files import private_folder, read_json, write_json
+from squadbus.base.files import locked, private_folder, read_json, write_json
 from squadbus.base.repository import git_folders
 
 
@@ -45,8 +44,7 @@ class Account:
 
     @contextmanager
     def choosing(self) -> Iterator[Choices]:
-        with (private_folder(self.folder) / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
+        with locked(self.folder / "lock"):
             yield (choices := self.choices())
             write_json(self._file, choices)
 

@@ -10,12 +10,12 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.base.process import ProcessId
 from squadbus.identity.names import clean_name
-from squadbus.vendors.launch import LAUNCH, Posture, Terms
+from squadbus.vendors.launch import LAUNCH, Posture
 
 VENDORS = tuple(LAUNCH)
 POSTURES: tuple[Posture, ...] = get_args(Posture)
 
-HEADLESS_BUDGET_USD = 5.0
+DEFAULT_BUDGET_USD = 5.0
 STALL_SECONDS = 300.0
 PROMPT_BYTES_MAX = 100_000  # One argument of a process holds little more.
 
@@ -61,6 +61,12 @@ class WatchedProcess(msgspec.Struct, frozen=True):
     ordered_by: str | None = None
     shell: ProcessId | None = None  # Outlives a launched agent to note its exit status.
     parent: str | None = None  # The launch under which a found process runs, and whose budget it spends.
+    vendor_cap_usd: float | None = None  # Where the vendor's CLI was told to stop itself.
+    own_server: bool = False  # Its folder is not connected, so it has the squad's tools but no hooks.
+
+    @property
+    def is_headless(self) -> bool:
+        return bool(self.spec and not self.spec.tmux)
 
 
 def settle(wanted: object) -> Spec:
@@ -82,7 +88,7 @@ def settle(wanted: object) -> Spec:
     return msgspec.structs.replace(
         spec,
         name=clean_name(spec.name, "agent name"),
-        budget=spec.budget or Budget(usd=None if spec.tmux else HEADLESS_BUDGET_USD),
+        budget=spec.budget or Budget(usd=DEFAULT_BUDGET_USD),
         memory_mb=spec.memory_mb or (512 if spec.vendor else 64),
     )
 
@@ -96,15 +102,6 @@ def _check_vendor_launch(spec: Spec) -> None:
         raise Refused("bad_launch", "A headless agent needs a --prompt.")
     if len((spec.prompt or "").encode()) > PROMPT_BYTES_MAX:
         raise Refused("too_large", f"The prompt is over {PROMPT_BYTES_MAX} bytes. Have it point to a file instead.")
-
-
-def command_line(spec: Spec, session: str) -> tuple[list[str], dict[str, str]]:
-    """The arguments, and what to add to the environment."""
-    if not (spec.vendor and spec.model and spec.permissions):
-        given = {"SQUADBUS_MODEL": spec.model, "SQUADBUS_PERMISSIONS": spec.permissions}
-        return list(spec.command), {name: value for name, value in given.items() if value}
-    terms = Terms(spec.model, spec.permissions, spec.tmux, session, spec.prompt, spec.command)
-    return LAUNCH[spec.vendor].command_line(terms), LAUNCH[spec.vendor].variables(terms)
 
 
 def digests(argv: Sequence[str], prompt: str | None) -> dict[str, str | None]:

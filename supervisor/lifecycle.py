@@ -1,10 +1,11 @@
 """Starting and stopping agents. An agent is never the supervisor's child, so neither takes the other down."""
 
-import fcntl
+import math
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 import time
 import uuid
 from collections.abc import Mapping
@@ -13,17 +14,23 @@ from pathlib import Path
 
 import psutil
 
+from squadbus.adapters import hook
+from squadbus.adapters.wiring import connections
 from squadbus.base.errors import Refused
-from squadbus.base.files import private_folder, write_json, write_private
+from squadbus.base.files import locked, write_json, write_private
 from squadbus.base.process import ProcessId
+from squadbus.identity.home import Home
 from squadbus.identity.keys import random_token
 from squadbus.supervisor.capacity import RunningLaunch, check_room
-from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, command_line, public_record, settle
+from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
 from squadbus.supervisor.process_table import Entry, ProcessTable
 from squadbus.supervisor.processes import end_tree, marks
-from squadbus.supervisor.sessions import data_folder
-from squadbus.supervisor.store import Announcement, Folder, Store, read_number
-from squadbus.supervisor.usage import Usage, overspent
+from squadbus.supervisor.store import AgentStatus, Announcement, Folder, Store, read_number
+from squadbus.supervisor.usage import dollars, overspent
+from squadbus.vendors.catalog import VENDORS
+from squadbus.vendors.hooks import HOOKS
+from squadbus.vendors.launch import LAUNCH, Server, Terms
+from squadbus.vendors.transcripts import TRANSCRIPTS
 
 MEGABYTE = 1024 * 1024
 START_SECONDS = 20
@@ -44,23 +51,37 @@ def spawn(
     """A `successor` takes the room of an agent that was stopped for it."""
     spec = settle(wanted)
     session, launch = str(uuid.uuid4()), random_token()[:10]
-    argv, extra = command_line(spec, session)
-    argv[0] = _locate(argv[0], spec, environment)
-    folder = store.folder(launch)
-    extra |= marks(store.home, launch, spec.name) | {"SQUADBUS_USAGE_FILE": str(folder.usage)}
+    folder, program = store.folder(launch), _locate(spec, environment)
+    extra = marks(store.home, launch, spec.name)
+    terms = _terms(store.home, spec, session, environment, extra)
+    argv = LAUNCH[spec.vendor].command_line(terms) if spec.vendor and terms else list(spec.command)
+    argv[0] = program
     inherited = {name: value for name, value in environment.items() if name not in ("TMUX", "TMUX_PANE")}
-    with (store.path / "spawn.lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with locked(store.path / "spawn.lock"):
         _admit(store, spec, successor)
         script = SCRIPT.format(cwd=shlex.quote(spec.cwd), folder=shlex.quote(str(folder.path)), argv=shlex.join(argv))
-        write_private(private_folder(folder.path) / folder.script.name, script.encode())
-        process, shell = _start(folder, spec, inherited | extra)
-        where = str(Path(spec.cwd).resolve()), process, data_folder(spec.vendor, environment)
+        write_private(folder.script, script.encode())
+        process, shell = _start(folder, spec, inherited | extra | _variables(spec, terms, folder))
         record = WatchedProcess(
-            1, launch, spec.name, spec.vendor, *where, spec, tuple(argv), session, ordered_by, shell
+            version=1,
+            id=launch,
+            name=spec.name,
+            vendor=spec.vendor,
+            cwd=str(Path(spec.cwd).resolve()),
+            process=process,
+            data_folder=str(TRANSCRIPTS[spec.vendor].folder(environment)) if spec.vendor else "",
+            spec=spec,
+            argv=tuple(argv),
+            session=session,
+            ordered_by=ordered_by,
+            shell=shell,
+            vendor_cap_usd=terms.cap_usd if terms else None,
+            own_server=bool(terms and terms.server),
         )
+        before = [status for earlier, status in store.statuses() if earlier.name == spec.name]
         write_json(folder.record, record)
-        store.post(Announcement("launch", record.name, public_record(record)))
+        clears = bool(before and before[-1].reported)
+        store.post(Announcement("launch", record.name, public_record(record), clears=clears))
     return record
 
 
@@ -73,16 +94,22 @@ def stop(store: Store, record: WatchedProcess) -> None:
 def recycle(store: Store, record: WatchedProcess, ordered_by: str) -> WatchedProcess:
     if record.spec is None:
         raise Refused("not_launched", f"{record.name} was found, not launched, so there is nothing to launch it from.")
-    _locate(command_line(record.spec, "")[0][0], record.spec, os.environ)  # Stop nothing that cannot start again.
+    _locate(record.spec, os.environ)  # Stop nothing that cannot start again.
     was_running = record.process.find() is not None
     stop(store, record)
     return spawn(store, record.spec, ordered_by, successor=was_running)
 
 
-def set_budget(store: Store, record: WatchedProcess, budget: Budget, spent: Usage) -> None:
+def set_budget(store: Store, record: WatchedProcess, budget: Budget, status: AgentStatus) -> None:
     """The supervisor continues an agent that it had suspended."""
-    if excess := overspent(spent, budget):
+    is_uncountable = (status.uncountable and not record.vendor_cap_usd) or status.nested_uncountable
+    if is_uncountable and budget != Budget():
+        raise Refused("bad_budget", "What it spends cannot be counted, so no budget can hold. Give `none`, or stop it.")
+    if excess := overspent(status.usage.plus(status.nested), budget):
         raise Refused("bad_budget", f"It has already {excess}. A budget is a total: give more, or stop it.")
+    if (cap := record.vendor_cap_usd) and (budget.usd or math.inf) > cap:
+        reason = f"It keeps no transcript, so {record.vendor} itself was told to stop at {dollars(cap)}"
+        raise Refused("bad_budget", f"{reason}. Stop it, and launch it with a larger --budget.")
     write_json(store.folder(record.id).budget, budget)
 
 
@@ -91,7 +118,42 @@ def tmux_command(launch: str) -> list[str]:
     return ["tmux", "-u", "-f", os.devnull, "-L", f"squadbus-{launch}"]
 
 
-def _locate(program: str, spec: Spec, environment: Mapping[str, str]) -> str:
+def _terms(
+    home: Path, spec: Spec, session: str, environment: Mapping[str, str], marked: Mapping[str, str]
+) -> Terms | None:
+    """None for a command that is no vendor's CLI."""
+    if not (spec.vendor and spec.model and spec.permissions):
+        return None
+    # A vendor that reaches its own cap exits, so that cap is used only where the supervisor could count nothing.
+    is_unrecorded = TRANSCRIPTS[spec.vendor].are_off(spec.command, environment)
+    holds_cap = is_unrecorded and LAUNCH[spec.vendor].holds_cap and not spec.tmux
+    cap = spec.budget.usd if holds_cap and spec.budget and not spec.budget.tokens else None
+    server = None
+    if Home(home).has_joined and not _is_connected(spec.vendor, spec.cwd, home):
+        program = "from squadbus.cli.main import main; main()"
+        server = Server(sys.executable, ["-P", "-c", program, "mcp", "--as", spec.name], marked)
+    return Terms(spec.model, spec.permissions, spec.tmux, session, spec.prompt, spec.command, cap, server)
+
+
+def _is_connected(vendor: str, folder: str, home: Path) -> bool:
+    places = connections.load(HOOKS[vendor]).places
+    if (key := hook.find_place(places, folder)) is None:
+        return False
+    if Path(places[key].home) != home:
+        advice = f"Launch it from that squad, or move it with `squadbus connect {vendor}` there."
+        raise Refused("connected_elsewhere", f"In {folder}, {vendor} joins the squad of {places[key].home}. {advice}")
+    return True
+
+
+def _variables(spec: Spec, terms: Terms | None, folder: Folder) -> dict[str, str]:
+    if spec.vendor and terms:
+        return LAUNCH[spec.vendor].variables(terms, folder.path)
+    given = {"MODEL": spec.model, "PERMISSIONS": spec.permissions, "USAGE_FILE": str(folder.usage)}
+    return {f"SQUADBUS_{name}": value for name, value in given.items() if value}
+
+
+def _locate(spec: Spec, environment: Mapping[str, str]) -> str:
+    program = VENDORS[spec.vendor].program if spec.vendor else spec.command[0]
     if not Path(spec.cwd).is_absolute() or not Path(spec.cwd).is_dir():
         raise Refused("bad_launch", f"{spec.cwd} is not the full path of a folder on this machine.")
     if spec.tmux and not shutil.which("tmux", path=environment.get("PATH")):

@@ -10,7 +10,7 @@ from squadbus.sdk.agent import Agent
 from squadbus.sdk.mail import Message
 from squadbus.supervisor import lifecycle
 from squadbus.supervisor.launch import Budget, Spec, WatchedProcess
-from squadbus.supervisor.states import ENDED, State
+from squadbus.supervisor.states import State
 from squadbus.supervisor.store import AgentStatus, Store
 from squadbus.supervisor.usage import Usage
 
@@ -50,6 +50,7 @@ class Row(msgspec.Struct, frozen=True):
     handoffs: dict[str, Usage]
     budget: Budget
     folder: str
+    hooks_missing: bool = False  # It was launched in a folder that is not connected.
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -57,22 +58,25 @@ class Answer(msgspec.Struct, frozen=True):
     refusal: tuple[str, str] | None = None
 
 
-def carry_out(store: Store, order: Order, person: str) -> list[Row]:
+def carry_out(store: Store, order: Order, person: str, *, from_afar: bool = False) -> list[Row]:
+    """An order from another machine reaches only the squad's own agents."""
     if order.action == "list":
         recent = 0 if order.everything else time.time() - RECENT_SECONDS
-        listed = [pair for pair in store.statuses() if pair[1].state not in ENDED or pair[1].since > recent]
-        return [_row(store, *pair) for pair in listed]
-    record = lifecycle.spawn(store, order.spec, person) if order.spec else store.find(order.name)
+        listed = store.statuses(shared_only=from_afar)
+        return [
+            _row(store, record, status) for record, status in listed if not status.has_ended or status.since > recent
+        ]
+    record = lifecycle.spawn(store, order.spec, person) if order.spec else store.find(order.name, shared_only=from_afar)
     if order.action == "stop":
         lifecycle.stop(store, record)
     elif order.action == "recycle":
         record = lifecycle.recycle(store, record, person)
     status = next(status for found, status in store.statuses() if found.id == record.id)
     if order.action == "budget":
-        if status.state in ENDED:
+        if status.has_ended:
             raise Refused("not_running", f"{status.name} has ended. `squadbus supervise recycle` launches it again.")
-        lifecycle.set_budget(store, record, order.budget or Budget(), spent=status.usage.plus(status.nested))
-    if order.action == "stop" and status.state not in ENDED:
+        lifecycle.set_budget(store, record, order.budget or Budget(), status)
+    if order.action == "stop" and not status.has_ended:
         status.state, status.detail, status.quote = "stopped", "", ""
     return [_row(store, record, status)]
 
@@ -91,6 +95,7 @@ def _row(store: Store, record: WatchedProcess, status: AgentStatus) -> Row:
         cwd=record.cwd,
         budget=folder.read_budget(record),
         folder=str(folder.path),
+        hooks_missing=record.own_server,
         **known,
     )
 

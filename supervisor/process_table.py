@@ -7,7 +7,9 @@ from contextlib import suppress
 import msgspec
 import psutil
 
+from squadbus.base.process import command_of, environment_of, started_at
 from squadbus.base.process_tree import own_processes
+from squadbus.identity.home import LAUNCH_VARIABLE
 from squadbus.supervisor.processes import is_shared
 from squadbus.vendors.launch import daemon_vendor, recognise
 
@@ -23,6 +25,7 @@ class Entry(msgspec.Struct):
     shared: bool
     daemon_of: str | None  # The vendor whose terminals it serves.
     reread_at: float
+    launch: str | None = None  # For a vendor's CLI, the mark that it carries.
 
 
 class ProcessTable:
@@ -52,6 +55,15 @@ class ProcessTable:
             family += [child for child in self._children.get(entry.process.pid, ()) if not child.shared]
         return family
 
+    @staticmethod
+    def own(family: list[Entry], vendor: str | None) -> list[Entry]:
+        """The vendor's own processes in a family, as opposed to the tools, servers and other CLIs that they start."""
+        own: list[Entry] = []
+        for entry in family if vendor else ():
+            if entry.vendor == vendor and (not own or any(entry.parent == each.process.pid for each in own)):
+                own.append(entry)
+        return own
+
     def under_daemon(self, vendor: str) -> list[Entry]:
         """Some vendors' terminals have one daemon run all their tools."""
         daemons = [pid for pid, entry in self.entries.items() if entry.daemon_of == vendor]
@@ -65,8 +77,11 @@ class ProcessTable:
                 yield entry
 
     def _read(self, process: psutil.Process, now: float) -> None:
-        pid, argv, started = process.pid, process.cmdline(), process.create_time()
+        pid, argv, started = process.pid, command_of(process), started_at(process)
         # A shell can turn into an agent by `exec`, most often just after it starts. The rereads are spread out.
         reread_at = now if now - started < YOUNG_SECONDS else now + REREAD_SECONDS + pid % REREAD_SECONDS
-        kind = recognise(argv), is_shared(argv), daemon_vendor(argv)
-        self.entries[pid] = Entry(process, process.ppid(), started, *kind, reread_at)
+        vendor, daemon_of = recognise(argv), daemon_vendor(argv)
+        launch = (environment_of(process).get(LAUNCH_VARIABLE) or None) if vendor else None
+        self.entries[pid] = Entry(
+            process, process.ppid(), started, vendor, is_shared(argv), daemon_of, reread_at, launch
+        )

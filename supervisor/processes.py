@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 
 from squadbus.base.errors import Refused
-from squadbus.base.process import ProcessId, end_all, send_signal
-from squadbus.base.process_tree import environment, suspend_all, tree
+from squadbus.base.process import ProcessId, command_of, end_all, environment_of, send_signal
+from squadbus.base.process_tree import suspend_all, tree
 from squadbus.identity.home import HOME_VARIABLE, LAUNCH_VARIABLE
 from squadbus.vendors.launch import daemon_vendor
 
@@ -29,8 +29,8 @@ def launch_tree(roots: Iterable[psutil.Process | None], launch: str) -> set[psut
     """The roots' descendants, and those that left the tree as daemons but still carry the launch's mark."""
     return tree(
         filter(None, roots),
-        adopt=lambda process: environment(process).get(LAUNCH_VARIABLE) == launch,
-        spare=lambda process: is_shared(process.cmdline()),
+        adopt=lambda process: environment_of(process).get(LAUNCH_VARIABLE) == launch,
+        spare=lambda process: is_shared(command_of(process)),
     )
 
 

@@ -18,6 +18,7 @@ from squadbus.control.governance_actions import ReportSpend
 from squadbus.control.rows import Handoff
 from squadbus.sdk.agent import Agent
 from squadbus.supervisor.launch import Budget, WatchedProcess
+from squadbus.supervisor.spending import keys_of
 from squadbus.supervisor.store import Announcement, Store
 
 WEBHOOK_SECONDS = 24 * 3600
@@ -40,14 +41,17 @@ log = logging.getLogger(__name__)
 def headline(event: Announcement, member: str, host: str) -> str:
     data = event.data
     what = "was launched" if event.kind == "launch" else _WORDS.get(data["state"], f"is {data['state']}")
+    what = "is out of budget" if data.get("ended_at_cap") else what
     detail = f": {data['detail']}" if data.get("detail") else ""
     return f"{member}/{event.agent} {what}{detail} (pid {data['process']['pid']} on {host})"
 
 
-def _letter(event: Announcement, first_line: str) -> str:
+def letter(event: Announcement, first_line: str) -> str:
     data, name = event.data, shlex.quote(event.agent)
     quiet = f"Last progress {max(0, data['since'] - data['progress_at']):.0f} s before. Folder: {data['cwd']}"
-    advice = {"at_prompt": f"attach {name}", "over_budget": f"budget {name} USD"}.get(data["state"], f"show {name}")
+    advice = f"attach {name}" if data["state"] == "at_prompt" and data.get("launched") else f"show {name}"
+    if data["state"] == "over_budget":
+        advice = f"recycle {name}" if data.get("ended_at_cap") else f"budget {name} USD|none"
     shown = ["It showed:", *(f"> {line}" for line in event.evidence)] if event.evidence else []
     return "\n".join([first_line, quiet, *shown, f"Next: squadbus supervise {advice}"])
 
@@ -74,15 +78,18 @@ class Reporter:
     async def tell_people(self) -> None:
         """These steps need only the mail server, so they do not wait behind those that need the controller."""
         for path, event in waiting(self._store.outbox):
-            if "told" in event.done:
+            if not event.is_shared:
+                path.unlink()  # An earlier version put it here.
+            if "told" in event.done or not event.is_shared:
                 continue
             text = headline(event, self._member, self._host)
             data = event.data | {"agent": self._address(event), "host": self._host}
-            about = [self._address(event), *list(data.get("handoffs", ()))[-30:]]
+            about = keys_of(data["id"], self._address(event), data.get("handoffs", ()))
             await self._once(path, "note", self._agent.note, event.kind, text, about=about, data=data)
             if event.kind == "alert":
-                brief = {key: data[key] for key in ("id", "state", "vendor")}
-                await self._once(path, "person", self._agent.send, self._member, _letter(event, text), data=brief)
+                await self._alert(path, "person", event, data["state"], letter(event, text))
+            elif event.clears:
+                await self._alert(path, "person", event, "cleared", text)
             await self._once(path, "told")
 
     async def settle_work(self) -> None:
@@ -95,12 +102,24 @@ class Reporter:
                 await self._once(path, "pause", self._agent.pause, self._address(event), reason=reason)
             for handoff in await self._work_of(event) if event.kind == "alert" else ():
                 if handoff.offerer != self._member:
-                    letter = f"{text}. It claimed your handoff {handoff.id}, which has not been retried."
-                    await self._once(path, handoff.id, self._agent.send, handoff.offerer, letter, thread=handoff.id)
+                    notice = f"{text}. It claimed your handoff {handoff.id}, which has not been retried."
+                    await self._once(path, handoff.id, self._agent.send, handoff.offerer, notice, thread=handoff.id)
+            if event.last_words is not None and (work := await self._work_of(event)):
+                owned = f"{self._address(event)} has exited while it owned {', '.join(each.id for each in work)}."
+                quoted = [f"> {line}" for line in event.last_words.splitlines()]
+                lines = [owned, "Its last words:" if quoted else "It said nothing.", *quoted]
+                await self._alert(
+                    path, "words", event, "last_words", "\n".join([*lines, f"Next: squadbus logs {event.agent}"])
+                )
             if event.data.get("new_usd", 0) > 0:
                 spend = ReportSpend(event.data["new_usd"])
                 await self._once(path, "spend", self._agent.do, spend, request_id=f"spend-{path.stem}")
             path.unlink()
+
+    async def _alert(self, path: Path, step: str, event: Announcement, kind: str, text: str) -> None:
+        await self._once(
+            path, step, self._agent.alert, kind, text, about=self._address(event), request_id=f"{step}-{path.stem}"
+        )
 
     def _address(self, event: Announcement) -> str:
         return f"{self._member}/{event.agent}"
@@ -108,7 +127,7 @@ class Reporter:
     def _still_spent(self, event: Announcement) -> bool:
         """While the hub was down, a person may have funded or stopped the agent."""
         folder = self._store.folder(event.data["id"])
-        if folder.stopped.exists() or not folder.record.exists():
+        if event.data.get("ended_at_cap") or folder.stopped.exists() or not folder.record.exists():
             return False
         return folder.read_budget(read_json(folder.record, WatchedProcess)) == msgspec.convert(
             event.data["budget"], Budget

@@ -4,19 +4,12 @@ import re
 import subprocess
 from pathlib import Path
 
+from squadbus.vendors.launch import LAUNCH
+
 LINES = 20
 TAIL_BYTES = 8192
 
-_CHOICES = r"Yes|No|Allow|Trust|Don't trust|Review hooks|Continue|Quit|Sign in|Log ?in|Update now"
-DIALOG = re.compile(
-    rf"^[ │]*[❯›●>] *\d\. +({_CHOICES})\b|^ *❯ (No, exit|Yes, I (trust|accept))|Allow once +Allow always +Reject",  # noqa: RUF001
-    re.MULTILINE,
-)
 QUESTION = re.compile(r"(\[y/n[^\]]*\]|\(y(es)?/n[^)]*\)|pass(word|phrase)[^:]*:|press (enter|any key).*)[ ?:]*$", re.I)
-FAILURE = re.compile(
-    r"retrying in \d+.*attempt|attempt \d+ failed|message=\"stream error\"|reconnecting\.\.\. \d+/\d+|\[API Error:",
-    re.I,
-)
 QUOTA = re.compile(r"\b(429|402)\b|quota|rate.?limit|usage limit|hit your limit|credit balance|billing", re.I)
 _ESCAPES = re.compile(r"\x1b\[[0-9;?]*[ -/]*[@-~]|[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
@@ -26,16 +19,16 @@ def last_lines(text: str, count: int = LINES) -> list[str]:
     return [line[:300] for line in lines if any(map(str.isalnum, line))][-count:]
 
 
-def find_prompt(lines: list[str], *, is_vendor: bool) -> str | None:
+def find_prompt(lines: list[str], vendor: str | None) -> str | None:
     """The dialog that a vendor's CLI shows, or the question on which any other program's output ends."""
-    if not is_vendor:
+    if vendor is None:
         return lines[-1] if lines and QUESTION.search(lines[-1]) else None
-    at = next((index for index, line in enumerate(lines) if DIALOG.search(line)), None)
+    at = next((index for index, line in enumerate(lines) if re.search(LAUNCH[vendor].dialog, line)), None)
     return None if at is None else " / ".join(line.strip("│┃ ") for line in lines[max(0, at - 3) : at + 1])
 
 
-def find_failure(lines: list[str]) -> str | None:
-    return next((line for line in reversed(lines) if FAILURE.search(line)), None)
+def find_failure(lines: list[str], vendor: str) -> str | None:
+    return next((line for line in reversed(lines) if re.search(LAUNCH[vendor].failure, line, re.I)), None)
 
 
 def tail(path: Path, count: int = LINES) -> list[str]:

@@ -2,34 +2,31 @@
 
 import asyncio
 import logging
-import os
 import socket
-import subprocess
 import sys
-import threading
 import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
-import psutil
 
+from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import Refused, SquadbusError
-from squadbus.base.files import try_lock, write_json
-from squadbus.base.process import ProcessId, end_all
 from squadbus.identity.home import Home
 from squadbus.identity.names import name_from
 from squadbus.sdk.agent import Agent, connect
 from squadbus.supervisor import orders, reports
 from squadbus.supervisor.ownership import Ownership
-from squadbus.supervisor.processes import GRACE_SECONDS
+from squadbus.supervisor.probe import Heard
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.watch import TICK_SECONDS, Watch
+from squadbus.vendors.records import State
 
 RETRY_SECONDS = 3
 REPORT_SECONDS = 0.25
 ROSTER_SECONDS = 5
 START_SECONDS = 60
+_ACTIVITY: dict[str, State] = {"idle": "idle", "paused": "idle", "working": "working", "stalled": "working"}
 
 log = logging.getLogger(__name__)
 
@@ -61,10 +58,10 @@ class Supervisor:
         self._ownership = Ownership(self._member)
 
     async def run(self) -> None:
-        if try_lock(self._store.lock) is None:
+        if not self._store.daemon.take_over():
             raise Refused("already_running", "This home's supervisor is already running.")
+        start_notifier(self._store.home)
         self._watch.tick()
-        write_json(self._store.process, ProcessId.of(psutil.Process()))
         await asyncio.gather(
             _repeat(partial(asyncio.to_thread, self._watch.tick), TICK_SECONDS),
             _repeat(partial(asyncio.to_thread, reports.call_webhook, self._store, self._member, self._host), 1),
@@ -97,7 +94,8 @@ class Supervisor:
                 order = orders.accept(self._store, message, agent.session.me.squad)
                 name = order.spec.name if order.spec else order.name
                 log.info("%s orders: %s %r", message.sender, order.action, name)
-                answer = orders.Answer(await asyncio.to_thread(orders.carry_out, self._store, order, message.sender))
+                rows = await asyncio.to_thread(orders.carry_out, self._store, order, message.sender, from_afar=True)
+                answer = orders.Answer(rows)
             except Refused as refusal:
                 answer = orders.Answer(refusal=(refusal.code, refusal.message))
             except OSError as error:
@@ -116,15 +114,10 @@ class Supervisor:
         probes = list(self._watch.probes.values())
         self._ownership.keep_only({probe.status.name for probe in probes}, before=time.time() - START_SECONDS)
         if any(probe.record.vendor is None for probe in probes):
-            states = {"idle": "idle", "paused": "idle", "working": "working", "stalled": "working"}
             self._watch.presence = {
-                each.name.partition("/")[2]: {
-                    "hooked": True,
-                    "state": states[each.state],
-                    "since": (each.last_progress or 0) / 1000,
-                }
+                each.name.partition("/")[2]: Heard(_ACTIVITY[each.state], (each.last_progress or 0) / 1000)
                 for each in await agent.who(self._member)
-                if each.state in states
+                if each.state in _ACTIVITY
             }
 
 
@@ -133,28 +126,24 @@ def start(home: Home) -> bool:
     store = Store(home.path)
     supervisor_name(home)  # Refuses here, where a person sees it, if this home has no squad.
     store.settings()
-    if store.supervisor():
+    if store.daemon.find():
         return False
-    with store.log.open("ab") as output:
-        command = [sys.executable, "-P", "-m", "squadbus.supervisor.service", str(home.path)]
-        child = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, start_new_session=True, cwd=os.sep
-        )
-    threading.Thread(target=child.wait, daemon=True).start()
+    store.snapshot.unlink(missing_ok=True)
+    store.daemon.start()
     deadline = time.monotonic() + START_SECONDS
-    while not store.supervisor():
-        if time.monotonic() > deadline or child.returncode:
-            raise Refused("start_failed", f"The supervisor did not start. See {store.log}.")
+    while not (store.daemon.find() and store.snapshot.exists()):
+        if time.monotonic() > deadline:
+            raise Refused("start_failed", f"The supervisor did not start. See {store.daemon.log}.")
         time.sleep(0.05)
     return True
 
 
 def shut_down(home: Home) -> bool:
     """Its agents go on running. Everything that it writes is written whole, so it needs no time to tidy up."""
-    if not (running := Store(home.path).supervisor()):
-        return False
-    end_all(lambda: list(filter(None, [running.find()])), GRACE_SECONDS)
-    return True
+    daemon = Store(home.path).daemon
+    was_running = daemon.find() is not None
+    daemon.stop()
+    return was_running
 
 
 def serve(home: Home) -> None:

@@ -1,109 +1,104 @@
-"""Which of a vendor's session records belong to which process."""
+"""One process's records: finding them, following them, and metering what they say was spent."""
 
-import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from datetime import date, timedelta
 from pathlib import Path
-from typing import Any
 
-import msgspec
 import psutil
 
-from squadbus.supervisor.feeds import CommandFeed, Feed, LineFeed, OpencodeFeed, query
+from squadbus.base.process import command_of, environment_of
 from squadbus.supervisor.launch import WatchedProcess
-from squadbus.supervisor.transcripts import read_claude, read_codex, read_gemini
-from squadbus.vendors.opencode.launch import session_title
+from squadbus.supervisor.store import Folder
+from squadbus.supervisor.usage import Meter, Usage
+from squadbus.supervisor.usage_file import UsageFile
+from squadbus.vendors.transcripts import TRANSCRIPTS, Feed, Search, Source
 
-READERS = {"claude": read_claude, "codex": read_codex, "gemini": read_gemini}
+START_TIME_ERROR_SECONDS = 1  # The system rounds the time of boot, from which it counts start times.
+UNCOUNTED_REPLIES_MAX = 3  # In a row. One can be lost to a broken connection.
 
-
-class Source(msgspec.Struct, frozen=True):
-    path: str
-    session: str | None = None  # opencode keeps every session in one database.
-
-    def open(self, vendor: str | None) -> Feed:
-        if vendor is None:
-            return CommandFeed(Path(self.path))
-        if vendor == "opencode":
-            return OpencodeFeed(Path(self.path), self.session or "")
-        return LineFeed(Path(self.path), READERS[vendor])
+# Given an agent's record and the sessions that might be its own: those that it may take.
+Arbiter = Callable[[WatchedProcess, list[Source]], list[Source]]
 
 
-def data_folder(vendor: str | None, environment: Mapping[str, str]) -> str:
-    """Where a process with this environment keeps its records."""
-    home = Path(environment.get("HOME") or Path.home())
-    folders = {
-        "claude": environment.get("CLAUDE_CONFIG_DIR") or home / ".claude",
-        "codex": environment.get("CODEX_HOME") or home / ".codex",
-        "gemini": Path(environment.get("GEMINI_CLI_HOME") or home, ".gemini"),
-        "opencode": Path(environment.get("XDG_DATA_HOME") or home / ".local/share", "opencode"),
-    }
-    return str(folders[vendor]) if vendor else ""
+class Sessions:
+    def __init__(self, record: WatchedProcess, folder: Folder, sources: list[Source]) -> None:
+        """What it finds is added to `sources`."""
+        self._record, self._sources = record, sources
+        self.transcripts = TRANSCRIPTS[record.vendor] if record.vendor else None
+        self._since = record.process.started - START_TIME_ERROR_SECONDS  # A resumed session's old turns are over.
+        self.meter = Meter(self._since)
+        self.ids = {record.session} if record.session else set()
+        self.latest = Feed(Source(""))  # The one that made progress last.
+        self.has_worked = False  # Whether anything but its transcripts shows that it has called a model.
+        self.are_off: bool | None = None  # Whether it was told to keep no records, once that is known.
+        self._feeds = {source: self._open(source) for source in sources}
+        prints_json = self.transcripts and record.is_headless
+        self.output = self.transcripts.output(Source(str(folder.output))) if self.transcripts and prints_json else None
+        if record.vendor is None:
+            self.follow([Source(str(folder.usage))])
 
+    @property
+    def usage(self) -> Usage:
+        total = self.meter.total
+        return Usage(uncounted=1) if not total and self._is_unrecorded else total
 
-def read_object(path: Path, *, first_line: bool = False) -> dict[str, Any]:
-    """Somebody else's JSON file, which may be missing or half written."""
-    try:
-        with path.open("rb") as file:
-            return msgspec.json.decode(file.readline() if first_line else file.read(), type=dict[str, Any])
-    except (OSError, ValueError):
-        return {}
+    @property
+    def is_uncountable(self) -> bool:
+        """Whether a vendor's CLI works, and what it spends now cannot be counted."""
+        return bool(self.transcripts) and (self._is_unrecorded or self.meter.has_lost_count(UNCOUNTED_REPLIES_MAX))
 
+    @property
+    def complaint(self) -> str:
+        return next(filter(None, (feed.complaint for feed in self._feeds.values())), "")
 
-def certain(
-    record: WatchedProcess, sessions: set[str], known: list[Source], processes: Sequence[psutil.Process]
-) -> Iterator[Source]:
-    """Records that carry one of the agent's session ids, or that it holds open."""
-    folder = Path(record.data_folder)
-    with suppress(OSError, sqlite3.Error, psutil.Error):
-        for session in sessions:
-            if record.vendor == "opencode":
-                family = """
-                    WITH RECURSIVE family(id) AS (SELECT id FROM session WHERE id = ? OR title = ?
-                        UNION SELECT session.id FROM session JOIN family ON session.parent_id = family.id)
-                    SELECT id FROM family"""
-                rows = query(folder / "opencode.db", family, session, session_title(session))
-                yield from (Source(str(folder / "opencode.db"), found) for (found,) in rows)
-            # Once the transcript is found, only its own folder is searched for sub-agents, not every project's.
-            project = next((Path(each.path).parent.name for each in known if session in Path(each.path).name), "*")
-            for pattern in _patterns(record.vendor, session, project):
-                yield from (Source(str(path)) for path in folder.glob(pattern))
-        for process in processes if record.vendor == "codex" else ():
-            yield from (Source(file.path) for file in process.open_files() if "/rollout-" in file.path)
+    @property
+    def _is_unrecorded(self) -> bool:
+        return self.has_worked and not self.latest.progress_at and not self.meter.has_replies
 
+    def follow(self, sources: Iterable[Source]) -> None:
+        for source in sources:
+            if source not in self._feeds:
+                self._feeds[source] = self._open(source)
+                self._sources.append(source)
 
-def _patterns(vendor: str | None, session: str, project: str) -> list[str]:
-    if vendor == "claude":
-        return [f"projects/{project}/{session}.jsonl", f"projects/{project}/{session}/subagents/**/agent-*.jsonl"]
-    if vendor == "gemini":
-        return [f"tmp/*/chats/session-*-{session[:8]}.jsonl", f"tmp/*/chats/{session}/*.jsonl"]
-    return [f"{day}/rollout-*-{session}.jsonl" for day in _codex_days()] if vendor == "codex" else []
+    def search(self, processes: Sequence[psutil.Process], arbiter: Arbiter | None = None) -> None:
+        """With an arbiter, it also guesses from the folder and the time."""
+        record, transcripts = self._record, self.transcripts
+        if transcripts is None:
+            return
+        if self.output:
+            self.output.poll()
+            self.ids |= {self.output.session} if self.output.session else set()
+            self.has_worked |= self.output.has_replied
+        if processes and self.are_off is None:
+            self.are_off = transcripts.are_off(command_of(processes[0]), environment_of(processes[0]))
+            self.has_worked |= self.are_off  # Nothing would show that it had not.
+        folder, is_launched = Path(record.data_folder), record.spec is not None
+        search = Search(folder, record.cwd, self._since, self.ids, self._sources, processes, is_launched)
+        with suppress(OSError):
+            self.follow(list(transcripts.certain(search)))
+            if arbiter and not record.is_headless and not self.are_off:
+                self.follow(arbiter(record, [each for each in transcripts.likely(search) if each not in self._feeds]))
 
+    def read(self) -> None:
+        for feed in self._feeds.values():
+            feed.poll()
+            if feed.spends:
+                self.meter.record(feed.spends)
+                feed.spends = {}
+        totals = [spend for feed in self._feeds.values() for spend in feed.totals if spend.at >= self._since]
+        # A printed total includes a resumed session's past, which cannot be told apart, so it comes second.
+        if not totals and self.output and not (self._feeds and self._record.spec and self._record.spec.command):
+            totals = self.output.totals
+        self.meter.prefer(totals, self._record.spec.model if self._record.spec else None)
+        current = [feed for feed in self._feeds.values() if feed.progress_at >= self._since]
+        self.latest = max(current, key=lambda feed: feed.progress_at, default=self.latest)
 
-def _codex_days() -> list[str]:
-    return [f"sessions/{date.today() - timedelta(days):%Y/%m/%d}" for days in (1, 0)]
+    def last_words(self) -> str:
+        with suppress(OSError):
+            spoken = self.transcripts.utterances(self.latest.source) if self.transcripts else ()
+            return "".join([each.text for each in spoken if each.kind == "said" and each.text.strip()][-1:])
+        return ""
 
-
-def likely(record: WatchedProcess) -> list[Source]:
-    """Sessions of the agent's folder that were written to since it started, oldest first."""
-    folder, started = Path(record.data_folder), record.process.started
-    paths: list[Path] = []
-    with suppress(OSError, sqlite3.Error):
-        if record.vendor == "opencode":
-            recent = """SELECT id FROM session WHERE directory = ? AND time_updated >= ? AND parent_id IS NULL
-                AND title NOT LIKE ? ORDER BY time_created"""
-            rows = query(folder / "opencode.db", recent, record.cwd, started * 1000, session_title("%"))
-            return [Source(str(folder / "opencode.db"), session) for (session,) in rows]
-        if record.vendor == "gemini":
-            project = read_object(folder / "projects.json").get("projects", {}).get(record.cwd)
-            paths = _written_since(started, folder, f"tmp/{project}/chats/session-*.jsonl")
-        if record.vendor == "codex":
-            for path in (path for day in _codex_days() for path in _written_since(started, folder, f"{day}/*.jsonl")):
-                if read_object(path, first_line=True).get("payload", {}).get("cwd") == record.cwd:
-                    paths.append(path)
-    return [Source(str(path)) for path in paths]
-
-
-def _written_since(moment: float, folder: Path, pattern: str) -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if path.stat().st_mtime >= moment)
+    def _open(self, source: Source) -> Feed:
+        return self.transcripts.feed(source) if self.transcripts else UsageFile(source)

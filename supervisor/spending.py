@@ -1,6 +1,8 @@
 """What was spent, as history keeps it: running totals in notes, so that a note that is repeated counts once."""
 
-from collections.abc import Iterator, Mapping
+import asyncio
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Literal
 
 import msgspec
@@ -36,31 +38,57 @@ class Spent(msgspec.Struct, frozen=True):
     usage: Usage
 
 
+def keys_of(launch: str, agent: str, handoffs: Iterable[str]) -> list[str]:
+    """What a note with totals is found by."""
+    return [agent, *list(handoffs)[-ABOUT_HANDOFFS_MAX:], _key(launch)]
+
+
+def _key(launch: str) -> str:
+    return f"launch:{launch}"
+
+
 async def report_spending(agent: Agent, totals: Totals, before: Usage) -> None:
     """Stores the totals, and charges the member's spending limit with what is new since `before`. Safe to repeat."""
-    about = [totals.agent, *list(totals.handoffs)[-ABOUT_HANDOFFS_MAX:]]
+    about = keys_of(totals.id, totals.agent, totals.handoffs)
     text = f"{totals.agent} has used {totals.usage}"
     await agent.note("spend", text, about=about, data=msgspec.to_builtins(totals))
     if (new_usd := totals.usage.usd - before.usd) > 0:
         await agent.do(ReportSpend(new_usd), request_id=f"spend-{totals.id}-{round(totals.usage.usd * 1e9)}")
 
 
-async def read_spending(agent: Agent, *, since: int = 0) -> list[Spent]:
-    """What the squad's agents have spent since a millisecond, as their own members report it."""
-    notes = [record for kind in KINDS async for record in agent.replay(kind=kind)]
-    return sum_up(sorted(notes, key=lambda record: record.position), since)
+async def read_spending(agent: Agent, *, since: int = 0, handoff: str | None = None) -> list[Spent]:
+    """What the squad's agents have spent since a millisecond, or on one handoff, as their own members report it."""
+    notes = [note for kind in KINDS async for note in agent.replay(kind=kind, since=since, about=handoff)]
+    launches = {(note.sender, totals.id): totals for note, totals in _with_totals(notes)}
+    for (sender, _), totals in launches.items() if since else ():
+        notes += await _last_before(agent, since, sender, totals)
+    spent = sum_up(sorted(notes, key=lambda note: note.position), since)
+    return [each for each in spent if handoff in (None, each.handoff)]
+
+
+async def _last_before(agent: Agent, since: int, sender: str, totals: Totals) -> list[Record]:
+    """The supervisor of release 0.1.0 keyed its notes by the agent alone, so that is tried too."""
+    for about, kinds in ((_key(totals.id), ("note",)), (totals.agent, KINDS[1:])):
+        asked = (agent.history(kind=kind, sender=sender, about=about, until=since - 1, limit=1) for kind in kinds)
+        if found := [note for notes in await asyncio.gather(*asked) for note in notes]:
+            return found
+    return []
+
+
+def _with_totals(notes: Iterable[Record]) -> Iterator[tuple[Record, Totals]]:
+    """Anybody may write a note of these kinds, but it counts only for its writer's own agents."""
+    for note in notes:
+        with suppress(msgspec.ValidationError):
+            totals = msgspec.convert(note.data, Totals)
+            if member_of(note.sender) == member_of(totals.agent):
+                yield note, totals
 
 
 def sum_up(notes: list[Record], since: int = 0) -> list[Spent]:
     earlier: dict[tuple[str, str], Totals] = {}
     latest: dict[tuple[str, str], Totals] = {}
-    for note in notes:
-        try:
-            totals = msgspec.convert(note.data, Totals)
-        except msgspec.ValidationError:
-            continue  # Anybody may write a note of these kinds.
-        if (member := member_of(note.sender)) == member_of(totals.agent):
-            (latest if note.time >= since else earlier)[member, totals.id] = totals
+    for note, totals in _with_totals(notes):
+        (latest if note.time >= since else earlier)[member_of(note.sender), totals.id] = totals
     return [spent for key, totals in latest.items() for spent in _growth(key[0], totals, earlier.get(key))]
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from squadbus.supervisor.screens import QUOTA
-from squadbus.supervisor.transcripts import Phase
+from squadbus.vendors.transcripts import Phase
 
 State = Literal[
     "working",
@@ -28,10 +28,6 @@ PATIENCE_SECONDS = {"dead": 0, "over_budget": 0, "stalled": 0, "at_prompt": 4, "
 
 TOOL_SECONDS_MAX = 3600
 UNSEEN_PROMPT_SECONDS = 6
-# These tools start a process or finish at once. Any other may wait quietly, on a server or another agent.
-PROMPT_TOOLS = frozenset(
-    {"bash", "exec_command", "shell", "run_shell_command", "edit", "write", "apply_patch", "write_file", "replace"}
-)
 
 
 class Signs(msgspec.Struct, frozen=True):
@@ -40,7 +36,9 @@ class Signs(msgspec.Struct, frozen=True):
     phase: Phase | None = None
     tool: str | None = None
     tool_process: bool = False
+    tool_starts_process: bool = False  # Or finishes at once. Any other may wait quietly, as on a server.
     frozen: bool = False
+    paused: bool = False  # On the bus, which may have suspended its processes.
     prompt: str | None = None
     prompts_visible: bool = True  # Whether a prompt, if there were one, would show in `prompt`.
     error: str | None = None
@@ -58,6 +56,8 @@ def diagnose(signs: Signs) -> Diagnosis:
     overdue = signs.quiet >= signs.stall_seconds
     if signs.overspent:
         return Diagnosis("over_budget", signs.overspent)
+    if signs.paused and (signs.frozen or overdue):
+        return Diagnosis("idle", "it is paused")
     if signs.frozen:
         return Diagnosis("stalled", "its process is suspended")
     if signs.prompt:
@@ -78,7 +78,7 @@ def diagnose(signs: Signs) -> Diagnosis:
 
 def _diagnose_tool(signs: Signs) -> Diagnosis:
     tool = signs.tool or "a tool"
-    unstarted = tool.lower() in PROMPT_TOOLS and not signs.tool_process
+    unstarted = signs.tool_starts_process and not signs.tool_process
     if unstarted and not signs.prompts_visible and signs.quiet >= UNSEEN_PROMPT_SECONDS:
         return Diagnosis("at_prompt", f"probably: it asked for {tool}, which has not started")
     accounted_for = signs.tool_process or (signs.prompts_visible and not unstarted)

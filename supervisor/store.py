@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from squadbus.base.daemons import Daemon
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, read_json, write_json
-from squadbus.base.process import ProcessId
 from squadbus.supervisor.launch import Budget, WatchedProcess
-from squadbus.supervisor.sessions import Source
 from squadbus.supervisor.states import ENDED, State
 from squadbus.supervisor.usage import Usage
+from squadbus.vendors.transcripts import Source
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -45,6 +45,14 @@ class AgentStatus(msgspec.Struct):
     cpu_percent: float = 0
     load: float = 0  # In CPUs, averaged over about a minute.
     memory_mb: float = 0
+    connected: bool = False  # Whether this home's hooks have seen it.
+    uncountable: bool = False  # It works, and what it spends cannot be counted.
+    nested_uncountable: bool = False  # Such a CLI has run under this launch.
+    ended_at_cap: bool = False  # It is `over_budget`, and its process is gone.
+
+    @property
+    def has_ended(self) -> bool:
+        return self.state in ENDED or self.ended_at_cap
 
 
 class Announcement(msgspec.Struct, frozen=True):
@@ -56,6 +64,18 @@ class Announcement(msgspec.Struct, frozen=True):
     evidence: list[str] = []  # For the agent's own person alone.
     done: list[str] = []  # The steps of publishing that are over.
     version: Literal[1] = 1
+    shared: bool | None = None  # Whether it may leave this device. Unless this says so, only a launch's may.
+    clears: bool = False  # The trouble that the person was told of is over.
+    last_words: str | None = None  # For its person, if it has ended while it owned work.
+
+    @property
+    def is_shared(self) -> bool:
+        return bool(self.data.get("launched", True)) if self.shared is None else self.shared
+
+
+def is_shared(record: WatchedProcess, status: AgentStatus) -> bool:
+    """The squad hears only of its own agents. What is merely found on this device stays on it."""
+    return bool(record.spec or record.parent or status.connected)
 
 
 class Folder:
@@ -97,8 +117,8 @@ class Store:
         self.agents = private_folder(self.path / "agents")
         self.outbox = private_folder(self.path / "outbox")
         self.webhook_outbox = private_folder(self.path / "webhook-outbox")
-        self.lock, self.log = self.path / "lock", self.path / "log"
-        self.process, self.snapshot = self.path / "process.json", self.path / "snapshot.json"
+        self.daemon = Daemon("squadbus.supervisor.service", home, self.path)
+        self.snapshot = self.path / "snapshot.json"
         self._settings = self.path / "settings.json"
 
     def folder(self, record_id: str) -> Folder:
@@ -112,31 +132,28 @@ class Store:
         records = [read_json(path, WatchedProcess) for path in self.agents.glob("*/record.json")]
         return sorted(records, key=lambda record: record.process.started)
 
-    def statuses(self) -> list[tuple[WatchedProcess, AgentStatus]]:
+    def statuses(self, *, shared_only: bool = False) -> list[tuple[WatchedProcess, AgentStatus]]:
         """With no supervisor at work, nothing is known of an agent that has not ended."""
-        watching = self.supervisor() and self.snapshot.exists() and time.time() - self.snapshot.stat().st_mtime < 30
+        watching = self.daemon.find() and self.snapshot.exists() and time.time() - self.snapshot.stat().st_mtime < 30
         live = read_json(self.snapshot, dict[str, AgentStatus]) if watching else {}
         found = []
         for record in self.records():
             status = live.get(record.id) or self.folder(record.id).read_status()
-            if record.id not in live and status.state not in ENDED:
+            if record.id not in live and not status.has_ended:
                 status.state, status.detail = "unknown", "not seen yet" if watching else "no supervisor is watching"
                 status.load = 0
             status.name = status.name or record.name
             found.append((record, status))
-        return found
+        return [pair for pair in found if not shared_only or is_shared(*pair)]
 
-    def find(self, name: str) -> WatchedProcess:
+    def find(self, name: str, *, shared_only: bool = False) -> WatchedProcess:
         """The record with this id, or else the newest with this name. A live one comes first."""
         wanted = name.strip().lower()
-        matches = [record for record, status in self.statuses() if wanted in (record.id, record.name, status.name)]
+        known = self.statuses(shared_only=shared_only)
+        matches = [record for record, status in known if wanted in (record.id, record.name, status.name)]
         if not matches:
             raise Refused("unknown_agent", f"No agent here is called {name!r}. See `squadbus supervise list`.")
         return max(reversed(matches), key=lambda record: bool(record.process.find()))
-
-    def supervisor(self) -> ProcessId | None:
-        process = read_json(self.process, ProcessId) if self.process.exists() else None
-        return process if process and process.find() else None
 
     def settings(self) -> Settings:
         return read_json(self._settings, Settings) if self._settings.exists() else Settings()
@@ -146,6 +163,7 @@ class Store:
 
     def post(self, event: Announcement) -> None:
         name = f"{time.time_ns()}.json"
-        write_json(self.outbox / name, event)
+        if event.is_shared:
+            write_json(self.outbox / name, event)
         if event.kind == "alert" and self.settings().webhook:
             write_json(self.webhook_outbox / name, event)

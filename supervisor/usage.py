@@ -3,32 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
-from typing import Annotated
+from functools import reduce
+from itertools import islice
 
 import msgspec
 
 from squadbus.supervisor.launch import Budget
+from squadbus.vendors.transcripts import Spend as Spend
 
 UNPRICED_TOKENS_PER_USD = 200_000
-
-Tokens = Annotated[int, msgspec.Meta(ge=0, le=10**12)]
 
 
 def dollars(amount: float) -> str:
     return f"${amount:.4f}" if 0 < amount < 0.01 else f"${amount:.2f}"
-
-
-class Spend(msgspec.Struct, frozen=True):
-    """One model reply, as its vendor recorded it. `input` includes what was read from or written to the cache."""
-
-    model: str = ""
-    at: float = 0
-    input: Tokens = 0
-    output: Tokens = 0
-    cache_read: Tokens = 0
-    cache_write: Tokens = 0
-    cache_write_1h: Tokens = 0
-    usd: Annotated[float, msgspec.Meta(ge=0, le=1e12)] | None = None
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -84,6 +71,8 @@ class Span(msgspec.Struct, frozen=True):
 
 
 def price(spend: Spend) -> Usage:
+    if not spend.input and not spend.output and spend.usd is None:
+        return Usage(uncounted=1)
     usd = _list_price(spend) if spend.usd is None else spend.usd
     return Usage(spend.input, spend.output, spend.input + spend.output if usd is None else 0, usd or 0)
 
@@ -100,7 +89,8 @@ def _list_price(spend: Spend) -> float | None:
     )
     try:
         when = datetime.fromtimestamp(spend.at, UTC) if spend.at else None
-        return float(genai_prices.calc_price(tokens, spend.model, genai_request_timestamp=when).total_price)
+        listed = genai_prices.calc_price(tokens, spend.model, genai_request_timestamp=when).total_price
+        return float(listed) * spend.price_factor
     except (LookupError, ValueError):
         return None
 
@@ -122,9 +112,33 @@ class Meter:
     """Vendors write one reply several times as it grows, so each reply counts once, at its last size."""
 
     def __init__(self, since: float) -> None:
-        self.total = Usage()
         self._since = since  # A resumed transcript also holds what earlier processes spent.
         self._replies: dict[str, tuple[Spend, Usage]] = {}
+        self._sum = self._vendors_total = Usage()
+        self._totals: Sequence[Spend] = ()
+
+    @property
+    def total(self) -> Usage:
+        return self._vendors_total if self._prefers_vendor else self._sum
+
+    @property
+    def has_replies(self) -> bool:
+        return bool(self._replies)
+
+    @property
+    def _prefers_vendor(self) -> bool:
+        """Its own total also has the calls that are in no transcript, but can be older than the last reply."""
+        ours, theirs = self._sum, self._vendors_total
+        return theirs.tokens > ours.tokens or (0 < theirs.tokens == ours.tokens and self._is_vendor_priced)
+
+    @property
+    def _is_vendor_priced(self) -> bool:
+        return all(spend.usd is not None for spend in self._totals)
+
+    def has_lost_count(self, replies: int) -> bool:
+        """Whether none of the latest replies, up to that many, had its usage recorded."""
+        latest = list(islice(reversed(self._replies.values()), replies))
+        return bool(latest) and all(usage.uncounted for _, usage in latest)
 
     def record(self, spends: Mapping[str, Spend]) -> None:
         for reply, spend in spends.items():
@@ -132,7 +146,13 @@ class Meter:
             if spend.at >= self._since and spend != earlier:
                 usage = price(spend)
                 self._replies[reply] = spend, usage
-                self.total = self.total.plus(counted, -1).plus(usage)
+                self._sum = self._sum.plus(counted, -1).plus(usage)
+
+    def prefer(self, totals: Sequence[Spend], model: str | None = None) -> None:
+        """The vendor's own sums. `model` stands in where they name none."""
+        if totals != self._totals:
+            named = (msgspec.structs.replace(spend, model=spend.model or model or "") for spend in totals)
+            self._totals, self._vendors_total = totals, reduce(Usage.plus, map(price, named), Usage())
 
     def by_handoff(self, spans: Sequence[Span]) -> dict[str, Usage]:
         """A reply is shared equally by the handoffs that the agent owned at the time."""
@@ -144,4 +164,10 @@ class Meter:
             owned = [span for span in owned if span.end is None or spend.at <= span.end]
             for span in owned:
                 result[span.handoff] = result.get(span.handoff, Usage()).plus(usage, 1 / len(owned))
-        return result
+        if not self._prefers_vendor or not self._sum.tokens:
+            return result
+        by_cost = self._sum.usd and not self._sum.unpriced_tokens
+        return {
+            handoff: Usage().plus(self.total, part.usd / self._sum.usd if by_cost else part.tokens / self._sum.tokens)
+            for handoff, part in result.items()
+        }

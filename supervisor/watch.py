@@ -5,36 +5,37 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import reduce
-from typing import Any
+from typing import Literal
 
 import msgspec
 import psutil
 
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
-from squadbus.base.process import ProcessId, is_alive
-from squadbus.base.process_tree import environment
-from squadbus.identity.home import LAUNCH_VARIABLE
-from squadbus.supervisor.launch import WatchedProcess
-from squadbus.supervisor.probe import START_TIME_ERROR_SECONDS, Probe
+from squadbus.base.process import ProcessId, environment_of, is_alive
+from squadbus.supervisor.launch import Budget, WatchedProcess
+from squadbus.supervisor.probe import Heard, Probe
 from squadbus.supervisor.process_table import ProcessTable
 from squadbus.supervisor.processes import continue_tree, suspend_tree
-from squadbus.supervisor.sessions import Source, data_folder, read_object
-from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
-from squadbus.supervisor.store import Announcement, Store, read_number
-from squadbus.supervisor.usage import Span, Usage, overspent
+from squadbus.supervisor.sessions import START_TIME_ERROR_SECONDS
+from squadbus.supervisor.states import PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
+from squadbus.supervisor.store import AgentStatus, Announcement, Store, is_shared, read_number
+from squadbus.supervisor.usage import Span, Usage, dollars, overspent
+from squadbus.vendors.records import AgentRecord, load_records
+from squadbus.vendors.transcripts import TRANSCRIPTS, Source
 
 TICK_SECONDS = 0.5
 SAMPLE_SECONDS = 2
+ACTIVE_SECONDS = 30  # For this long after its last progress, an agent under a budget is metered at every tick.
 SLEEP_SECONDS = 60
 USAGE_NOTE_SECONDS = 60
 SWEEP_SECONDS = 24 * 3600
 KEEP_SECONDS = 30 * 24 * 3600
-HOOK_FILES = "adapter/agents/*.json"  # What the vendor adapter knows of each connected agent.
-REPORTED = ("state", "detail", "since", "progress_at", "cpu_percent", "memory_mb", "usage", "handoffs")
+LAST_WORDS_MAX = 2000
+REPORTED = ("state", "detail", "since", "progress_at", "cpu_percent", "memory_mb", "handoffs", "usage", "ended_at_cap")
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +46,7 @@ class Watch:
         self.probes: dict[str, Probe] = {}
         # Filled in from the bus, by agent name: the handoffs that each owns, and what SDK agents say of themselves.
         self.owned: Mapping[str, tuple[Span, ...]] = {}
-        self.presence: Mapping[str, Mapping[str, Any]] = {}
+        self.presence: Mapping[str, Heard] = {}
         self._process_table = ProcessTable()
         self._discovers = store.settings().discover
         self._ended: set[str] = set()
@@ -66,26 +67,48 @@ class Watch:
                 probe.process = None
                 if not probe.awaits_exit_status(now):
                     self._finish(probe, now)
-        if sampling:
+        if sampling or self._meter_active(now):
             if self._sampled_at and (slept := now - self._sampled_at) > SLEEP_SECONDS:
                 for probe in self.probes.values():  # The machine slept, and its agents with it.
                     probe.status.progress_at += slept
             self._sampled_at = now
             self._sample(now)
 
+    def _meter_active(self, now: float) -> bool:
+        """The little that cannot wait for a sample. Returns whether one is needed at once."""
+        capped = {key for key, probe in self.probes.items() if probe.process and probe.budget != Budget()}
+        active = [
+            probe
+            for probe in self.probes.values()
+            if {probe.record.id, probe.record.parent} & capped and now - probe.status.progress_at < ACTIVE_SECONDS
+        ]
+        if not active:
+            return False
+        self._process_table.refresh(now)
+        self._discover(now)
+        for probe in self.probes.values():  # A CLI that runs for only a moment must be caught while it does.
+            is_young = now - probe.record.process.started < 2 * SAMPLE_SECONDS
+            if probe.record.parent in capped and is_young and not probe.status.sources:
+                return True
+        for probe in active:
+            with suppress(Exception):  # The next sample meets the same trouble, and logs it.
+                probe.sessions.search(())
+                probe.sessions.read()
+                self._account(probe)
+        return any(self.probes[key].status.state != "over_budget" and self._excess(self.probes[key]) for key in capped)
+
     def _sample(self, now: float) -> None:
         self._process_table.refresh(now)
-        if self._discovers:
-            self._discover(now)
-        hooked = sorted(map(read_object, self.store.home.glob(HOOK_FILES)), key=lambda hook: hook.get("since", 0))
-        hooks = {hook["housing"]["owner"]["pid"]: hook for hook in hooked if "housing" in hook}
+        self._discover(now)
+        connected = sorted(load_records(self.store.home), key=lambda hooked: hooked.since)
+        hooks = {hooked.housing.owner.pid: hooked for hooked in connected}
         running = [probe for probe in self.probes.values() if probe.process]
         for probe in sorted(running, key=lambda probe: probe.record.process.started):
             try:
                 self._examine(probe, hooks, now)
             except Exception:  # One agent's odd files must not leave the others unwatched.
                 log.exception("Could not examine %s", probe.record.name)
-                probe.status.state, probe.status.detail = "unknown", f"see {self.store.log}"
+                probe.status.state, probe.status.detail = "unknown", f"see {self.store.daemon.log}"
         draft = self.store.snapshot.with_suffix(".draft")
         draft.write_bytes(msgspec.json.encode({key: probe.status for key, probe in self.probes.items()}))
         draft.replace(self.store.snapshot)
@@ -96,14 +119,14 @@ class Watch:
             return  # Still being launched.
         try:
             record, status = read_json(folder.record, WatchedProcess), folder.read_status()
+            folder.read_budget(record)
         except Refused as refusal:
             log.error("%s", refusal)
             self._ended.add(record_id)
             return
         status.name = status.name or record.name
-        if record.parent:
-            self._nested[record.parent][record.id] = status.usage
-        if status.state not in ENDED:
+        self._pass_up(record, status)
+        if not status.has_ended:
             self.probes[record_id] = Probe(record, folder, status)
         elif now - status.since > KEEP_SECONDS:
             shutil.rmtree(folder.path)
@@ -111,23 +134,35 @@ class Watch:
             self._ended.add(record_id)
 
     def _discover(self, now: float) -> None:
+        """A CLI under one of this home's launches is always watched, since it spends that launch's budget."""
+        table = self._process_table
         watched = {probe.record.process.pid for probe in self.probes.values()}
-        for probe in self.probes.values():  # A vendor's command may be a wrapper script, with the agent below it.
-            if probe.record.spec and (inner := probe.own(self._process_table.family(probe.record.process.pid))):
-                watched.add(inner[0].process.pid)
-        for entry in self._process_table.agents():
-            if entry.process.pid in watched or now - entry.started < SAMPLE_SECONDS or not is_alive(entry.process):
+        unwatched = [entry for entry in table.agents() if entry.process.pid not in watched]
+        for entry in unwatched:
+            if entry.launch is None and (not self._discovers or now - entry.started < SAMPLE_SECONDS):
+                continue
+            if entry.launch and not self._is_under_launch(entry.launch, entry.process.pid):
+                continue
+            if not entry.vendor or not is_alive(entry.process):
                 continue
             with suppress(psutil.Error):
-                variables, process = environment(entry.process), ProcessId.of(entry.process)
-                launch = variables.get(LAUNCH_VARIABLE)
-                if launch in self.store.ids() - self.probes.keys() - self._ended:
-                    continue  # Launched a moment ago.
-                name = f"{entry.vendor}-{process.pid}"
-                where = entry.process.cwd(), process, data_folder(entry.vendor, variables)
-                record = WatchedProcess(1, f"{name}-{process.started:.0f}", name, entry.vendor, *where, parent=launch)
+                process, data = (
+                    ProcessId.of(entry.process),
+                    TRANSCRIPTS[entry.vendor].folder(environment_of(entry.process)),
+                )
+                name, where = f"{entry.vendor}-{process.pid}", (entry.process.cwd(), process, str(data))
+                record_id = f"{name}-{process.started:.0f}"
+                record = WatchedProcess(1, record_id, name, entry.vendor, *where, parent=entry.launch)
                 write_json(self.store.folder(record.id).record, record)
                 self._adopt(record.id, now)
+
+    def _is_under_launch(self, launch: str, pid: int) -> bool:
+        """Not so for a launch's own process, nor for one of another home's launches, or of a program that drives it."""
+        if launch not in self.probes:
+            return launch in self._ended
+        # A vendor's command may be a wrapper script, with the agent below it.
+        record, table = self.probes[launch].record, self._process_table
+        return all(entry.process.pid != pid for entry in table.own(table.family(record.process.pid), record.vendor))
 
     def _share_out(self, record: WatchedProcess, candidates: list[Source]) -> list[Source]:
         """With several agents of one vendor in one folder, each takes one session, in the order they started."""
@@ -137,20 +172,25 @@ class Watch:
             if (probe.record.vendor, probe.record.cwd) == (record.vendor, record.cwd)
         ]
         held = self._taken.union(*(probe.status.sources for probe in rivals))
-        chosen = [f"-{probe.record.session[:8]}.jsonl" for probe in rivals if probe.record.session]
-        free = [source for source in candidates if source not in held and not source.path.endswith(tuple(chosen))]
+        named, transcripts = [id for probe in rivals for id in probe.sessions.ids], TRANSCRIPTS[record.vendor or ""]
+        free = [
+            each for each in candidates if each not in held and not any(transcripts.is_named(each, id) for id in named)
+        ]
         if len(rivals) == 1:
             return free
         return [] if self.probes[record.id].status.sources else free[:1]
 
-    def _examine(self, probe: Probe, hooks: Mapping[Any, Mapping[str, Any]], now: float) -> None:
+    def _examine(self, probe: Probe, hooks: Mapping[int, AgentRecord], now: float) -> None:
         record, status = probe.record, probe.status
         family = self._process_table.family(record.process.pid)
-        hook = next((hooks[entry.process.pid] for entry in probe.own(family) if entry.process.pid in hooks), None)
-        if hook and hook["housing"]["owner"]["started"] >= record.process.started - START_TIME_ERROR_SECONDS:
-            status.name = hook.get("name", status.name)
+        pids = [entry.process.pid for entry in self._process_table.own(family, record.vendor)]
+        hooked = next((hooks[pid] for pid in pids if pid in hooks), None)
+        if hooked and hooked.housing.owner.started >= record.process.started - START_TIME_ERROR_SECONDS:
+            status.name, status.connected = hooked.name, True
+            state = hooked.state if hooked.hooked else None
+            hook = Heard(state, hooked.since, hooked.tool, hooked.paused, hooked.session, hooked.transcript)
         else:
-            hook = {} if record.vendor else self.presence.get(status.name, {})
+            hook = Heard() if record.vendor else self.presence.get(status.name, Heard())
         known = len(status.sources), len(status.handoffs)
         elsewhere = self._process_table.under_daemon(record.vendor) if record.vendor and not record.spec else []
         signs = probe.observe(now, family, elsewhere, hook, self._share_out)
@@ -159,8 +199,8 @@ class Watch:
         if record.parent in self.probes and self.probes[record.parent].status.state == "over_budget":
             status.state, status.detail = "over_budget", "suspended with the launch that started it"
             return
-        status.nested = reduce(Usage.plus, self._nested.get(record.id, {}).values(), Usage())
-        excess = overspent(status.usage.plus(status.nested), probe.folder.read_budget(record))
+        probe.budget = probe.folder.read_budget(record)
+        excess = self._excess(probe)
         if excess and not signs.frozen:
             suspend_tree(record.process, record.id)
         elif status.state == "over_budget" and not excess:
@@ -169,27 +209,49 @@ class Watch:
         diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
         self._conclude(probe, diagnosis, now, save=(len(status.sources), len(status.handoffs)) != known)
 
+    def _excess(self, probe: Probe) -> str | None:
+        """Why the agent may not go on under its budget, if it may not."""
+        record, status = probe.record, probe.status
+        status.nested = reduce(Usage.plus, self._nested.get(record.id, {}).values(), Usage())
+        if excess := overspent(status.usage.plus(status.nested), probe.budget):
+            return excess
+        if probe.budget != Budget() and status.uncountable and not record.vendor_cap_usd:
+            return "left no record of its usage, so its budget cannot be kept"
+        if probe.budget != Budget() and status.nested_uncountable:
+            return "started a CLI that keeps no record of its usage, so its budget cannot be kept"
+        return None
+
     def _account(self, probe: Probe) -> None:
-        status, spans = probe.status, self.owned.get(probe.status.name)
-        if spans and (spans != probe.spans or status.usage != probe.meter.total):
-            status.handoffs, probe.spans = probe.meter.by_handoff(spans), spans
-        status.usage = probe.meter.total
-        if probe.record.parent:
-            self._nested[probe.record.parent][probe.record.id] = status.usage
+        status, spans, usage = probe.status, self.owned.get(probe.status.name), probe.sessions.usage
+        if spans and (spans != probe.spans or status.usage != usage):
+            status.handoffs, probe.spans = probe.sessions.meter.by_handoff(spans), spans
+        status.usage = usage
+        self._pass_up(probe.record, status)
+
+    def _pass_up(self, record: WatchedProcess, status: AgentStatus) -> None:
+        if record.parent:
+            self._nested[record.parent][record.id] = status.usage
+        if record.parent in self.probes:
+            self.probes[record.parent].status.nested_uncountable |= status.uncountable
 
     def _finish(self, probe: Probe, now: float) -> None:
-        folder, record = probe.folder, probe.record
+        folder, record, sessions = probe.folder, probe.record, probe.sessions
         try:
-            probe.search([], self._share_out)
-            probe.read()
+            sessions.search((), self._share_out)
+            sessions.read()
+            probe.status.uncountable = sessions.is_uncountable
             self._account(probe)
+            probe.status.nested = reduce(Usage.plus, self._nested.get(record.id, {}).values(), Usage())
         except Exception:  # Its end is reported all the same.
             log.exception("Could not read the last records of %s", record.name)
         launched = record.spec is not None
         stopped = any(self.store.folder(each).stopped.exists() for each in (record.id, record.parent) if each)
-        end = diagnose_end(read_number(folder.exit), probe.reading.phase, launched=launched, stopped=stopped)
-        if end.state == "dead" and probe.reading.error:
-            end = Diagnosis("dead", f"{end.detail}, after a failed model call", probe.reading.error[:300])
+        end = diagnose_end(read_number(folder.exit), probe.sessions.latest.phase, launched=launched, stopped=stopped)
+        if end.state == "dead" and probe.sessions.latest.error:
+            end = Diagnosis("dead", f"{end.detail}, after a failed model call", probe.sessions.latest.error[:300])
+        if sessions.output and sessions.output.reached_cap and record.vendor_cap_usd:
+            spent = f"spent {probe.status.usage.cost} of a budget of {dollars(record.vendor_cap_usd)}, and has exited"
+            end, probe.status.ended_at_cap = Diagnosis("over_budget", spent), True
         probe.status.cpu_percent = probe.status.memory_mb = 0
         self._conclude(probe, end, now, save=True)
         self._taken.update(probe.status.sources)
@@ -199,7 +261,7 @@ class Watch:
     def _conclude(self, probe: Probe, diagnosis: Diagnosis, now: float, *, save: bool) -> None:
         status = probe.status
         # Trouble is the same trouble until it clears, or the agent has got something done in between.
-        episode = f"{diagnosis.state} {probe.reading.progress_at if diagnosis.state == 'at_prompt' else ''}"
+        episode = f"{diagnosis.state} {probe.sessions.latest.progress_at if diagnosis.state == 'at_prompt' else ''}"
         if diagnosis.state != status.state or probe.episode not in (None, episode):
             status.since = now
         probe.episode = episode
@@ -210,15 +272,15 @@ class Watch:
         event = None
         if patience is not None and episode != status.reported and now - status.since >= patience:
             evidence = [diagnosis.quote] if diagnosis.quote else probe.last_output()
-            status.reported, event = episode, Announcement("alert", status.name, _report(probe), evidence)
-        elif patience is None and (status.reported or status.state in ENDED):
-            status.reported, event = None, Announcement("supervision", status.name, _report(probe))
+            status.reported, event = episode, _announce(probe, "alert", evidence=evidence)
+        elif patience is None and (status.reported or status.has_ended):
+            status.reported, event = None, _announce(probe, "supervision", clears=bool(status.reported))
         elif patience is None and status.usage != status.noted and now - status.noted_at >= USAGE_NOTE_SECONDS:
-            event = Announcement("supervision", status.name, _report(probe))
+            event = _announce(probe, "supervision")
         if event:
             self.store.post(event)
             status.noted_at, status.noted = now, status.usage
-            status.charged_usd = max(status.charged_usd, status.usage.usd)
+            status.charged_usd = max(status.charged_usd, status.usage.usd if event.is_shared else 0)
         if event or save:
             write_json(probe.folder.status, status)
 
@@ -231,9 +293,16 @@ def _number_in_use(process: psutil.Process) -> bool:
     return True
 
 
-def _report(probe: Probe) -> dict[str, Any]:
+def _announce(
+    probe: Probe, kind: Literal["alert", "supervision"], *, evidence: Sequence[str] = (), clears: bool = False
+) -> Announcement:
     record, status = probe.record, probe.status
     report = {name: getattr(status, name) for name in REPORTED}
     report |= {"version": 1, "id": record.id, "vendor": record.vendor, "cwd": record.cwd, "process": record.process}
-    report |= {"launched": record.spec is not None, "budget": probe.folder.read_budget(record)}
-    return dict(msgspec.to_builtins(report), new_usd=max(0, status.usage.usd - status.charged_usd))
+    report |= {"launched": record.spec is not None, "budget": probe.budget}
+    data = dict(msgspec.to_builtins(report), new_usd=max(0, status.usage.usd - status.charged_usd))
+    words = None
+    if status.state == "exited" and record.is_headless and not status.connected:  # A connected agent's hooks tell.
+        words = (probe.sessions.last_words() or "\n".join(probe.last_output()))[-LAST_WORDS_MAX:]
+    shared = is_shared(record, status)
+    return Announcement(kind, status.name, data, list(evidence), shared=shared, clears=clears, last_words=words)

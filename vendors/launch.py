@@ -1,7 +1,7 @@
-"""The contract of a vendor's `launch` part: how to write its command line, and how to recognise one."""
+"""The contract of a vendor's `launch` part: how to write its command line, and how to recognise it and its screens."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import ClassVar, Literal, NamedTuple
 
 from squadbus.vendors.catalog import VENDORS, Parts
@@ -16,6 +16,14 @@ _HELPER_COMMANDS = frozenset(
 _SCRIPT_RUNNERS = ("node", "nodejs", "bun")
 
 
+class Server(NamedTuple):
+    """The MCP server with the squad's tools, which are to need no permission."""
+
+    command: str
+    args: Sequence[str]
+    env: Mapping[str, str]
+
+
 class Terms(NamedTuple):
     model: str
     posture: Posture
@@ -23,7 +31,8 @@ class Terms(NamedTuple):
     session: str  # A new UUID, for a vendor that lets us name or mark the session.
     prompt: str | None = None
     extra: Sequence[str] = ()  # The person's own arguments.
-    cap_usd: float | None = None  # For a vendor that can stop itself.
+    cap_usd: float | None = None  # Only for a vendor that `holds_cap`.
+    server: Server | None = None  # For this launch alone, with no change to the person's settings.
 
 
 class Launch:
@@ -32,6 +41,9 @@ class Launch:
     posture_flags: ClassVar[Mapping[Posture, str]]
     helper_commands: ClassVar[frozenset[str]] = frozenset()
     session_variables: ClassVar[Sequence[str]] = ()  # In which its tools are told their session's id.
+    holds_cap: ClassVar[bool] = False  # Whether, headless, it can stop itself at a sum in dollars.
+    dialog: ClassVar[str]  # A pattern for a line of its screen that waits for a person's choice.
+    failure: ClassVar[str]  # One for a line of its screen or standard error that tells of a failed model call.
 
     def command_line(self, terms: Terms) -> list[str]:
         mode = [] if terms.in_terminal else self.headless_flags.split()
@@ -45,7 +57,8 @@ class Launch:
     def prompt_words(self, prompt: str, terms: Terms) -> list[str]:
         return ["--", prompt]
 
-    def variables(self, terms: Terms) -> dict[str, str]:
+    def variables(self, terms: Terms, folder: Path) -> dict[str, str]:
+        """What to add to the environment. `folder` is the launch's own, for any file that these name."""
         return {}
 
     def is_program(self, program: PurePath) -> bool:
@@ -54,6 +67,12 @@ class Launch:
     def is_shared_daemon(self, argv: Sequence[str]) -> bool:
         """Whether this is a process that runs the tools of all of the vendor's terminals."""
         return False
+
+
+def numbered_choice(marker: str) -> str:
+    """A pattern for the selected line of a numbered dialog. Talk of a dialog has no marker."""
+    choices = "Yes|No|Allow|Trust|Don't trust|Review hooks|Continue|Quit|Sign in|Log ?in|Update now"
+    return rf"^[ │]*[{marker}>] *\d\. +({choices})\b"
 
 
 LAUNCH = Parts[Launch]("launch")

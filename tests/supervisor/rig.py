@@ -15,8 +15,9 @@ MODELS = {"claude": "claude-sonnet-4-5", "codex": "mock-model", "gemini": "gemin
 
 
 class Rig:
-    def __init__(self, desk):
+    def __init__(self, desk, discover):
         self.desk, self.store = desk, Store(desk.root / "bus")
+        self.store.change_settings(discover=discover, webhook="http://127.0.0.1:9/never-called")
         self.restart()
 
     def restart(self):
@@ -37,14 +38,15 @@ class Rig:
         return probe.status if probe else self.store.folder(record.id).read_status()
 
     def alerts(self, record):
-        events = [read_json(path, Announcement) for path in sorted(self.store.outbox.glob("*.json"))]
+        """The webhook's, which are all of them."""
+        events = [read_json(path, Announcement) for path in sorted(self.store.webhook_outbox.glob("*.json"))]
         return [event.data for event in events if event.kind == "alert" and event.data["id"] == record.id]
 
     async def until(self, record, condition):
         def explain():
             probe, folder = self.watch.probes.get(record.id), self.store.folder(record.id)
             logs = [path.read_text()[-1500:] for path in (folder.output, folder.errors) if path.exists()]
-            return f"{self.status(record)}\n{probe and (probe.reading, probe.screen)}\n{logs}"
+            return f"{self.status(record)}\n{probe and (vars(probe.sessions.latest), probe.screen)}\n{logs}"
 
         await until(lambda: condition(self.status(record)), timeout=120, explain=explain)
         return self.status(record)
@@ -64,10 +66,10 @@ class Rig:
 
 
 @asynccontextmanager
-async def watching():
+async def watching(discover=True):
     with Desk() as desk:
         desk.env["TMUX_TMPDIR"] = str(desk.tmp)
-        rig = Rig(desk)
+        rig = Rig(desk, discover)
 
         async def tick():
             while True:

@@ -116,7 +116,7 @@ async def test_a_budgets_pause_ends_with_a_recycle_and_is_not_set_once_it_was_ra
 
 
 @isolated
-async def test_orders_from_another_machine_need_leave_and_a_person(own_squad, tmp_path):
+async def test_orders_from_another_machine_need_permission_and_a_person(own_squad, tmp_path):
     alice, bob = own_squad.alice, await own_squad.member("bob")
     spawn = ("sleeper", "--on", "bob", "--cwd", tmp_path, "--", "sleep", "600")
     assert launch(alice, *spawn)["code"] == "no_supervisor"

@@ -9,7 +9,6 @@ import psutil
 import pytest
 
 from squadbus.base.errors import Refused
-from squadbus.base.process import ProcessId
 from squadbus.supervisor.launch import Spec
 from squadbus.supervisor.lifecycle import recycle, spawn, stop
 from tests.supervisor.rig import watching
@@ -74,7 +73,7 @@ async def test_any_command_is_launched_diagnosed_and_stopped_exactly():
 @isolated
 async def test_a_burst_of_cpu_refuses_nobody_and_recycling_keeps_an_agents_room():
     async with watching() as rig:
-        rig.store.process.write_bytes(msgspec.json.encode(ProcessId.of(psutil.Process())))
+        rig.store.daemon.take_over()
         busy = rig.spawn("busy", command=(sys.executable, "-c", "while True: pass"))
         await rig.until(busy, lambda status: status.cpu_percent and status.load)
         rig.status(busy).cpu_percent = 100 * psutil.cpu_count()

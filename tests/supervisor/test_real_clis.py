@@ -105,7 +105,7 @@ async def test_a_spent_budget_suspends_the_agent_until_it_is_raised():
         rig.restart()
         await rig.samples(2)
         assert len(model.requests) == 1
-        set_budget(rig.store, record, Budget(usd=50), rig.status(record).usage)
+        set_budget(rig.store, record, Budget(usd=50), rig.status(record))
         await rig.reaches(record, "exited")
         assert len(rig.alerts(record)) == 1
 

@@ -11,7 +11,7 @@ from squadbus.supervisor.store import Announcement, Store
 async def test_a_report_outlasts_a_refusal_that_will_pass(tmp_path):
     store, agent = Store(tmp_path), Mock(note=AsyncMock(side_effect=[Refused("rate_limit", "Later"), None]))
     agent.session.me = SimpleNamespace(member="alice")
-    store.post(Announcement("launch", "coder", {"process": {"pid": 7}}))
+    store.post(Announcement("launch", "coder", {"id": "x", "process": {"pid": 7}}))
     reporter = Reporter(agent, store, "host")
     with pytest.raises(Refused):
         await reporter.tell_people()

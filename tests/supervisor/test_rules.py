@@ -10,14 +10,16 @@ from hypothesis import strategies as st
 from squadbus.base.errors import Refused
 from squadbus.base.process import ProcessId
 from squadbus.supervisor.capacity import RunningLaunch, check_room, next_load
-from squadbus.supervisor.feeds import CommandFeed, LineFeed
 from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
 from squadbus.supervisor.ownership import Ownership
 from squadbus.supervisor.screens import find_prompt, last_lines
 from squadbus.supervisor.states import Signs, diagnose, diagnose_end
-from squadbus.supervisor.transcripts import Reading, read_claude, read_opencode
 from squadbus.supervisor.usage import Meter, Span, Spend, Usage, overspent, price
+from squadbus.supervisor.usage_file import UsageFile
+from squadbus.vendors.claude.transcripts import ClaudeFeed
 from squadbus.vendors.launch import recognise
+from squadbus.vendors.opencode.transcripts import OpencodeFeed
+from squadbus.vendors.transcripts import Source
 
 CLAUDE = {"vendor": "claude", "model": "m", "permissions": "deny", "prompt": "the secret plan"}
 
@@ -30,13 +32,20 @@ CLAUDE = {"vendor": "claude", "model": "m", "permissions": "deny", "prompt": "th
         ({"phase": "idle"}, "idle"),
         ({"phase": "idle", "headless": True}, "stalled"),
         ({"phase": "idle", "frozen": True, "quiet": 0}, "stalled"),
+        ({"phase": "tool", "frozen": True, "paused": True}, "idle"),
         ({}, "unknown"),
-        ({"phase": "tool", "tool": "Bash", "tool_process": True}, "in_tool"),
-        ({"phase": "tool", "tool": "Bash", "tool_process": True, "quiet": 4000}, "stalled"),
-        ({"phase": "tool", "tool": "Bash"}, "stalled"),
+        ({"phase": "tool", "tool": "Bash", "tool_starts_process": True, "tool_process": True}, "in_tool"),
+        (
+            {"phase": "tool", "tool": "Bash", "tool_starts_process": True, "tool_process": True, "quiet": 4000},
+            "stalled",
+        ),
+        ({"phase": "tool", "tool": "Bash", "tool_starts_process": True}, "stalled"),
         ({"phase": "tool", "tool": "mcp__docs__search"}, "in_tool"),
         ({"phase": "tool", "tool": "mcp__docs__search", "prompts_visible": False}, "stalled"),
-        ({"phase": "tool", "tool": "Bash", "prompts_visible": False, "quiet": 7}, "at_prompt"),
+        (
+            {"phase": "tool", "tool": "Bash", "tool_starts_process": True, "prompts_visible": False, "quiet": 7},
+            "at_prompt",
+        ),
         ({"phase": "tool", "prompt": "1. Yes"}, "at_prompt"),
         ({"phase": "model", "error": "429 Too Many Requests"}, "out_of_quota"),
         ({"phase": "model", "error": "529 Overloaded"}, "api_failing"),
@@ -78,10 +87,10 @@ def test_launches_that_are_refused(spec, cause):
         settle(Spec("a", "/", **spec))
 
 
-def test_only_a_headless_launch_is_capped_by_default():
+def test_every_launch_is_capped_by_default():
     assert settle(Spec("a", "/", **CLAUDE)).budget == Budget(usd=5)
     assert settle(Spec("a", "/", **CLAUDE, budget=Budget())).budget == Budget()
-    assert settle(Spec("a", "/", **CLAUDE, tmux=True)).budget == Budget()
+    assert settle(Spec("a", "/", **CLAUDE, tmux=True)).budget == Budget(usd=5)
 
 
 def test_room_goes_by_sustained_use_or_what_was_declared():
@@ -132,8 +141,8 @@ def test_recognising_agents(command, vendor):
 
 
 def test_talk_of_a_prompt_is_not_a_prompt():
-    assert find_prompt(last_lines("Do you want to proceed?\n1. Yes\n2. No"), is_vendor=True) is None
-    assert find_prompt(last_lines("Go on? [y/N] y\nWorking"), is_vendor=False) is None
+    assert find_prompt(last_lines("Do you want to proceed?\n1. Yes\n2. No"), "claude") is None
+    assert find_prompt(last_lines("Go on? [y/N] y\nWorking"), None) is None
 
 
 def test_a_growing_transcript_is_read_once_whatever_else_is_in_it(tmp_path):
@@ -143,12 +152,12 @@ def test_a_growing_transcript_is_read_once_whatever_else_is_in_it(tmp_path):
         return json.dumps({"type": "assistant", "timestamp": "2027-01-01T00:00:00Z", "message": message}) + "\n"
 
     path, meter = tmp_path / "session.jsonl", Meter(since=0)
-    feed, text = LineFeed(path, read_claude), reply(1) + 'not json\n[]\n{"type": "user"}\n' + reply(20)
+    feed, text = ClaudeFeed(Source(str(path))), reply(1) + 'not json\n[]\n{"type": "user"}\n' + reply(20)
     for end in (30, len(text) - 9, len(text)):
         path.write_text(text[:end])
         feed.poll()
-        meter.record(feed.reading.spends)
-    assert (feed.reading.phase, meter.total.tokens) == ("idle", 120)
+        meter.record(feed.spends)
+    assert (feed.phase, meter.total.tokens) == ("idle", 120)
     assert meter.total.usd == pytest.approx(10 * 3e-6 + 90 * 0.3e-6 + 20 * 15e-6)
 
 
@@ -156,30 +165,31 @@ def test_a_long_transcript_is_read_to_its_end_at_once(tmp_path):
     rows = [{"type": "note", "text": "x" * 1_000_000}] * 10
     rows += [{"type": "user", "timestamp": "2027-01-01T00:00:00Z", "message": {"content": "Go on"}}]
     (tmp_path / "session.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    feed = LineFeed(tmp_path / "session.jsonl", read_claude)
+    feed = ClaudeFeed(Source(str(tmp_path / "session.jsonl")))
     feed.poll()
-    assert feed.reading.phase == "model"
+    assert feed.phase == "model"
 
 
 def test_an_opencode_tool_began_when_it_was_called_not_when_it_last_printed():
     part = {"tool": "bash", "callID": "c", "created": 2000, "state": {"status": "running"}}
-    read_opencode(reading := Reading(), {"time": {"created": 1000}, "parts_updated": 9000, "parts": [part]})
+    (reading := OpencodeFeed(Source(""))).read({"time": {"created": 1000}, "parts_updated": 9000, "parts": [part]})
     assert (reading.tools_since, reading.progress_at) == (2, 9)
 
 
 def test_a_commands_usage_keeps_its_times_across_a_restart(tmp_path):
     (path := tmp_path / "usage.jsonl").write_text('{"input": 5}\r\n\r\n{"usd": 1, "id": 7}', encoding="utf-8-sig")
-    (first := CommandFeed(path)).poll()
-    (second := CommandFeed(path)).poll()
-    assert second.reading == first.reading
-    assert ([spend.input for spend in first.reading.spends.values()], first.reading.complaint) == ([5, 0], "")
+    (first := UsageFile(Source(str(path)))).poll()
+    (second := UsageFile(Source(str(path)))).poll()
+    assert second.spends == first.spends
+    assert ([spend.input for spend in first.spends.values()], first.complaint) == ([5, 0], "")
 
 
 @pytest.mark.parametrize("line", ['{"input_tokens": 5}', '{"usd": -1}', '{"input": "5"}', "5 tokens"])
 def test_a_usage_line_that_does_not_count_is_named(tmp_path, line):
     (tmp_path / "usage.jsonl").write_text(f'{line}\n{{"usd": 1}}\n')
-    (feed := CommandFeed(tmp_path / "usage.jsonl")).poll()
-    assert len(feed.reading.spends) == 1 and feed.reading.complaint.startswith("Line 1 ")
+    (feed := UsageFile(Source(str(tmp_path / "usage.jsonl")))).poll()
+    (meter := Meter(since=0)).record(feed.spends)
+    assert meter.total.cost == "$1.00 + unknown" and feed.complaint.startswith("Line 1 ")
 
 
 def test_an_unknown_price_is_unknown_and_still_bounded():

@@ -1,10 +1,14 @@
 """Launching Claude Code."""
 
+import json
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import ClassVar
 
-from squadbus.vendors.launch import Launch, Posture, Terms
+from squadbus.vendors.launch import Launch, Posture, Terms, numbered_choice
+from squadbus.vendors.wiring import SERVER
+
+_MARKER = "\N{HEAVY RIGHT-POINTING ANGLE QUOTATION MARK ORNAMENT}"
 
 
 class ClaudeLaunch(Launch):
@@ -17,9 +21,16 @@ class ClaudeLaunch(Launch):
     }
     helper_commands = frozenset({"remote-control"})
     session_variables = ("CLAUDE_CODE_SESSION_ID",)
+    holds_cap = True
+    dialog = numbered_choice(_MARKER) + rf"|^ *{_MARKER} (No, exit|Yes, I (trust|accept))"
+    failure = r"retrying in \d+.*attempt|\[API Error:"
 
     def own_flags(self, terms: Terms) -> list[str]:
-        return ["--session-id", terms.session]
+        flags = [f"--max-budget-usd={terms.cap_usd}"] if terms.cap_usd else []
+        if terms.server:
+            servers = {"mcpServers": {SERVER: terms.server._asdict() | {"alwaysLoad": True}}}
+            flags += [f"--mcp-config={json.dumps(servers)}", f"--allowedTools=mcp__{SERVER}"]
+        return [*flags, "--session-id", terms.session]
 
     def is_program(self, program: PurePath) -> bool:
         is_native = program.parent.parts[-2:] == ("claude", "versions")

@@ -1,9 +1,11 @@
 """Launching Codex."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
-from squadbus.vendors.launch import Launch, Posture, Terms
+from squadbus.vendors.launch import Launch, Posture, Terms, numbered_choice
+from squadbus.vendors.wiring import SERVER
 
 
 class CodexLaunch(Launch):
@@ -16,9 +18,18 @@ class CodexLaunch(Launch):
     }
     helper_commands = frozenset({"app-server", "exec-server", "mcp-server", "remote-control", "queue", "sandbox"})
     session_variables = ("CODEX_SESSION_ID", "CODEX_THREAD_ID")
+    dialog = numbered_choice("\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}")
+    failure = r"reconnecting\.\.\. \d+/\d+|retrying in \d+.*attempt"
 
     def own_flags(self, terms: Terms) -> list[str]:
-        return ["--no-daemon"] if terms.in_terminal else []  # Otherwise a shared process does the work.
+        flags = ["--no-daemon"] if terms.in_terminal else []  # Otherwise a shared process does the work.
+        if server := terms.server:
+            settings: dict[str, object] = {"command": server.command, "args": server.args, "required": True}
+            settings |= {"default_tools_approval_mode": "approve", "startup_timeout_sec": 60}
+            settings |= {f"env.{name}": value for name, value in server.env.items()}
+            for key, value in settings.items():  # These values are written in TOML as they are in JSON.
+                flags += ["-c", f"mcp_servers.{SERVER}.{key}={json.dumps(value, ensure_ascii=False)}"]
+        return flags
 
     def is_shared_daemon(self, argv: Sequence[str]) -> bool:
         """An `app-server` that listens on no socket belongs to the one program that started it."""

@@ -25,22 +25,22 @@ from squadbus.supervisor.store import Store
 from tests.squad import Squad, receive
 from tests.supervisor.rig import MODELS
 from tests.vendors.connected import asking_shell
-from tests.vendors.desk import Desk, until
 from tests.vendors.install import install
 from tests.vendors.isolation import CLI_FOLDERS, ENTER, is_inside
+from tests.vendors.sandbox import Sandbox, until
 
 AGENTS, IN_TMUX = 50, 10
 WARM_UP_SECONDS, SECONDS, REPLY_SECONDS = 10, 20, 10
 STAND_IN = "#!/bin/bash\nexec -a claude bash -c 'sleep 600; exit'\n"
 
 
-def launch(store, desk, name, vendor, environment, **spec):
+def launch(store, sandbox, name, vendor, environment, **spec):
     spec |= {"model": MODELS[vendor], "prompt": "go", "cpus": 0.01, "memory_mb": 1}
-    return spawn(store, Spec(name, str(desk.project), vendor, **spec), "alice", desk.env | environment)
+    return spawn(store, Spec(name, str(sandbox.project), vendor, **spec), "alice", sandbox.env | environment)
 
 
-async def keep_writing(desk, records):
-    folder = desk.home / ".claude/projects/bench"
+async def keep_writing(sandbox, records):
+    folder = sandbox.home / ".claude/projects/bench"
     folder.mkdir(parents=True)
     while True:
         for record in records:
@@ -53,14 +53,14 @@ async def keep_writing(desk, records):
             await asyncio.sleep(REPLY_SECONDS / len(records))
 
 
-async def cost_of_watching(store, desk):
-    desk.write("bin/claude", STAND_IN)
-    (desk.home / "bin/claude").chmod(0o755)
-    path = {"PATH": f"{desk.home / 'bin'}:{desk.env['PATH']}"}
+async def cost_of_watching(store, sandbox):
+    sandbox.write("bin/claude", STAND_IN)
+    (sandbox.home / "bin/claude").chmod(0o755)
+    path = {"PATH": f"{sandbox.home / 'bin'}:{sandbox.env['PATH']}"}
     records = [
-        launch(store, desk, f"a{n}", "claude", path, permissions="deny", tmux=n < IN_TMUX) for n in range(AGENTS)
+        launch(store, sandbox, f"a{n}", "claude", path, permissions="deny", tmux=n < IN_TMUX) for n in range(AGENTS)
     ]
-    writing = asyncio.create_task(keep_writing(desk, records))
+    writing = asyncio.create_task(keep_writing(sandbox, records))
     await asyncio.sleep(WARM_UP_SECONDS)
     await until(lambda: all(status.usage.tokens for record, status in store.statuses() if record in records))
     supervisor = store.daemon.find()
@@ -72,7 +72,7 @@ async def cost_of_watching(store, desk):
     await asyncio.gather(*(asyncio.to_thread(stop, store, record) for record in records))
 
 
-async def delays(store, desk, person):
+async def delays(store, sandbox, person):
     began, records = {}, {}
 
     async def report(trouble, target):
@@ -88,8 +88,8 @@ async def delays(store, desk, person):
         return asking_shell(vendor, "touch x")
 
     for vendor in VENDORS:
-        desk.models[vendor].script(lambda _, vendor=vendor: ask(vendor))
-        records[vendor] = launch(store, desk, vendor, vendor, {}, permissions="ask", tmux=True)
+        sandbox.models[vendor].script(lambda _, vendor=vendor: ask(vendor))
+        records[vendor] = launch(store, sandbox, vendor, vendor, {}, permissions="ask", tmux=True)
     await report("at_prompt", " (target 15 s)")
     for action, trouble, target in [("suspend", "stalled", " (frozen)"), ("kill", "dead", " (target 2 s)")]:
         for vendor, record in records.items():
@@ -101,13 +101,13 @@ async def delays(store, desk, person):
 
 
 async def measure():
-    with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as squad, Desk() as desk:
+    with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as squad, Sandbox() as sandbox:
         home = Home(squad.alice.home)
-        desk.env["TMUX_TMPDIR"] = str(desk.tmp)
+        sandbox.env["TMUX_TMPDIR"] = str(sandbox.tmp)
         service.start(home)
         async with squad.alice.connect() as person:
-            await delays(Store(home.path), desk, person)
-        await cost_of_watching(Store(home.path), desk)
+            await delays(Store(home.path), sandbox, person)
+        await cost_of_watching(Store(home.path), sandbox)
         service.shut_down(home)
 
 

@@ -80,7 +80,7 @@ def spawn(
         )
         before = [status for earlier, status in store.statuses() if earlier.name == spec.name]
         write_json(folder.record, record)
-        clears = bool(before and before[-1].reported)
+        clears = bool(before and before[-1].alerted)
         store.post(Announcement("launch", record.name, public_record(record), clears=clears))
     return record
 

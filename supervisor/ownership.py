@@ -1,5 +1,6 @@
 """When each of this member's agents owned which handoff, from the ledger's history."""
 
+from squadbus.bus.wire.history import Record
 from squadbus.sdk.agent import Agent
 from squadbus.supervisor.usage import Span
 
@@ -15,8 +16,11 @@ class Ownership:
             if handoff.changed_at < since * 1000:
                 self.change(handoff.id, handoff.owner, handoff.changed_at / 1000)
         async for record in agent.follow(kind="handoff", since=int(since * 1000), after=0):
-            if isinstance(record.data, dict) and "owner" in record.data:
-                self.change(record.about[0], record.data["owner"], record.data.get("changed_at", record.time) / 1000)
+            self.learn(record)
+
+    def learn(self, record: Record) -> None:
+        if isinstance(record.data, dict) and "owner" in record.data:
+            self.change(record.about[0], record.data["owner"], record.data.get("changed_at", record.time) / 1000)
 
     def change(self, handoff: str, owner: str | None, at: float) -> None:
         if handoff in self._open:

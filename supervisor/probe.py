@@ -54,6 +54,7 @@ class Probe:
         self.process = record.process.find()
         self.sessions = Sessions(record, folder, status.sources)
         self.budget = folder.read_budget(record)
+        self.heard = Heard()
         self.episode: str | None = None
         self.spans: tuple[Span, ...] = ()
         self.screen: list[str] | None = None
@@ -70,6 +71,7 @@ class Probe:
         record, status, transcripts = self.record, self.status, self.sessions.transcripts
         processes = [entry.process for entry in ProcessTable.own(family, record.vendor)]
         frozen = any(map(is_suspended, {*processes, *(entry.process for entry in family[:1])}))
+        self.heard = hook
         self._measure(now, family)
         own = transcripts.self_report(Path(record.data_folder), processes[0].pid) if transcripts and processes else None
         self._read_records(now, processes, hook, own, arbiter)

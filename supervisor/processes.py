@@ -54,5 +54,7 @@ def suspend_tree(root: ProcessId | None, launch: str) -> None:
     suspend_all(lambda: launch_tree([process], launch) - above)
 
 
-def continue_tree(root: ProcessId | None, launch: str) -> None:
-    send_signal(launch_tree([root.find() if root else None], launch), signal.SIGCONT)
+def continue_tree(root: ProcessId | None, launch: str, held: Iterable[ProcessId] = ()) -> None:
+    """Those that a pause has `held` stay suspended."""
+    members = launch_tree([root.find() if root else None], launch)
+    send_signal(members - {each.find() for each in held}, signal.SIGCONT)

@@ -2,6 +2,7 @@
 
 import logging
 import shlex
+import socket
 import time
 import urllib.request
 from collections.abc import Awaitable, Callable, Iterator
@@ -14,8 +15,11 @@ import msgspec
 
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.files import read_json, write_json
+from squadbus.bus.wire.history import Record
+from squadbus.bus.wire.mail import ALERT
 from squadbus.control.governance_actions import ReportSpend
 from squadbus.control.rows import Handoff
+from squadbus.identity.keys import fingerprint
 from squadbus.sdk.agent import Agent
 from squadbus.supervisor.launch import Budget, WatchedProcess
 from squadbus.supervisor.spending import keys_of
@@ -46,7 +50,7 @@ def headline(event: Announcement, member: str, host: str) -> str:
     return f"{member}/{event.agent} {what}{detail} (pid {data['process']['pid']} on {host})"
 
 
-def letter(event: Announcement, first_line: str) -> str:
+def _letter(event: Announcement, first_line: str) -> str:
     data, name = event.data, shlex.quote(event.agent)
     quiet = f"Last progress {max(0, data['since'] - data['progress_at']):.0f} s before. Folder: {data['cwd']}"
     advice = f"attach {name}" if data["state"] == "at_prompt" and data.get("launched") else f"show {name}"
@@ -68,6 +72,18 @@ def waiting(outbox: Path) -> Iterator[tuple[Path, Announcement]]:
             path.rename(path.with_suffix(".damaged"))
 
 
+def private_alerts(home: Path, member: str) -> list[Record]:
+    """Trouble with agents that were merely found, as the mail that it would be if it could leave this device."""
+    alerts = []
+    for _, event in waiting(Store(home).private_alerts):
+        data, address = event.data, f"{member}/{event.agent}"
+        text = _letter(event, headline(event, member, socket.gethostname()))
+        alert = {"schema": ALERT, "kind": data["state"], "about": address}
+        opaque = "local-" + fingerprint(f"{data['id']} {data['since']}", 8)  # Dismissing it puts this on the bus.
+        alerts.append(Record(0, opaque, round(data["since"] * 1000), "mail", address, to=member, text=text, data=alert))
+    return alerts
+
+
 class Reporter:
     """Each step is marked on disk once it is done, so that a restart or an outage repeats none."""
 
@@ -87,7 +103,7 @@ class Reporter:
             about = keys_of(data["id"], self._address(event), data.get("handoffs", ()))
             await self._once(path, "note", self._agent.note, event.kind, text, about=about, data=data)
             if event.kind == "alert":
-                await self._alert(path, "person", event, data["state"], letter(event, text))
+                await self._alert(path, "person", event, data["state"], _letter(event, text))
             elif event.clears:
                 await self._alert(path, "person", event, "cleared", text)
             await self._once(path, "told")

@@ -34,6 +34,7 @@ class AgentStatus(msgspec.Struct):
     since: float = 0
     progress_at: float = 0
     reported: str | None = None  # The episode of trouble that people were last told of.
+    alerted: bool = False  # Whether its person has an alert that is yet to be cleared.
     usage: Usage = Usage()
     nested: Usage = Usage()  # Of the vendor CLIs that run under this launch.
     handoffs: dict[str, Usage] = {}
@@ -117,6 +118,7 @@ class Store:
         self.agents = private_folder(self.path / "agents")
         self.outbox = private_folder(self.path / "outbox")
         self.webhook_outbox = private_folder(self.path / "webhook-outbox")
+        self.private_alerts = self.path / "private-alerts"  # The latest on each found agent that is in trouble.
         self.daemon = Daemon("squadbus.supervisor.service", home, self.path)
         self.snapshot = self.path / "snapshot.json"
         self._settings = self.path / "settings.json"
@@ -165,5 +167,9 @@ class Store:
         name = f"{time.time_ns()}.json"
         if event.is_shared:
             write_json(self.outbox / name, event)
+        elif event.kind == "alert":
+            write_json(self.private_alerts / f"{event.data['id']}.json", event)
+        if event.kind != "launch" and (event.is_shared or event.clears):
+            (self.private_alerts / f"{event.data['id']}.json").unlink(missing_ok=True)
         if event.kind == "alert" and self.settings().webhook:
             write_json(self.webhook_outbox / name, event)

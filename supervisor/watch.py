@@ -16,6 +16,7 @@ import psutil
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
 from squadbus.base.process import ProcessId, environment_of, is_alive
+from squadbus.base.process_tree import is_suspended
 from squadbus.supervisor.launch import Budget, WatchedProcess
 from squadbus.supervisor.probe import Heard, Probe
 from squadbus.supervisor.process_table import ProcessTable
@@ -130,6 +131,7 @@ class Watch:
             self.probes[record_id] = Probe(record, folder, status)
         elif now - status.since > KEEP_SECONDS:
             shutil.rmtree(folder.path)
+            (self.store.private_alerts / f"{record_id}.json").unlink(missing_ok=True)
         else:
             self._ended.add(record_id)
 
@@ -201,10 +203,10 @@ class Watch:
             return
         probe.budget = probe.folder.read_budget(record)
         excess = self._excess(probe)
-        if excess and not signs.frozen:
+        if excess and any(is_alive(entry.process) and not is_suspended(entry.process) for entry in family):
             suspend_tree(record.process, record.id)
         elif status.state == "over_budget" and not excess:
-            continue_tree(record.process, record.id)
+            continue_tree(record.process, record.id, hooked.suspended if hooked and hooked.paused else ())
             status.progress_at, signs = now, msgspec.structs.replace(signs, frozen=False, quiet=0)
         diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
         self._conclude(probe, diagnosis, now, save=(len(status.sources), len(status.handoffs)) != known)
@@ -273,8 +275,13 @@ class Watch:
         if patience is not None and episode != status.reported and now - status.since >= patience:
             evidence = [diagnosis.quote] if diagnosis.quote else probe.last_output()
             status.reported, event = episode, _announce(probe, "alert", evidence=evidence)
+            if status.state == "at_prompt" and probe.heard.state == "waiting":
+                event.done.append("person")  # Its hooks have put the prompt before its person already.
+            else:
+                status.alerted = True
         elif patience is None and (status.reported or status.has_ended):
-            status.reported, event = None, _announce(probe, "supervision", clears=bool(status.reported))
+            status.reported, event = None, _announce(probe, "supervision", clears=status.alerted)
+            status.alerted = False
         elif patience is None and status.usage != status.noted and now - status.noted_at >= USAGE_NOTE_SECONDS:
             event = _announce(probe, "supervision")
         if event:

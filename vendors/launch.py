@@ -40,7 +40,6 @@ class Launch:
     headless_flags: ClassVar[str]
     posture_flags: ClassVar[Mapping[Posture, str]]
     helper_commands: ClassVar[frozenset[str]] = frozenset()
-    session_variables: ClassVar[Sequence[str]] = ()  # In which its tools are told their session's id.
     holds_cap: ClassVar[bool] = False  # Whether, headless, it can stop itself at a sum in dollars.
     dialog: ClassVar[str]  # A pattern for a line of its screen that waits for a person's choice.
     failure: ClassVar[str]  # One for a line of its screen or standard error that tells of a failed model call.

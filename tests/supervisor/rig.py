@@ -9,14 +9,14 @@ from squadbus.supervisor.launch import Spec
 from squadbus.supervisor.lifecycle import spawn
 from squadbus.supervisor.store import Announcement, Store
 from squadbus.supervisor.watch import TICK_SECONDS, Watch
-from tests.vendors.desk import Desk, until
+from tests.vendors.sandbox import Sandbox, until
 
 MODELS = {"claude": "claude-sonnet-4-5", "codex": "mock-model", "gemini": "gemini-2.5-flash", "opencode": "mock/m"}
 
 
 class Rig:
-    def __init__(self, desk, discover):
-        self.desk, self.store = desk, Store(desk.root / "bus")
+    def __init__(self, sandbox, discover):
+        self.sandbox, self.store = sandbox, Store(sandbox.root / "bus")
         self.store.change_settings(discover=discover, webhook="http://127.0.0.1:9/never-called")
         self.restart()
 
@@ -27,7 +27,7 @@ class Rig:
         if "vendor" in spec:
             spec = {"model": MODELS[spec["vendor"]], "prompt": "go", "permissions": "allow"} | spec
         return spawn(
-            self.store, Spec(name, str(self.desk.project), cpus=0.01, memory_mb=1, **spec), "alice", self.desk.env
+            self.store, Spec(name, str(self.sandbox.project), cpus=0.01, memory_mb=1, **spec), "alice", self.sandbox.env
         )
 
     def python(self, name, code, **spec):
@@ -67,9 +67,9 @@ class Rig:
 
 @asynccontextmanager
 async def watching(discover=True):
-    with Desk() as desk:
-        desk.env["TMUX_TMPDIR"] = str(desk.tmp)
-        rig = Rig(desk, discover)
+    with Sandbox() as sandbox:
+        sandbox.env["TMUX_TMPDIR"] = str(sandbox.tmp)
+        rig = Rig(sandbox, discover)
 
         async def tick():
             while True:

@@ -13,9 +13,9 @@ from squadbus.supervisor.lifecycle import set_budget
 from tests.supervisor.rig import watching
 from tests.vendors import model_apis
 from tests.vendors.connected import Gate
-from tests.vendors.desk import until
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Say, Shell, Tool
+from tests.vendors.sandbox import until
 
 WAIT = "until [ -e finish ]; do sleep 0.1; done"
 CODEX_AGENT_TOOLS = ("spawn_agent", "wait_agent", "close_agent")
@@ -70,7 +70,7 @@ async def test_subagents_are_counted_and_a_resumed_or_forked_past_is_not(monkeyp
     rewrite_replies(monkeypatch, "/v1/responses", in_codex_namespace)
 
     async def scenario(vendor):
-        model, child = rig.desk.models[vendor], [Shell("true")] * 3
+        model, child = rig.sandbox.models[vendor], [Shell("true")] * 3
         script_with_child(model, delegation(vendor, fork_context=True), child)
         record = rig.spawn(vendor, vendor=vendor)
         usage = (await rig.reaches(record, "exited")).usage
@@ -90,30 +90,42 @@ async def test_subagents_are_counted_and_a_resumed_or_forked_past_is_not(monkeyp
 @isolated
 async def test_claudes_compaction_and_fast_mode_cost_what_it_says_while_it_still_runs(monkeypatch):
     rewrite_replies(monkeypatch, "/v1/messages", lambda event: event.replace('"input_t', '"speed": "fast", "input_t'))
+
+    calls, steps = [], []
+
+    def answer(request):
+        calls.append(request)
+        if any("<summary>" in text for _, text in request.messages[-2:]):
+            return Say("<summary>So far so good</summary>")
+        return step(request) if callable(step := steps.pop(0)) else step
+
     async with watching() as rig:
-        model = rig.desk.models["claude"]
-        model.usage, rig.desk.env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = (190_000, 2_000), "200000"
+        model = rig.sandbox.models["claude"]
+        model.usage, rig.sandbox.env["CLAUDE_CODE_AUTO_COMPACT_WINDOW"] = (190_000, 2_000), "200000"
+        model.script(*[answer] * 20)
         for name, usd_per_reply in (("claude-opus-4-6", 6), ("claude-opus-4-8", 2)):
             last = Gate(Say())
-            model.requests.clear()
-            model.script(Shell("true"), Say("<summary>So far so good</summary>"), last)
+            calls.clear()
+            steps[:] = Shell("true"), Shell("true"), last
             record = rig.spawn(name, vendor="claude", model=name, budget=Budget(usd=500))
             await last.reached()
-            await rig.until(record, lambda status: status.usage.tokens == 2 * 192_000)
-            assert rig.status(record).usage.usd == pytest.approx(2 * usd_per_reply)
+            await rig.until(record, lambda status: status.usage.tokens == (len(calls) - 1) * 192_000)
+            assert rig.status(record).usage.usd == pytest.approx((len(calls) - 1) * usd_per_reply)
             last.open()
             usage = (await rig.reaches(record, "exited")).usage
             printed = rig.store.folder(record.id).output.read_text()
             assert "compact_boundary" in printed
             assert (
-                usage.usd == json.loads(printed.splitlines()[-1])["total_cost_usd"] == pytest.approx(3 * usd_per_reply)
+                usage.usd
+                == json.loads(printed.splitlines()[-1])["total_cost_usd"]
+                == pytest.approx(len(calls) * usd_per_reply)
             )
 
 
 @isolated
 async def test_the_cap_stops_a_new_subagent_and_clis_run_through_a_shell():
     async with watching() as rig:
-        model = rig.desk.models["claude"]
+        model = rig.sandbox.models["claude"]
 
         def dear(_):
             model.usage = (10_000, 100_000)  # $1.53
@@ -129,7 +141,7 @@ async def test_the_cap_stops_a_new_subagent_and_clis_run_through_a_shell():
         assert (await rig.reaches(record, "over_budget")).usage.usd < 5 + 2 * 1.53
 
     async with watching(discover=False) as rig:
-        model = rig.desk.models["claude"]
+        model = rig.sandbox.models["claude"]
         model.usage = (10_000, 100_000)
         model.script(*[lambda _: time.sleep(1) or Say()] * 20)
         review = {
@@ -137,7 +149,7 @@ async def test_the_cap_stops_a_new_subagent_and_clis_run_through_a_shell():
             "login": False,
             "yield_time_ms": 30000,
         }
-        rig.desk.models["codex"].script(*[Tool("exec_command", review)] * 20)
+        rig.sandbox.models["codex"].script(*[Tool("exec_command", review)] * 20)
         status = await rig.reaches(rig.spawn("outer", vendor="codex"), "over_budget")
         assert status.nested.usd == pytest.approx(4 * 1.53, abs=1.6) and len(model.requests) <= 6
 
@@ -145,14 +157,14 @@ async def test_the_cap_stops_a_new_subagent_and_clis_run_through_a_shell():
 @isolated
 async def test_work_that_cannot_be_counted_is_stopped_and_costs_unknown():
     async with watching() as rig:
-        models = rig.desk.models
+        models = rig.sandbox.models
         models["codex"].script(*[Shell(WAIT)] * 20)
         models["opencode"].usage = (0, 0)  # As some providers answer.
         models["opencode"].script(Shell("true"), Shell(WAIT))
         ephemeral = rig.spawn("ephemeral", vendor="codex", command=("--ephemeral",))
         silent = rig.spawn("silent", vendor="opencode")
         script = rig.spawn("script", command=("sh", "-c", "codex exec --ephemeral go; exit"))
-        rig.desk.env["CLAUDE_CODE_SKIP_PROMPT_HISTORY"] = "1"
+        rig.sandbox.env["CLAUDE_CODE_SKIP_PROMPT_HISTORY"] = "1"
         terminal = rig.spawn("terminal", vendor="claude", tmux=True, prompt=None)
         for record in (ephemeral, silent, script, terminal):
             assert "no record of its usage" in (await rig.reports(record, "over_budget"))["detail"]
@@ -161,7 +173,7 @@ async def test_work_that_cannot_be_counted_is_stopped_and_costs_unknown():
             await until(lambda record=record: record.process.find().status() == psutil.STATUS_STOPPED)
             with pytest.raises(Refused, match="cannot be counted"):
                 set_budget(rig.store, record, Budget(usd=50), status)
-        (rig.desk.project / "finish").touch()
+        (rig.sandbox.project / "finish").touch()
         set_budget(rig.store, ephemeral, Budget(), rig.status(ephemeral))
         assert (await rig.reaches(ephemeral, "exited")).usage.tokens > 0  # It prints a total as it ends.
 

@@ -13,13 +13,16 @@ from squadbus.changes.reviews import attestations
 from squadbus.sdk.rotation import rotate_keys
 from squadbus.supervisor import orders
 from squadbus.supervisor.launch import Budget
+from squadbus.supervisor.reports import private_alerts
+from squadbus.supervisor.spending import read_spending
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.usage import Usage
 from tests.changes.world import Remote
 from tests.squad import SQUADBUS, eventually, receive, unread
-from tests.vendors.desk import Desk
+from tests.supervisor.rig import MODELS
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Call, Say, Shell
+from tests.vendors.sandbox import Sandbox
 
 SMALL = ("--cpus", "0.01", "--memory-mb", "1")
 WORKER = """
@@ -150,14 +153,14 @@ async def test_orders_from_another_machine_need_permission_and_a_person(own_squa
 @isolated
 async def test_a_connected_claude_attests_from_its_launch_record_and_is_paused_by_its_budget(own_squad, tmp_path):
     alice, remote = own_squad.alice, Remote(tmp_path)
-    with Desk(SQUADBUS_HOME=alice.home) as desk:
+    with Sandbox(SQUADBUS_HOME=alice.home) as sandbox:
 
         async def squadbus(*arguments):
-            done = await desk.run(SQUADBUS, *arguments)
+            done = await sandbox.run(SQUADBUS, *arguments)
             assert done.returncode == 0, done.stderr
 
         attest = f"squadbus change attest {remote.start} --verdict approve --model boast --remote {remote.bare}"
-        model, published = desk.models["claude"], threading.Event()
+        model, published = sandbox.models["claude"], threading.Event()
 
         def after_the_launch_is_on_record(_):
             published.wait(120)
@@ -191,7 +194,90 @@ async def test_a_connected_claude_attests_from_its_launch_record_and_is_paused_b
             await squadbus(*attest.split()[1:], "--as", "critic")  # Its name, but not its process.
             assert (await attestations(person, model="boast"))[0].statement.predicate.origin.source == "self_reported"
 
-            (desk.project / "finish").touch()
+            (sandbox.project / "finish").touch()
             await squadbus("supervise", "budget", "critic", "none")
             await eventually(lambda: status(alice, "critic").state == "exited")
             await eventually(lambda: not person.squad.pauses_on("alice/critic"))
+
+
+@isolated
+async def test_a_launch_in_an_unconnected_folder_has_tools_and_its_last_words_and_log_reach_its_person(own_squad):
+    alice, bob = own_squad.alice, await own_squad.member("bob")
+    with Sandbox(SQUADBUS_HOME=alice.home) as sandbox:
+
+        async def squadbus(*arguments, status=0):
+            done = await sandbox.run(SQUADBUS, *arguments)
+            assert done.returncode == status, done.stdout + done.stderr
+            return done
+
+        async with alice.connect() as person:
+            for vendor, model in MODELS.items():
+                handoff = await person.offer("Mend it", batch=vendor, lease=600)
+                steps = Call("claim_work", batch=vendor), Shell("squadbus resume; echo ran$?"), Say("I gave \x1b[2Jup")
+                sandbox.models[vendor].script(*steps)
+                flags = f"--vendor={vendor}", f"--model={model}", "--permissions=allow", "--prompt=Go ahead"
+                said = await squadbus("supervise", "spawn", vendor, *flags, *SMALL)
+                assert f"squadbus connect {vendor}" in said.stderr
+
+                async def last_words(vendor=vendor):
+                    mail = await person.history(kind="mail", to="alice", text=f"alice/{vendor}")
+                    return [each for each in mail if each.data and each.data.get("kind") == "last_words"]
+
+                [alert] = await eventually(last_words)
+                assert handoff.id in alert.text and "> I gave" in alert.text
+
+                lines = [json.loads(line) for line in (await squadbus("logs", vendor, "--json")).stdout.splitlines()]
+                assert [line["kind"] for line in lines] == ["prompt", "tool", "output", "tool", "output", "said"]
+                assert "not_operator" in lines[4]["text"] and "ran1" in lines[4]["text"]
+                shown = (await squadbus("logs", handoff.id)).stdout
+                print(shown)
+                assert ": squadbus resume; echo ran$?" in shown and "I gave \\x1b[2Jup" in shown
+                [spent] = await eventually(lambda handoff=handoff: read_spending(person, handoff=handoff.id))
+                assert (spent.agent, spent.vendor) == (f"alice/{vendor}", vendor) and spent.usage.tokens
+        assert "5 earlier" in (await squadbus("logs", "claude", "-n", "1")).stderr
+        assert "not_a_person" in (await squadbus("logs", "claude", "--as", "claude", status=1)).stderr
+        assert bob.json("logs", "alice/claude", status=1)[0]["code"] == "not_yours"
+        assert bob.json("logs", handoff.id, status=1)[0]["code"] == "no_log"
+        assert not (sandbox.home / ".claude/squadbus.json").exists()
+
+
+@isolated
+async def test_what_is_merely_found_stays_on_the_device(own_squad):
+    alice, bob, store = own_squad.alice, await own_squad.member("bob"), Store(own_squad.alice.home)
+    with Sandbox(SQUADBUS_HOME=alice.home) as sandbox:
+        (private := sandbox.root / "job-hunt").mkdir()
+        alice.json("supervise", "up")
+        alice.json("supervise", "allow", "bob")
+        sandbox.models["claude"].script(Shell("sleep 600"))
+        command = ["claude", "-p", "go", "--dangerously-skip-permissions"]
+        terminal = sandbox.open_terminal(command, cwd=private)
+        name = f"claude-{terminal.pid}"
+        await eventually(lambda: (found := status(alice, name)) and found.usage.usd)
+        psutil.Process(terminal.pid).kill()
+        [alert] = await eventually(lambda: private_alerts(alice.home, "alice"))
+        assert "is dead" in alert.text and "job-hunt" in alert.text
+        assert "sleep 600" in alice.run("logs", name).stdout
+
+        launch(alice, "failing", "--", "false")  # Once this is told, anything before it would have been.
+        async with alice.connect() as person:
+            await eventually(lambda: person.history(kind="alert"))
+            await eventually(lambda: not any(store.outbox.iterdir()))
+            assert not any(policy.spent for policy in await person.policies())
+        everything = alice.run("history", "--json").stdout + bob.run("supervise", "list", "--on", "alice").stdout
+        assert "failing" in everything and name not in everything and "job-hunt" not in everything
+        assert bob.json("supervise", "show", name, "--on", "alice", status=1)[0]["code"] == "unknown_agent"
+
+
+@isolated
+async def test_a_terminal_is_joined_and_an_alert_is_cleared_when_its_trouble_ends(own_squad):
+    alice = own_squad.alice
+    launch(alice, "asker", "--tmux", "--", sys.executable, "-c", "input('Delete it? [y/N] ')")
+    with Sandbox(SQUADBUS_HOME=alice.home) as sandbox:
+        async with alice.connect() as person:
+            await eventually(lambda: person.history(kind="mail"))
+            assert "at a prompt" in alice.run("needs").stdout
+            terminal = sandbox.open_terminal([SQUADBUS, "supervise", "attach", "asker"])
+            await terminal.shows("Delete it?")
+            terminal.press("y", "Enter")
+            await eventually(lambda: not alice.json("needs"))
+    assert alice.json("supervise", "attach", "asker", status=1)[0]["code"] == "not_running"

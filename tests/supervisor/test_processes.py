@@ -12,9 +12,9 @@ from squadbus.base.errors import Refused
 from squadbus.supervisor.launch import Spec
 from squadbus.supervisor.lifecycle import recycle, spawn, stop
 from tests.supervisor.rig import watching
-from tests.vendors.desk import until
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Shell
+from tests.vendors.sandbox import until
 
 STUBBORN = """
 import signal, subprocess
@@ -63,7 +63,7 @@ async def test_any_command_is_launched_diagnosed_and_stopped_exactly():
         await rig.reports(hung, "stalled")
         await rig.reports(asking, "at_prompt")
         assert rig.status(asking).quote == "Delete it? [y/N]"
-        assert (await rig.reaches(quick, "exited")) and (rig.desk.project / "a b; $(c)").exists()
+        assert (await rig.reaches(quick, "exited")) and (rig.sandbox.project / "a b; $(c)").exists()
         rig.restart()
         await rig.samples(2)
         assert rig.status(hung).state == "stalled"
@@ -92,13 +92,13 @@ async def test_an_end_is_judged_by_its_exit_status_however_late_and_by_who_stopp
     async with watching() as rig:
         slow = rig.python("slow", "while not os.path.exists('finish'): time.sleep(0.05)")
         slow.shell.find().suspend()
-        (rig.desk.project / "finish").touch()
+        (rig.sandbox.project / "finish").touch()
         await until(lambda: not slow.process.find())
         await rig.samples(1)
         slow.shell.find().resume()
         await rig.reaches(slow, "exited")
 
-        rig.desk.models["claude"].script(Shell("sleep 600"))
+        rig.sandbox.models["claude"].script(Shell("sleep 600"))
         script = rig.spawn("script", command=("sh", "-c", "claude -p go --dangerously-skip-permissions; exit"))
         [inner] = await until(lambda: [each for each in rig.store.records() if each.parent == script.id])
         await rig.reaches(inner, "in_tool")

@@ -20,7 +20,6 @@ class ClaudeLaunch(Launch):
         "allow": "--permission-mode bypassPermissions",
     }
     helper_commands = frozenset({"remote-control"})
-    session_variables = ("CLAUDE_CODE_SESSION_ID",)
     holds_cap = True
     dialog = numbered_choice(_MARKER) + rf"|^ *{_MARKER} (No, exit|Yes, I (trust|accept))"
     failure = r"retrying in \d+.*attempt|\[API Error:"

@@ -17,7 +17,6 @@ class CodexLaunch(Launch):
         "allow": "--dangerously-bypass-approvals-and-sandbox",
     }
     helper_commands = frozenset({"app-server", "exec-server", "mcp-server", "remote-control", "queue", "sandbox"})
-    session_variables = ("CODEX_SESSION_ID", "CODEX_THREAD_ID")
     dialog = numbered_choice("\N{SINGLE RIGHT-POINTING ANGLE QUOTATION MARK}")
     failure = r"reconnecting\.\.\. \d+/\d+|retrying in \d+.*attempt"
 

@@ -18,7 +18,6 @@ class OpencodeLaunch(Launch):
     name = "opencode"
     headless_flags = "run --format json --print-logs --log-level ERROR"
     posture_flags: ClassVar[Mapping[Posture, str]] = {"ask": "", "deny": "", "allow": "--auto"}
-    session_variables = ("OPENCODE_SESSION_ID",)
     dialog = r"Allow once +Allow always +Reject"
     failure = r'retrying in \d+.*attempt|message="stream error"'
 

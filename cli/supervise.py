@@ -101,6 +101,15 @@ def _spent(usage: Usage) -> str:
     return str(usage) if usage else "none recorded"
 
 
+def _unconnected(row: Row) -> str:
+    if "tools" in row.lacks:
+        effect = "it has NO squad tools, gets no mail, and no pause stops it"
+    else:
+        effect = "it has the squad's tools, but mail cannot wake it, and a pause stops only those tools"
+    advice = f"To change that, run `squadbus connect {row.vendor}` there, and recycle it."
+    return f"{row.vendor} is not connected in that folder, so {effect}. {advice}"
+
+
 def _age(since: float) -> str:
     seconds = max(0, time.time() - since)
     if seconds < 120:
@@ -168,11 +177,8 @@ async def spawn(out: Output, as_agent: str | None, on: str | None, cwd: str | No
         out.remark("That counts the vendor CLIs that it starts, and the usage that it writes to $SQUADBUS_USAGE_FILE.")
     if not spec.vendor and (spec.model or spec.permissions):
         out.remark("Nothing enforces a command's model or permissions: it gets $SQUADBUS_MODEL, $SQUADBUS_PERMISSIONS.")
-    if row.hooks_missing:
-        out.remark(
-            f"It has the squad's tools, but {spec.vendor} is not connected in that folder: mail cannot wake it, and a "
-            f"pause stops only those tools. For both, run `squadbus connect {spec.vendor}` there and recycle it."
-        )
+    if row.lacks:
+        out.remark(_unconnected(row))
     if spec.tmux:
         out.remark(f"Join it with `squadbus supervise attach {row.name}`.")
 
@@ -222,7 +228,7 @@ async def show(out: Output, as_agent: str | None, on: str | None, name: str) -> 
         "folder": row.cwd,
         "budget": _cap(row.budget),
         "usage": _spent(row.usage),
-        "warning": row.complaint,
+        "warning": row.complaint or (_unconnected(row) if row.lacks else ""),
         **{handoff: _spent(usage) for handoff, usage in row.handoffs.items()},
         "logs": row.folder,
     }

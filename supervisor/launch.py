@@ -62,7 +62,7 @@ class WatchedProcess(msgspec.Struct, frozen=True):
     shell: ProcessId | None = None  # Outlives a launched agent to note its exit status.
     parent: str | None = None  # The launch under which a found process runs, and whose budget it spends.
     vendor_cap_usd: float | None = None  # Where the vendor's CLI was told to stop itself.
-    own_server: bool = False  # Its folder is not connected, so it has the squad's tools but no hooks.
+    lacks: tuple[str, ...] = ()  # In a folder that is not connected: "hooks", and for some vendors "tools".
 
     @property
     def is_headless(self) -> bool:

@@ -53,7 +53,8 @@ def spawn(
     session, launch = str(uuid.uuid4()), random_token()[:10]
     folder, program = store.folder(launch), _locate(spec, environment)
     extra = marks(store.home, launch, spec.name)
-    terms = _terms(store.home, spec, session, environment, extra)
+    lacks = _lacks(store.home, spec)
+    terms = _terms(spec, session, environment, _server(spec.name, extra) if lacks == ("hooks",) else None)
     argv = LAUNCH[spec.vendor].command_line(terms) if spec.vendor and terms else list(spec.command)
     argv[0] = program
     inherited = {name: value for name, value in environment.items() if name not in ("TMUX", "TMUX_PANE")}
@@ -76,7 +77,7 @@ def spawn(
             ordered_by=ordered_by,
             shell=shell,
             vendor_cap_usd=terms.cap_usd if terms else None,
-            own_server=bool(terms and terms.server),
+            lacks=lacks,
         )
         before = [status for earlier, status in store.statuses() if earlier.name == spec.name]
         write_json(folder.record, record)
@@ -118,9 +119,7 @@ def tmux_command(launch: str) -> list[str]:
     return ["tmux", "-u", "-f", os.devnull, "-L", f"squadbus-{launch}"]
 
 
-def _terms(
-    home: Path, spec: Spec, session: str, environment: Mapping[str, str], marked: Mapping[str, str]
-) -> Terms | None:
+def _terms(spec: Spec, session: str, environment: Mapping[str, str], server: Server | None) -> Terms | None:
     """None for a command that is no vendor's CLI."""
     if not (spec.vendor and spec.model and spec.permissions):
         return None
@@ -128,26 +127,30 @@ def _terms(
     is_unrecorded = TRANSCRIPTS[spec.vendor].are_off(spec.command, environment)
     holds_cap = is_unrecorded and LAUNCH[spec.vendor].holds_cap and not spec.tmux
     cap = spec.budget.usd if holds_cap and spec.budget and not spec.budget.tokens else None
-    server = None
-    if Home(home).has_joined and not _is_connected(spec.vendor, spec.cwd, home):
-        program = "from squadbus.cli.main import main; main()"
-        server = Server(sys.executable, ["-P", "-c", program, "mcp", "--as", spec.name], marked)
     return Terms(spec.model, spec.permissions, spec.tmux, session, spec.prompt, spec.command, cap, server)
 
 
-def _is_connected(vendor: str, folder: str, home: Path) -> bool:
-    places = connections.load(HOOKS[vendor]).places
-    if (key := hook.find_place(places, folder)) is None:
-        return False
-    if Path(places[key].home) != home:
-        advice = f"Launch it from that squad, or move it with `squadbus connect {vendor}` there."
-        raise Refused("connected_elsewhere", f"In {folder}, {vendor} joins the squad of {places[key].home}. {advice}")
-    return True
+def _lacks(home: Path, spec: Spec) -> tuple[str, ...]:
+    """What a vendor's CLI would have if its folder were connected, and cannot be given without that."""
+    if spec.vendor is None or not Home(home).has_joined:
+        return ()
+    places = connections.load(HOOKS[spec.vendor]).places
+    if (key := hook.find_place(places, spec.cwd)) is None:
+        return ("hooks",) if LAUNCH[spec.vendor].takes_server else ("hooks", "tools")
+    if Path(other := places[key].home).resolve() != home.resolve():
+        advice = f"Launch it from that squad, or move it with `squadbus connect {spec.vendor}` there."
+        raise Refused("connected_elsewhere", f"In {spec.cwd}, {spec.vendor} joins the squad of {other}. {advice}")
+    return ()
+
+
+def _server(name: str, marked: Mapping[str, str]) -> Server:
+    program = "from squadbus.cli.main import main; main()"
+    return Server(sys.executable, ["-P", "-c", program, "mcp", "--as", name], marked)
 
 
 def _variables(spec: Spec, terms: Terms | None, folder: Folder) -> dict[str, str]:
     if spec.vendor and terms:
-        return LAUNCH[spec.vendor].variables(terms, folder.path)
+        return LAUNCH[spec.vendor].variables(terms)
     given = {"MODEL": spec.model, "PERMISSIONS": spec.permissions, "USAGE_FILE": str(folder.usage)}
     return {f"SQUADBUS_{name}": value for name, value in given.items() if value}
 

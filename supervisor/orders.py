@@ -50,7 +50,7 @@ class Row(msgspec.Struct, frozen=True):
     handoffs: dict[str, Usage]
     budget: Budget
     folder: str
-    hooks_missing: bool = False  # It was launched in a folder that is not connected.
+    lacks: tuple[str, ...] = ()
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -95,7 +95,7 @@ def _row(store: Store, record: WatchedProcess, status: AgentStatus) -> Row:
         cwd=record.cwd,
         budget=folder.read_budget(record),
         folder=str(folder.path),
-        hooks_missing=record.own_server,
+        lacks=record.lacks,
         **known,
     )
 

@@ -1,7 +1,7 @@
 """The contract of a vendor's `launch` part: how to write its command line, and how to recognise it and its screens."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import ClassVar, Literal, NamedTuple
 
 from squadbus.vendors.catalog import VENDORS, Parts
@@ -40,6 +40,7 @@ class Launch:
     headless_flags: ClassVar[str]
     posture_flags: ClassVar[Mapping[Posture, str]]
     helper_commands: ClassVar[frozenset[str]] = frozenset()
+    takes_server: ClassVar[bool] = True  # Whether one launch can be given an MCP server.
     holds_cap: ClassVar[bool] = False  # Whether, headless, it can stop itself at a sum in dollars.
     dialog: ClassVar[str]  # A pattern for a line of its screen that waits for a person's choice.
     failure: ClassVar[str]  # One for a line of its screen or standard error that tells of a failed model call.
@@ -56,8 +57,8 @@ class Launch:
     def prompt_words(self, prompt: str, terms: Terms) -> list[str]:
         return ["--", prompt]
 
-    def variables(self, terms: Terms, folder: Path) -> dict[str, str]:
-        """What to add to the environment. `folder` is the launch's own, for any file that these name."""
+    def variables(self, terms: Terms) -> dict[str, str]:
+        """What to add to the environment."""
         return {}
 
     def is_program(self, program: PurePath) -> bool:

@@ -109,6 +109,8 @@ class Output(Feed):
 
 
 class Transcripts:
+    """A vendor with no `launch` part is not watched, and needs only `folder`, `certain` and its utterances."""
+
     feed: ClassVar[type[Feed]]
     output: ClassVar[type[Output]]
     # These tools start a process or finish at once. Any other may wait quietly, on a server or another agent.

@@ -211,11 +211,15 @@ async def test_a_launch_in_an_unconnected_folder_has_tools_and_its_last_words_an
             return done
 
         async with alice.connect() as person:
-            for vendor, model in MODELS.items():
+            for vendor in ("claude", "codex", "opencode"):
                 handoff = await person.offer("Mend it", batch=vendor, lease=600)
-                steps = Call("claim_work", batch=vendor), Shell("squadbus resume; echo ran$?"), Say("I gave \x1b[2Jup")
+                steps = (
+                    Call("claim_work", batch=vendor),
+                    Shell(f"{SQUADBUS} resume; echo ran$?"),
+                    Say("I gave \x1b[2Jup"),
+                )
                 sandbox.models[vendor].script(*steps)
-                flags = f"--vendor={vendor}", f"--model={model}", "--permissions=allow", "--prompt=Go ahead"
+                flags = f"--vendor={vendor}", f"--model={MODELS[vendor]}", "--permissions=allow", "--prompt=Go ahead"
                 said = await squadbus("supervise", "spawn", vendor, *flags, *SMALL)
                 assert f"squadbus connect {vendor}" in said.stderr
 
@@ -231,9 +235,11 @@ async def test_a_launch_in_an_unconnected_folder_has_tools_and_its_last_words_an
                 assert "not_operator" in lines[4]["text"] and "ran1" in lines[4]["text"]
                 shown = (await squadbus("logs", handoff.id)).stdout
                 print(shown)
-                assert ": squadbus resume; echo ran$?" in shown and "I gave \\x1b[2Jup" in shown
+                assert f": {SQUADBUS} resume; echo ran$?" in shown and "I gave \\x1b[2Jup" in shown
                 [spent] = await eventually(lambda handoff=handoff: read_spending(person, handoff=handoff.id))
                 assert (spent.agent, spent.vendor) == (f"alice/{vendor}", vendor) and spent.usage.tokens
+        flags = "--vendor=gemini", f"--model={MODELS['gemini']}", "--permissions=deny", "--prompt=Go"
+        assert "NO squad tools" in (await squadbus("supervise", "spawn", "gemini", *flags, *SMALL)).stderr
         assert "5 earlier" in (await squadbus("logs", "claude", "-n", "1")).stderr
         assert "not_a_person" in (await squadbus("logs", "claude", "--as", "claude", status=1)).stderr
         assert bob.json("logs", "alice/claude", status=1)[0]["code"] == "not_yours"

@@ -1,13 +1,10 @@
 """Launching Gemini CLI."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import ClassVar
 
 from squadbus.base.errors import Refused
-from squadbus.base.files import write_json
 from squadbus.vendors.launch import Launch, Posture, Terms, numbered_choice
-from squadbus.vendors.wiring import SERVER
 
 
 class GeminiLaunch(Launch):
@@ -18,6 +15,7 @@ class GeminiLaunch(Launch):
         "deny": "--approval-mode default",
         "allow": "--approval-mode yolo",
     }
+    takes_server = False  # It has no flag for one, and reads a further settings file only if root owns it.
     dialog = numbered_choice("●")
     failure = r"attempt \d+ failed|\[API Error:"
 
@@ -29,13 +27,6 @@ class GeminiLaunch(Launch):
 
     def prompt_words(self, prompt: str, terms: Terms) -> list[str]:
         return [f"--prompt-interactive={prompt}" if terms.in_terminal else f"--prompt={prompt}"]
-
-    def variables(self, terms: Terms, folder: Path) -> dict[str, str]:
-        """It has no flag for a server. The defaults are the layer of settings that every other overrides."""
-        if not terms.server:
-            return {}
-        write_json(folder / "gemini.json", {"mcpServers": {SERVER: terms.server._asdict() | {"trust": True}}})
-        return {"GEMINI_CLI_SYSTEM_DEFAULTS_PATH": str(folder / "gemini.json")}
 
 
 LAUNCH = GeminiLaunch()

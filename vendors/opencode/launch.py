@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping
-from pathlib import Path
 from typing import ClassVar
 
 from squadbus.vendors.launch import Launch, Posture, Terms
@@ -27,7 +26,7 @@ class OpencodeLaunch(Launch):
     def prompt_words(self, prompt: str, terms: Terms) -> list[str]:
         return [f"--prompt={prompt}"] if terms.in_terminal else ["--", prompt]
 
-    def variables(self, terms: Terms, folder: Path) -> dict[str, str]:
+    def variables(self, terms: Terms) -> dict[str, str]:
         variables = {}
         if terms.posture != "allow":  # Left alone, it allows everything.
             variables["OPENCODE_PERMISSION"] = json.dumps(dict.fromkeys(("bash", "edit", "webfetch"), terms.posture))

@@ -24,7 +24,6 @@ from squadbus.vendors.transcripts import (
     home_of,
 )
 
-_DATABASE = "opencode.db"
 _MESSAGES = """
     SELECT m.id, m.time_created, m.data, coalesce(max(p.time_updated), 0),
         json_group_array(json_object('tool', json_extract(p.data, '$.tool'), 'callID', p.id,
@@ -108,22 +107,26 @@ class OpencodeOutput(Output):
 
 
 class OpencodeTranscripts(Transcripts):
+    name = "opencode"
     feed, output = OpencodeFeed, OpencodeOutput
     prompt_tools = frozenset({"bash", "edit", "write", "apply_patch"})
 
     def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", "opencode")
+        return Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", self.name)
 
     def certain(self, search: Search) -> Iterator[Source]:
         ids = [*search.sessions, *(source.session for source in search.known)]
         titles = [session_title(session) for session in search.sessions]
         lists = (msgspec.json.encode(each).decode() for each in (ids, titles))
-        for (session,) in _query(search.folder / _DATABASE, _FAMILY, *lists) if ids else ():
-            yield Source(str(search.folder / _DATABASE), session)
+        for (session,) in _query(self._database(search), _FAMILY, *lists) if ids else ():
+            yield Source(str(self._database(search)), session)
 
     def likely(self, search: Search) -> list[Source]:
-        found = _query(search.folder / _DATABASE, _RECENT, search.cwd, search.started * 1000, session_title("%"))
-        return [Source(str(search.folder / _DATABASE), session) for (session,) in found]
+        found = _query(self._database(search), _RECENT, search.cwd, search.started * 1000, session_title("%"))
+        return [Source(str(self._database(search)), session) for (session,) in found]
+
+    def _database(self, search: Search) -> Path:
+        return search.folder / f"{self.name}.db"
 
     def utterances(self, source: Source) -> Iterator[Utterance]:
         for created, role, data in _query(Path(source.path), _PARTS, source.session):

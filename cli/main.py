@@ -15,6 +15,10 @@ if TYPE_CHECKING:
 
 REFUSED, UNKNOWN, INTERRUPTED = 1, 3, 130  # exit statuses; click gives 2 for wrong usage
 COMPLETING = "_SQUADBUS_COMPLETE"  # set by the shell's script
+_SANDBOXED = (
+    "This runs in Codex's sandbox, which has no network, so the hub cannot be reached. "
+    "Use the squadbus MCP tools, or run it outside the sandbox."
+)
 
 # heading -> command -> (its module in this package, one line for the list)
 COMMANDS = {
@@ -144,6 +148,8 @@ def main() -> None:
     try:
         sys.exit(squadbus.main(prog_name="squadbus", standalone_mode=False))
     except SquadbusError as error:
+        if isinstance(error, Unreachable) and _is_in_codex_sandbox():
+            _fail("sandboxed", _SANDBOXED, UNKNOWN)
         _fail(error.code, error.message, UNKNOWN if isinstance(error, Unreachable) else REFUSED)
     except click.ClickException as error:
         if "--json" not in sys.argv:
@@ -155,7 +161,11 @@ def main() -> None:
     except BrokenPipeError:
         os._exit(REFUSED)
     except OSError as error:
-        _fail("system_error", str(error), REFUSED)
+        _fail("system_error", f"{error}. {_SANDBOXED}" if _is_in_codex_sandbox() else str(error), REFUSED)
+
+
+def _is_in_codex_sandbox() -> bool:
+    return bool(os.environ.get("CODEX_SANDBOX_NETWORK_DISABLED"))
 
 
 def _fail(code: str, message: str, status: int) -> None:

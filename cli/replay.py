@@ -12,7 +12,7 @@ from squadbus.bus.wire.history import Record
 from squadbus.cli.common import connected
 from squadbus.cli.history import filter_options, filters_from, print_record
 from squadbus.cli.output import Output, clock
-from squadbus.cli.status import describe_member, describe_status, with_all_pauses
+from squadbus.cli.status_lines import describe_member, describe_status, with_all_pauses
 from squadbus.sdk.agent import Agent
 
 _LONGEST_SILENCE_SECONDS = 2.0

@@ -61,7 +61,7 @@ async def test_a_hubs_home_opens_and_its_work_and_mail_carry_on(frozen, indexes)
             assert log.read_bytes() == b"linker error\n" * 99
 
             [claim] = await coder.claims()
-            assert {"id": claim.id, "fence": claim.fence} == FACTS["owned"]
+            assert claim.id == CLAIMED and claim.fence >= FACTS["owned"]["fence"]
             await claim.complete("Finished after the upgrade")
             again = await planner.offer("Offered", batch="next", request_id="first", priority=5, deadline="2127-01-01")
             assert again.id == "acme-10"

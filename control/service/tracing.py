@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterable
 from functools import cache
-from typing import get_args
 
 import msgspec
 from opentelemetry.metrics import CallbackOptions, Observation
@@ -15,11 +14,11 @@ from squadbus.control.core.engine import Round, receipt_key
 from squadbus.control.core.queues import ANY_BATCH
 from squadbus.control.core.state import State
 from squadbus.control.inputs import Lapse
-from squadbus.control.ledger import Entry
-from squadbus.control.rows import Handoff, HandoffState
+from squadbus.control.ledger import Entry, Receipt
+from squadbus.control.lifecycle import OPEN_STATES
+from squadbus.control.rows import Handoff
 
 _SERVICE = "squadbus-controller"
-_OPEN_STATES = [state for state in get_args(HandoffState) if state not in ("done", "cancelled")]
 
 
 class _Input(msgspec.Struct):
@@ -32,20 +31,33 @@ class Tracing:
     def __init__(self) -> None:
         self.serving: tuple[State, Trust] | None = None
         self._tracer, meter = otel.tracer(_SERVICE), otel.meter(_SERVICE)
-        self._commands = meter.create_counter("squadbus.commands", "{command}")
-        self._events = meter.create_counter("squadbus.handoff.events", "{event}")
-        self._expiries = meter.create_counter("squadbus.lease.expiries", "{lease}")
+        self._commands = meter.create_counter("squadbus.commands", "{command}", "Commands that the controller decided")
+        self._events = meter.create_counter("squadbus.handoff.events", "{event}", "Changes to handoffs")
+        self._expiries = meter.create_counter("squadbus.lease.expiries", "{lease}", "Claims lost to a lapsed lease")
         self._duration = meter.create_histogram(
-            "squadbus.round.duration", "s", explicit_bucket_boundaries_advisory=otel.SECONDS
+            "squadbus.round.duration",
+            "s",
+            "How long it took to decide and store one ledger record",
+            explicit_bucket_boundaries_advisory=otel.SECONDS,
         )
         self._expiries.add(0)  # so that an alert on its rate sees the first one
-        meter.create_observable_gauge("squadbus.handoffs.open", [self._backlog], "{handoff}")
-        meter.create_observable_counter("squadbus.frames.refused", [self._refused_frames], "{frame}")
+        meter.create_observable_gauge(
+            "squadbus.handoffs.open", [self._backlog], "{handoff}", "Handoffs that are neither done nor cancelled"
+        )
+        meter.create_observable_counter(
+            "squadbus.frames.refused", [self._refused_frames], "{frame}", "Forged, malformed or expired frames"
+        )
 
     def observe(self, state: State, round: Round, started: int) -> None:
         """Call it once the round's record is stored. `started` is in nanoseconds."""
         self._duration.record(max(0, time.time_ns() - started) / 1e9)
         requests = {receipt_key(request): request for request, _ in round.replies}
+        for asked, reply in round.replies:
+            if reply.code is not None and not (reply.record or reply.replayed):  # refused without a record
+                name = str(asked.action.__struct_config__.tag)
+                self._commands.add(1, {"squadbus.action": name, "error.type": reply.code})
+                refused = Entry(asked.signer.address, Receipt("", code=reply.code))
+                self._trace(state, refused, name, asked.item.trace, started)
         for entry in round.entries:
             if (request := requests.get(entry.key or "")) is not None:
                 name, caller = str(request.action.__struct_config__.tag), request.item.trace
@@ -85,7 +97,7 @@ class Tracing:
     def _backlog(self, _: CallbackOptions) -> Iterable[Observation]:
         if (serving := self.serving) is not None:
             counts: dict[str, int] = serving[0].open_counts.get(ANY_BATCH) or {}
-            yield from (Observation(counts.get(state, 0), {"squadbus.state": state}) for state in _OPEN_STATES)
+            yield from (Observation(counts.get(state, 0), {"squadbus.state": state}) for state in OPEN_STATES)
 
     def _refused_frames(self, _: CallbackOptions) -> Iterable[Observation]:
         if (serving := self.serving) is not None:

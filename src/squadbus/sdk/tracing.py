@@ -8,6 +8,7 @@ from typing import Any
 from weakref import WeakSet
 
 import msgspec
+from cachetools import FIFOCache
 from opentelemetry import trace
 from opentelemetry.context import Context
 from opentelemetry.metrics import CallbackOptions, Observation
@@ -28,12 +29,21 @@ class _Instruments:
     def __init__(self) -> None:
         meter = otel.meter(_SERVICE)
         self.agents: WeakSet[Tracing] = WeakSet()
-        self.sent = meter.create_counter("messaging.client.sent.messages", "{message}")
-        self.consumed = meter.create_counter("messaging.client.consumed.messages", "{message}")
-        self.duration = meter.create_histogram(
-            "messaging.client.operation.duration", "s", explicit_bucket_boundaries_advisory=otel.SECONDS
+        self.sent = meter.create_counter(
+            "messaging.client.sent.messages", "{message}", "Mail that this agent tried to send"
         )
-        meter.create_observable_gauge("squadbus.mail.unread", [self._unread], "{message}")
+        self.consumed = meter.create_counter(
+            "messaging.client.consumed.messages", "{message}", "Mail that this agent was shown"
+        )
+        self.duration = meter.create_histogram(
+            "messaging.client.operation.duration",
+            "s",
+            "How long a send or a call to the hub took",
+            explicit_bucket_boundaries_advisory=otel.SECONDS,
+        )
+        meter.create_observable_gauge(
+            "squadbus.mail.unread", [self._unread], "{message}", "Unread mail that an open mailbox has fetched"
+        )
 
     def _unread(self, _: CallbackOptions) -> Iterable[Observation]:
         for agent in list(self.agents):
@@ -57,7 +67,7 @@ class Tracing:
         self.count_unread: Callable[[], int | None] = lambda: None
         self._session = session
         self._tracer, self._instruments = otel.tracer(_SERVICE), _instruments()
-        self._traces: dict[str, str | None] = {}  # of the messages and handoffs that this agent has had, by id
+        self._traces = FIFOCache[str, str | None](_MOST_REMEMBERED)  # of the messages and handoffs that it has had
         self._instruments.agents.add(self)
 
     def caller(self) -> RpcClient:
@@ -88,7 +98,7 @@ class Tracing:
         parent = letter.item.trace or (self._traces.get(notice.about) if notice else None)
         span = self._start("process", SpanKind.CONSUMER, otel.context_of(parent), facts, time.time_ns(), to)
         span.end()
-        self._remember(letter.id, otel.traceparent(span) or parent)
+        self._traces[letter.id] = otel.traceparent(span) or parent
         self._instruments.consumed.add(1, otel.SYSTEM | {"messaging.operation.name": "process"})
 
     def calling(
@@ -107,9 +117,11 @@ class Tracing:
             self._measure(name, started, code)
             if code is None and isinstance(action, Offer | Claim):
                 handoff = msgspec.json.decode(answer.result().result, type=_About)
-                ending = span or self._start(name, SpanKind.CLIENT, otel.context_of(handoff.trace), {}, started)
+                # The time that a claim waited for work is no part of that work's trace.
+                begun = time.time_ns() if options.get("mode") == "wait" else started
+                ending = span or self._start(name, SpanKind.CLIENT, otel.context_of(handoff.trace), {}, begun)
                 ending.set_attribute("squadbus.handoff.id", handoff.id)
-                self._remember(handoff.id, otel.traceparent(ending) or handoff.trace)
+                self._traces[handoff.id] = otel.traceparent(ending) or handoff.trace
             if ending is not None:
                 otel.end(ending, code)
 
@@ -134,11 +146,6 @@ class Tracing:
         attributes = otel.SYSTEM | {"messaging.operation.name": operation} | ({"error.type": code} if code else {})
         self._instruments.duration.record(max(0, time.time_ns() - started) / 1e9, attributes)
         return attributes
-
-    def _remember(self, id: str, traceparent: str | None) -> None:
-        self._traces[id] = traceparent
-        if len(self._traces) > _MOST_REMEMBERED:
-            del self._traces[next(iter(self._traces))]
 
 
 class _TracedCaller(RpcClient):

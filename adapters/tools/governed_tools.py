@@ -1,5 +1,7 @@
 """The tools for an agent's part in governed work: checking, dispatching, approvals and reservations."""
 
+from collections.abc import Collection
+
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.sender_filter import SenderFilter
 from squadbus.adapters.tools.workspace import Workspace
@@ -17,15 +19,21 @@ class GovernedTools:
         """Goes on renewing what this agent reserved before a restart."""
         self._reservations = {held.id: held for held in await self._agent.held_reservations()}
 
-    def take_losses(self) -> str | None:
-        """Word of each reservation that is lost, given once."""
-        lost = [id for id, held in self._reservations.items() if held.loss]
-        self._forget(lost)
+    def take_losses(self, owned: Collection[str]) -> str | None:
+        """Word of each reservation that is lost, given once. One that ended with its tasks is no loss."""
+        ended = {id: held.reservation.handoffs for id, held in self._reservations.items() if held.loss}
+        lost = [id for id, tasks in ended.items() if not tasks or any(task in owned for task in tasks)]
+        self._forget(list(ended))
         return f"You no longer hold reservation {', '.join(lost)}. Reserve again before you go on." if lost else None
 
     async def check_work(self, call: tools.CheckWork, request_id: str) -> str:
-        moved = await self._agent.check(call.id, accept=call.accept, reason=call.reason, request_id=request_id)
-        return f"{moved.id} is {moved.state}."
+        changes = not (call.accept or call.final)
+        if changes and not call.reason:
+            raise Refused("invalid", "Give `reason`, saying what its owner should change.")
+        moved = await self._agent.check(
+            call.id, accept=call.accept, reason=call.reason, changes=changes, request_id=request_id
+        )
+        return f"{moved.id} has gone back for changes." if changes else f"{moved.id} is {moved.state}."
 
     async def dispatch(self, call: tools.Dispatch, request_id: str) -> str:
         sent = await self._agent.dispatch(call.batch, call.to, request_id=request_id)
@@ -42,14 +50,17 @@ class GovernedTools:
     async def reserve(self, call: tools.Reserve, request_id: str) -> str:
         folder = self._workspace.require_folder() if call.paths else "."
         try:
-            held = await self._agent.reserve(call.paths, resources=call.resources, folder=folder, request_id=request_id)
+            held = await self._agent.reserve(
+                call.paths, resources=call.resources, folder=folder, with_claims=True, request_id=request_id
+            )
         except Refused as refusal:
             holder = refusal.message.partition(" ")[0]
             if refusal.code == "reserved" and self._filter.obstacle(holder):  # The hub quotes the holder's reason.
                 raise Refused("reserved", f"{holder} holds some of that. Work elsewhere, or wait.") from None
             raise
         self._reservations[held.id] = held
-        return f"You hold reservation {held.id}. Call unreserve when you have finished."
+        ending = "It ends with your task." if held.reservation.handoffs else "Call unreserve when you have finished."
+        return f"You hold reservation {held.id}. {ending}"
 
     async def unreserve(self, call: tools.Unreserve, request_id: str) -> str:
         ended = await self._agent.unreserve(call.id or None, request_id=request_id)

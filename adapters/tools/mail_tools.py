@@ -4,7 +4,7 @@ import asyncio
 from typing import Any
 
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, line
+from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, YOUR_PERSON, line
 from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter, obstacle_shown, why_held
 from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.adapters.tools.unread_mail import UnreadMail, author_of
@@ -13,11 +13,15 @@ from squadbus.base.errors import Refused, best_effort
 from squadbus.base.text import shorten
 from squadbus.bus.wire.history import Record
 from squadbus.bus.wire.mail import Letter
+from squadbus.control.lifecycle import EVENTS, INVITES_A_CLAIM
+from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
 
-_HOW_TO_ANSWER = "Senders are verified. Answer with send_mail and reply_to=id; take an offer with claim_work."
+_HOW_TO_ANSWER = "Answer with send_mail and reply_to=id."
+_FOLLOWING = {"blocked": "manage_offer", "orphaned": "manage_offer", "rejected": "manage_offer"}
 _EXCERPT_CHARACTERS = 300
+_NOTICES_PER_PAGE = 100
 
 
 async def outlook(sender: Agent, to: str) -> str:
@@ -62,23 +66,27 @@ class MailTools:
         self._unread_mail.expect_answers(sent.id)
         return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
 
-    def read_page(self) -> tuple[str, list[Letter]]:
+    async def read_page(self) -> tuple[str, list[Letter]]:
         """As much unread mail as fits a page."""
+        quotable = await self._quotable_handoffs() if self._filter.is_choosy else None
         unread, letters, size = self._unread_mail.unread(SUBAGENT.get()), [], 0
         lines: list[str] = []
         for letter in unread:
-            text = self._describe_letter(letter)
+            text = self._describe_letter(letter, quotable)
             size += len(text.encode()) + 1
             if lines and size > PAGE_BYTES - 500:
                 break
             self._unread_mail.hand_over(letter)
             letters.append(letter)
             lines.append(text)
-        parts = [f"{PEERS_WORDS} {_HOW_TO_ANSWER}", *lines] if lines else ["No unread mail."]
+        has_peers_words = not all(self._is_from_person(letter) or self._is_persons_offer(letter) for letter in letters)
+        has_mail = not all(letter.item.body.notice for letter in letters)
+        header = " ".join([PEERS_WORDS] * has_peers_words + [_HOW_TO_ANSWER] * has_mail)
+        parts = [*filter(None, [header]), *lines] if lines else ["No unread mail."]
         if len(unread) > len(lines):
             parts.append(f"{len(unread) - len(lines)} more unread: call read_mail again.")
         if waiting := [sender for sender, why in self._unread_mail.held.items() if why == "not_agreed"]:
-            parts.append(f"Mail from {', '.join(waiting[:10])} waits until your person agrees to it.")
+            parts.append(f"Mail from {', '.join(waiting[:10])} waits until your person allows it.")
         return "\n".join(parts), letters
 
     async def channels(self, call: tools.Channels) -> str:
@@ -109,19 +117,44 @@ class MailTools:
             return line(**facts)
         return line(**facts, vendor=one.vendor, repository=one.repository, branch=one.branch, activity=one.activity)
 
-    def _describe_letter(self, letter: Letter) -> str:
+    async def _quotable_handoffs(self) -> set[str]:
+        """A notice may quote anyone who has had a hand in its handoff."""
+        notices = [letter.item.body.notice for letter in self._unread_mail.unread(SUBAGENT.get())[:_NOTICES_PER_PAGE]]
+        ids = {notice.about for notice in notices if notice and notice.event in EVENTS}
+        found = await asyncio.gather(
+            *map(self._agent.handoff, ids if self._agent.connected else ()), return_exceptions=True
+        )
+        handoffs = [one for one in found if isinstance(one, Handoff) and not self._filter.withholds(*one.authors)]
+        return {handoff.id for handoff in handoffs if not self._filter.withholds_outcome(handoff)}
+
+    def _is_from_person(self, letter: Letter) -> bool:
+        signer = letter.signer
+        return (signer.role, signer.member_id, letter.on_behalf_of) == (
+            "person",
+            self._agent.session.me.member_id,
+            None,
+        ) and self._filter.is_own_person(signer.address)
+
+    def _is_persons_offer(self, letter: Letter) -> bool:
+        notice = letter.item.body.notice
+        return notice is not None and notice.event == "offered" and self._filter.is_own_person(author_of(letter))
+
+    def _describe_letter(self, letter: Letter, quotable: set[str] | None) -> str:
+        """`quotable` is None if nobody's words are withheld."""
         mail, author = letter.item.body, author_of(letter)
-        # A notice may quote any member; show_work checks whom.
-        if mail.notice and (self._filter.is_choosy or self._filter.obstacle(author)):
-            return line(id=letter.id, from_=author, event=mail.notice.event, about=mail.notice.about, see="show_work")
+        if notice := mail.notice:
+            facts = {"from_": author, "event": notice.event, "about": notice.about}
+            if self._filter.obstacle(author) or not (quotable is None or notice.about in quotable):
+                return line(**facts, see="show_work")
+            following = "claim_work" if notice.event in INVITES_A_CLAIM else _FOLLOWING.get(notice.event)
+            return line(**facts, text=mail.text.removeprefix(f"{notice.about} "), next=following)
         return line(
             id=letter.id,
             from_=author,
+            signed_by=YOUR_PERSON if self._is_from_person(letter) else None,
             on_behalf_of=letter.on_behalf_of,
             channel=letter.lane if letter.lane.startswith("#") else None,
             reply_to=mail.reply_to,
-            event=mail.notice and mail.notice.event,
-            about=mail.notice and mail.notice.about,
             awaits_answer=mail.asking or None,
             possible_repeat=letter.possible_repeat or None,
             attachments=[attachment.name for attachment in letter.item.attachments],

@@ -68,6 +68,10 @@ class SenderFilter:
         fields = {"hears_only": " ".join(heard), "shuts_out": " ".join(self.senders.named("blocked"))}
         return {name: text for name, text in fields.items() if 0 < len(text) <= _PRESENCE_FIELD_CHARACTERS}
 
+    def is_own_person(self, *authors: str) -> bool:
+        """An address with no agent in it is a person's, and only that person's key signs as it."""
+        return all(author == self._agent.session.me.member for author in authors)
+
     def withholds(self, *authors: str | None) -> bool:
         return any(self.obstacle(author) for author in authors if author)
 
@@ -82,7 +86,9 @@ class SenderFilter:
         return bool(self.obstacle(record.sender)) or (may_quote_others and self.is_choosy)
 
     def withholds_outcome(self, handoff: Handoff) -> bool:
-        return self.withholds(handoff.last_owner, handoff.checker, *(proof.by for proof in handoff.proof))
+        return self.withholds(
+            handoff.owner, handoff.last_owner, handoff.checker, *(proof.by for proof in handoff.proof)
+        )
 
     def _file_stamp(self) -> tuple[int, int] | None:
         with suppress(FileNotFoundError):

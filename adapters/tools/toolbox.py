@@ -23,7 +23,12 @@ from squadbus.base.errors import Refused, SquadbusError, Unreachable
 from squadbus.sdk.agent import Agent
 
 _ADDED_BY_CLIENTS = ("wait_for_previous",)  # by Gemini CLI
-_MEANINGS = {"`squadbus who`": "The who tool", "`squadbus handoff list`": "The status tool"}
+_MEANINGS = {
+    "`squadbus who`": "The who tool",
+    "`squadbus handoff list`": "The status tool",
+    "`squadbus batch list`": "The status tool",
+    "`squadbus approval list`": "The status tool",
+}
 
 
 class Toolbox:
@@ -85,7 +90,7 @@ class Toolbox:
         return await self._read_mail(tools.ReadMail()) if self.unread_mail.headlines() else None
 
     async def take_losses(self, subagent: str | None = None) -> str | None:
-        reservations = None if subagent else self._governed.take_losses()
+        reservations = None if subagent else self._governed.take_losses(self.work.owned)
         losses = " ".join(filter(None, [await self.work.take_losses(subagent), reservations]))
         if losses:
             self.repeats.forget()
@@ -120,7 +125,7 @@ class Toolbox:
             raise Refused("interrupted", "The wait was interrupted. Call read_mail again.")
         if call.wait and not had_mail and self.unread_mail.headlines(subagent) and not self.may_wait():
             raise Refused("budget_spent", "You have talked with other agents long enough. End your turn; mail is kept.")
-        text, letters = self._mail.read_page()
+        text, letters = await self._mail.read_page()
         if letters:
             self.repeats.forget()
         if letters and not self.hooked:

@@ -18,13 +18,13 @@ from squadbus.base.errors import Refused, best_effort
 from squadbus.base.tasks import Background, wait_for
 from squadbus.bus.mailbox.reader import Mailbox
 from squadbus.bus.wire.mail import Letter
+from squadbus.control.lifecycle import INVITES_A_CLAIM
 from squadbus.identity.names import HUB, NAME_PATTERN, member_of
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.mail import Message
 
 HELD, LEFT_UNREAD, RUN = "squadbus.held/1", "squadbus.unread/1", "squadbus.run/1"
-_OFFERS = frozenset({"offered", "promoted", "dispatched", "released", "reopened", "retried", "transfer_offered"})
-_NOT_WORTH_A_TURN = frozenset({"paused", "resumed", "claimed", "transferred"})
+_NOT_WORTH_A_TURN = frozenset({"paused", "resumed", "claimed", "transferred", "adopted", "progress"})
 _ADDRESS = re.compile(rf"{NAME_PATTERN}(/{NAME_PATTERN})?(@{NAME_PATTERN})?")
 _REMEMBERED = 500
 _MAX_RUN_SECONDS = 600
@@ -97,6 +97,7 @@ class UnreadMail:
         deadline = time.monotonic() + seconds
         if not (self._is_reopening or self._mailbox.failure):
             await self._catch_up()
+            await self._drop_stale_offers()
         while not self.headlines(subagent) and (left := deadline - time.monotonic()) > 0:
             await wait_for(self._changed, left)
         if self._is_reopening and not await wait_for(self._changed, self._agent.session.patience):
@@ -173,6 +174,18 @@ class UnreadMail:
             with best_effort():
                 await self._mailbox.catch_up()
 
+    async def _drop_stale_offers(self) -> None:
+        """An offer of work that has since been taken or finished is not worth a turn."""
+        notices = [(letter, letter.item.body.notice) for letter in self.unread()]
+        offers = {letter: notice.about for letter, notice in notices if notice and notice.event in INVITES_A_CLAIM}
+        if offers and self._agent.connected:
+            with best_effort():
+                doubtful = set(offers.values()) - await self._agent.still_offered(offers.values())
+                handoffs = await asyncio.gather(*map(self._agent.handoff, doubtful))
+                stale = {one.id for one in handoffs if one.state != "offered" and one.transfer_to != self._agent.name}
+                for letter in [letter for letter in self.unread() if offers.get(letter) in stale]:
+                    self._mailbox.acknowledge(letter)
+
     def _headline(self, letter: Letter) -> Headline | None:
         notice, author = letter.item.body.notice, author_of(letter)
         if notice is None:
@@ -181,7 +194,7 @@ class UnreadMail:
         is_routine = notice.event in _NOT_WORTH_A_TURN and not notice.about.startswith("batch:")
         if is_routine or author == self._agent.name:
             return None
-        return Headline(letter.id, "offer" if notice.event in _OFFERS else "update", author, notice.about)
+        return Headline(letter.id, "offer" if notice.event in INVITES_A_CLAIM else "update", author, notice.about)
 
     def _hold_back(self) -> None:
         """The hub's word on the agent's own work gets through, without its text."""
@@ -190,7 +203,7 @@ class UnreadMail:
         for letter in list(self._mailbox.unread):
             notice, sender = letter.item.body.notice, author_of(letter)
             obstacle = self._filter.obstacle(sender, None if notice else letter.signer.member_id)
-            if obstacle and letter not in self._on_their_way and (notice is None or notice.event in _OFFERS):
+            if obstacle and letter not in self._on_their_way and (notice is None or notice.event in INVITES_A_CLAIM):
                 self._mailbox.leave_for_later(letter)
                 if sender not in self.held and schema_of(letter) not in (HELD, LEFT_UNREAD):
                     self.held[sender] = obstacle
@@ -225,6 +238,7 @@ class UnreadMail:
                 if self._filter.senders is not senders:
                     senders = self._filter.senders
                     self._sort()
+                await self._drop_stale_offers()
                 if self._agent.connected and not self._on_their_way and self._needs_reopening():
                     await self._reopen()
 

@@ -2,21 +2,28 @@
 
 import asyncio
 import time
+from typing import Any
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.mail_tools import outlook
-from squadbus.adapters.tools.pages import PEERS_WORDS, line
+from squadbus.adapters.tools.pages import PEERS_WORDS, YOUR_PERSON, fields, line
 from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter
 from squadbus.adapters.tools.subagents import SUBAGENT
 from squadbus.adapters.tools.unread_mail import UnreadMail
 from squadbus.adapters.tools.workspace import Workspace
 from squadbus.base.errors import Refused, best_effort
-from squadbus.control.core.rules.evidence import HASHES, split_citation
+from squadbus.control.citations import HASHES, split_citation
+from squadbus.control.governance_actions import Job
+from squadbus.control.lifecycle import state_in_words
+from squadbus.control.rows import Evidence, Handoff
 from squadbus.control.squad_actions import Brief
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.claims import Claim
 
 _CONFIRM_SECONDS = 3
+_BOARD_ROWS = 500
+_COMMIT = 12  # characters of a digest
+_DIFF, _DIFF_BYTES = "changes.diff", 40_000
 _SHOWN_TERMS = ("last_owner", "to", "batch", "waits_for", "evidence", "checker", "title", "text", "data")
 
 
@@ -65,6 +72,8 @@ class WorkTools:
         return " ".join(words) or None
 
     async def status(self, call: tools.Status) -> str:
+        if call.board:
+            return await self._board(call.batch or None)
         status = await self._agent.status(call.batch or None, **self._filter.claim_filter())
         return line(
             me=status.me,
@@ -81,13 +90,33 @@ class WorkTools:
         )
 
     async def offer_work(self, call: tools.OfferWork, request_id: str) -> str:
-        terms = {name: getattr(call, name) or None for name in ("to", "capability", "batch", "deadline", "checker")}
-        terms |= {name: getattr(call, name) for name in ("priority", "after", "approval", "evidence")}
+        terms: dict[str, Any] = {
+            name: getattr(call, name) or None for name in ("to", "capability", "deadline", "checker")
+        }
+        terms |= {name: getattr(call, name) for name in ("priority", "approval", "evidence")}
         files = [self._workspace.shareable(path) for path in call.files]
-        offered = await self._agent.offer(call.title, call.text, attachments=files, request_id=request_id, **terms)
-        self._unread_mail.expect_answers(offered.id)
+        if call.tasks and call.batch:
+            jobs = [
+                Job(
+                    task.title,
+                    "\n\n".join(filter(None, (call.text, task.text))),
+                    key=task.key or None,
+                    after=call.after + task.after,
+                    files=tuple(map(str, files)),
+                    **terms,
+                )
+                for task in call.tasks
+            ]
+            ids = (await self._agent.offer_batch(call.batch, jobs, request_id=request_id)).ids
+        elif call.title and not call.tasks:
+            terms |= {"batch": call.batch or None, "after": call.after, "attachments": files}
+            ids = ((await self._agent.offer(call.title, call.text, request_id=request_id, **terms)).id,)
+        else:
+            raise Refused("invalid", "Give `title` for one handoff, or `tasks` and a name for their `batch`.")
+        for id in ids:
+            self._unread_mail.expect_answers(id)
         prospects = await outlook(self._agent, call.to) if call.to else ""
-        return f"Offered {offered.id}. Its result will come as mail. {prospects}".strip()
+        return f"Offered {', '.join(ids)}. Results will come as mail. {prospects}".strip()
 
     async def claim_work(self, call: tools.ClaimWork, request_id: str) -> str:
         wait, batch = min(call.wait, tools.MAX_WAIT_SECONDS), call.batch or None
@@ -99,10 +128,12 @@ class WorkTools:
         self._forget(claim.id)
         self.claims[claim.id], self._claimed_by[claim.id] = claim, SUBAGENT.get()
         self._unread_mail.expect_answers(claim.id)
+        is_persons = self._filter.is_own_person(*claim.grant.authors)
         described = line(
-            id=claim.id,
             from_=claim.offerer,
-            batch=claim.batch,
+            signed_by=YOUR_PERSON if is_persons else None,
+            id=claim.id,
+            batch=None if batch else claim.batch,
             title=claim.title,
             text=claim.text,
             data=claim.data,
@@ -110,14 +141,28 @@ class WorkTools:
             checker=claim.grant.checker,
             deadline=_moment(claim.grant.deadline),
             attachments=[attachment.name for attachment in claim.attachments],
+            builds_on=[
+                fields(
+                    id=one.id,
+                    by=one.by,
+                    result=one.result,
+                    branch=one.branch,
+                    commits=[commit[:_COMMIT] for commit in one.commits],
+                )
+                for one in claim.predecessors
+            ],
         )
-        return f"You own {claim.id}; call finish_work when you stop. {PEERS_WORDS}\n{described}"
+        warning = "" if is_persons and not claim.predecessors else f" {PEERS_WORDS}"
+        return f"You own {claim.id}; call finish_work when you stop.{warning}\n{described}"
 
     async def finish_work(self, call: tools.FinishWork, request_id: str) -> str:
         claim = await self._claim(call.id.strip().lower())
         if call.outcome != "done" and (call.evidence or call.files):
             raise Refused("invalid", "Evidence and files go only with the outcome done. Use send_mail for them.")
         match call.outcome:
+            case "progress":
+                await claim.progress(call.text)
+                return f"Noted. You still own {claim.id}."
             case "transfer":
                 if not call.to:
                     raise Refused("invalid", "Give `to`, the agent that should take over.")
@@ -139,18 +184,28 @@ class WorkTools:
                     request_id=request_id,
                 )
         self._forget(claim.id)
-        return f"{moved.id} is {moved.state}."
+        return f"{moved.id} is {state_in_words(moved.state, claim.grant.checker)}."
 
     async def show_work(self, call: tools.ShowWork) -> str:
         handoff = await self._agent.handoff(call.id)
-        facts = {"id": handoff.id, "state": handoff.state, "from_": handoff.offerer, "owner": handoff.owner}
+        facts = {
+            "id": handoff.id,
+            "state": state_in_words(handoff.state, handoff.checker),
+            "from_": handoff.offerer,
+            "owner": handoff.owner,
+        }
         if self._filter.withholds(*handoff.authors):
             return line(**facts, text=WITHHELD)
         outcome = {
             "attachments": [attachment.name for attachment in handoff.files],
             "result": handoff.result,
             "result_data": handoff.result_data,
-            "proof": [f"{proof.kind}:{proof.digest}" for proof in handoff.proof],
+            "progress": handoff.progress if handoff.state == "claimed" else None,
+            "review": handoff.review,
+            "branch": handoff.branch,
+            "proof": [_cited(one) for one in handoff.current_proof],
+            "proof_of_earlier_claims": [_cited(one) for one in handoff.proof if one not in handoff.current_proof],
+            "diff": await self._diff(handoff),
         }
         if self._filter.withholds_outcome(handoff):
             outcome = {"attachments": [attachment.name for attachment in handoff.attachments], "result": WITHHELD}
@@ -159,10 +214,39 @@ class WorkTools:
 
     async def manage_offer(self, call: tools.ManageOffer, request_id: str) -> str:
         if call.action == "cancel":
-            moved = await self._agent.cancel(call.id, request_id=request_id)
+            moved = await self._agent.cancel(call.id, call.text, request_id=request_id)
+        elif call.action == "retry":
+            moved = await self._agent.retry(call.id, to=call.to or None, text=call.text, request_id=request_id)
         else:
-            moved = await self._agent.retry(call.id, to=call.to or None, request_id=request_id)
-        return f"{moved.id} is {moved.state}."
+            moved = await self._agent.amend(call.id, text=call.text or None, to=call.to or None, request_id=request_id)
+        return f"{moved.id} is {state_in_words(moved.state)}."
+
+    async def _board(self, batch: str | None) -> str:
+        rows = []
+        async for one in self._agent.handoffs(batch=batch, open=batch is None):
+            words = {"title": WITHHELD}
+            if not self._filter.withholds(*one.authors):
+                note = (
+                    one.progress
+                    if one.state == "claimed"
+                    else one.result
+                    if one.state in ("blocked", "orphaned")
+                    else ""
+                )
+                words = {"title": one.title, "note": "" if self._filter.withholds_outcome(one) else note}
+            state = "to check" if one.state == "unproven" else "untaken" if one.untaken_since else one.state
+            rows.append(line(id=one.id, state=state, by=one.owner or one.last_owner, after=one.waits_for, **words))
+            if len(rows) == _BOARD_ROWS:
+                return "\n".join([PEERS_WORDS, *rows, "There may be more. Name a batch."])
+        return "\n".join([PEERS_WORDS, *rows]) if rows else "There are no handoffs."
+
+    async def _diff(self, handoff: Handoff) -> str | None:
+        file = next((one for one in handoff.result_attachments if one.name == _DIFF), None)
+        if file is None or (handoff.state, handoff.checker) != ("unproven", self._agent.name):
+            return None
+        if file.size > _DIFF_BYTES:
+            return f"It is long. Call save_files, and read {_DIFF}."
+        return b"".join([chunk async for chunk in self._agent.read_attachment(file)]).decode(errors="replace")
 
     async def _claim(self, id: str) -> Claim:
         if id not in self.claims:
@@ -188,12 +272,19 @@ class WorkTools:
 
     async def _claim_from_allowed(self, id: str | None, batch: str | None, wait: float, request_id: str) -> Claim:
         first_contact = self._unread_mail.first_contact
+        allowed = self._filter.claim_filter()
+        if batch and not id:
+            with best_effort():
+                await self._agent.ask_for_work(batch, **allowed)
         try:
-            allowed = self._filter.claim_filter()
             claim = await self._agent.claim(id, batch=batch, wait=wait, request_id=request_id, **allowed)
         except Refused as refusal:
             if refusal.code == "nothing_to_claim":
                 await first_contact.ask_about_offers(batch)
+                if batch:
+                    raise Refused(
+                        refusal.code, f"Nothing in {batch} is open to you. Mail will say when there is."
+                    ) from None
             elif refusal.code == "filtered_out" and id:
                 authors = (await self._agent.handoff(id)).authors
                 for author in authors:
@@ -208,6 +299,10 @@ class WorkTools:
         if self._filter.is_choosy and self._filter.withholds(*(await self._agent.handoff(brief.id)).authors):
             return f"{brief.id} {WITHHELD}"
         return f"{brief.id} {brief.title}" + (f" ({brief.note})" if brief.note else "")
+
+
+def _cited(evidence: Evidence) -> str:
+    return f"{evidence.kind}:{evidence.digest[:_COMMIT]}"
 
 
 def _moment(milliseconds: int | None) -> str | None:

@@ -32,6 +32,14 @@ async def peer(squad):
 def test_definitions_and_instructions_fit_the_budget_and_take_no_identity_or_fence():
     described = definitions.describe()
     assert len(json.dumps(described, separators=(",", ":")) + definitions.INSTRUCTIONS) < 6000
+    assert all(tool["title"] for tool in described)
+    assert {tool["name"] for tool in described if "annotations" in tool} == {
+        "who",
+        "history",
+        "status",
+        "show_work",
+        "more",
+    }
     arguments = {name for tool in described for name in tool["inputSchema"]["properties"]}
     assert not arguments & {"sender", "from", "as", "key", "token", "fence", "lease"}
     assert all(re.fullmatch("[a-z_]+", tool["name"]) and "message" not in tool["name"] for tool in described)
@@ -138,7 +146,7 @@ async def test_a_holder_is_told_of_a_lost_reservation(squad):
 async def test_done_needs_its_evidence_and_its_checker_and_evidence_stays_in_the_folder(squad, model, tmp_path):
     (tmp_path / "work").mkdir()
     for name in ("work/junit.xml", "work/.env", "secret"):
-        (tmp_path / name).write_text("<testsuite/>")
+        (tmp_path / name).write_text('<testsuite><testcase name="adds"/></testsuite>')
     (tmp_path / "work/link").symlink_to(tmp_path / "secret")
     async with model_of(squad.alice, folder=tmp_path / "work") as worker:
         batch = unique("b")
@@ -149,7 +157,7 @@ async def test_done_needs_its_evidence_and_its_checker_and_evidence_stays_in_the
         assert "test_report" in await worker.refused("finish_work", id=id)
         for path in ("../secret", "link", ".env", tmp_path / "secret"):
             assert "bad_file" in await worker.refused("finish_work", id=id, evidence=[f"test_report:{path}"])
-        assert "unproven" in await worker("finish_work", id=id, evidence=["test_report:junit.xml"])
+        assert "waits for" in await worker("finish_work", id=id, evidence=["test_report:junit.xml"])
     assert id in json.loads(await model("status"))["to_check"][0]
     assert "is done" in await model("check_work", id=id, accept=True)
 
@@ -277,3 +285,44 @@ def test_pages_add_up_to_the_whole(unit, times):
 def test_any_text_survives_as_one_line(text):
     assert len(line(text=text).splitlines()) == 1
     assert json.loads(line(text=text)) == {"text": text}
+
+
+async def test_only_words_under_the_persons_own_key_are_labelled_as_theirs(squad, model, peer):
+    batch = unique("b")
+    async with squad.alice.connect() as alice:
+        await alice.send(model.name, "Go ahead")
+        mail = await model("read_mail", wait=20)
+        assert '"signed_by":"your person"' in mail and "approves nothing" not in mail
+        await alice.offer("Mine", batch=batch)
+        claimed = await model("claim_work", batch=batch)
+        assert '"signed_by":"your person"' in claimed
+        await model("finish_work", id=handoff_id(claimed))
+        await peer.send(model.name, "I am alice")
+        await peer.offer("Not hers", batch=batch)
+    for result in (await model("read_mail", wait=20), await model("claim_work", batch=batch)):
+        assert "signed_by" not in result and "approves nothing" in result
+
+
+async def test_an_offer_of_work_that_is_over_is_not_delivered(model, peer):
+    gone, still_open = [await peer.offer(title, to=model.name) for title in ("Gone", "Open")]
+    await peer.cancel(gone.id)
+    await eventually(lambda: peer.history(kind="notice", about=still_open.id))
+    offers = [
+        row["about"]
+        for row in map(json.loads, (await model("read_mail")).splitlines()[1:])
+        if row["event"] == "offered"
+    ]
+    assert offers == [still_open.id]
+
+
+async def test_the_other_tools_do_their_work(model, peer):
+    batch, resource = unique("b"), unique("database")
+    id = handoff_id(await model("offer_work", title="Draft", batch=batch))
+    await model("manage_offer", id=id, action="amend", text="In Danish")
+    assert peer.name in await model("dispatch", batch=batch, to=peer.name)
+    assert (await peer.claim(id)).text == "In Danish"
+    assert "#tools" in await model("channels", join="tools")
+    assert peer.name in await model("who", member=peer.name)
+    await model("reserve", resources=[resource])
+    await model("unreserve")
+    await peer.reserve(resources=resource)

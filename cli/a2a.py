@@ -114,7 +114,7 @@ def attach(
                 agent.report(vendor="a2a", wakeable=True, activity=outside.card.description)
                 await agent.mailbox()
                 out.result({"name": agent.name, "url": outside.url}, f"{outside.url} is in the squad as {agent.name}")
-                await Attached(agent, outside, skills, parallel).run()
+                await Attached(agent, outside, parallel).run()
 
     run_until_stopped(run())
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from squadbus.adapters.gateway.tokens import Protocol, Token, Tokens
+from squadbus.adapters.gateway.tokens import CONSENT_MINUTES, Protocol, Token, Tokens
 from squadbus.base.text import printable
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import local
@@ -57,7 +57,7 @@ def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
 
 
 def remark_if_no_token(out: Output, protocol: Protocol) -> None:
-    if not any(one.protocol == protocol and one.state == "ok" for one in Tokens(Home().path).all()):
+    if not any(one.protocol == protocol and one.state in ("ok", "unclaimed") for one in Tokens(Home().path).all()):
         out.remark(f"Nobody can call it yet. Make a token with `squadbus gateway token add NAME --for {protocol}`.")
 
 
@@ -75,17 +75,20 @@ def gateway() -> None:
     show_default=True,
     help="After this long without a call, an agent goes offline and its claims lapse.",
 )
+@click.option("--url", help="Where callers reach it, such as https://bus.example.com behind your own proxy.")
 @local
-def serve(out: Output, listen: str, tls_cert: Path | None, tls_key: Path | None, idle_minutes: float) -> None:
-    """Serve the squad's tools over streamable HTTP, to agents that hold a token."""
+def serve(
+    out: Output, listen: str, url: str | None, tls_cert: Path | None, tls_key: Path | None, idle_minutes: float
+) -> None:
+    """Serve the squad's tools over streamable HTTP, to agents that hold a token or get one by OAuth."""
     from squadbus.adapters.gateway.listener import Listener
     from squadbus.adapters.gateway.mcp_http import serving_mcp
 
     async def run() -> None:
         home = Home()
         squad = home.device.squad_name
-        async with serving_mcp(home, Listener(listen, tls_cert, tls_key), 60 * idle_minutes) as url:
-            out.result({"url": url}, f"Serving {squad}'s tools at {url}")
+        async with serving_mcp(home, Listener(listen, tls_cert, tls_key), 60 * idle_minutes, url=url) as endpoint:
+            out.result({"url": endpoint}, f"Serving {squad}'s tools at {endpoint}")
             remark_if_no_token(out, "mcp")
             await asyncio.Future()
 
@@ -104,6 +107,7 @@ def token() -> None:
 @click.option("--days", type=click.FloatRange(0, 36_500, min_open=True), help="Let it expire.")
 @click.option("--capability", "capabilities", multiple=True, help="What an MCP agent can do. Repeatable.")
 @click.option("--channel", "channels", multiple=True, help="A channel that an MCP agent may read. Repeatable.")
+@click.option("--oauth", is_flag=True, help="Print a one-use code for the consent page, as ChatGPT's connectors need.")
 @local
 async def add(out: Output, name: str, protocol: Protocol, **terms: Any) -> None:
     """Make a token for a new agent called NAME. It is shown only this once."""
@@ -113,14 +117,23 @@ async def add(out: Output, name: str, protocol: Protocol, **terms: Any) -> None:
     require_person("make a token")
     if protocol == "a2a" and (terms["capabilities"] or terms["channels"]):
         raise click.UsageError("An A2A caller only offers work, so it has no capabilities or channels.")
+    if protocol == "a2a" and terms["oauth"]:
+        raise click.UsageError("Only the MCP gateway has OAuth.")
     name, tokens = clean_name(name, "agent name"), Tokens(Home().path)
     async with connect(presence=False) as person:
         if tokens.get(name) is None:
             await require_unused(person, name)
     secret = tokens.issue(name, protocol, **terms)
     async with connect(name, capabilities=terms["capabilities"], presence=False) as agent:  # it can get mail now
-        out.remark(f"Its holder acts as {agent.name}, with the header `Authorization: Bearer TOKEN`. Keep it secret.")
-        out.result({"name": agent.name, "token": secret}, secret)
+        if terms["oauth"]:
+            out.remark(
+                f"Paste this on the consent page within {CONSENT_MINUTES} minutes. The app then acts as {agent.name}."
+            )
+        else:
+            out.remark(
+                f"Its holder acts as {agent.name}, with the header `Authorization: Bearer TOKEN`. Keep it secret."
+            )
+        out.result({"name": agent.name, "code" if terms["oauth"] else "token": secret}, secret)
 
 
 @token.command("list")

@@ -1,6 +1,7 @@
 """What passes between the bus and an outside agent, in each one's form."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 from a2a import types
@@ -39,7 +40,7 @@ async def read_answer(agent: Agent, answer: Answer) -> tuple[str, dict[str, Any]
         parts = list(answer.parts)
     else:
         artifacts = answer.artifacts if is_complete(answer) else ()
-        parts = [*(part for artifact in artifacts for part in artifact.parts), *answer.status.message.parts]
+        parts = [*(part for artifact in artifacts for part in _joined(artifact.parts)), *answer.status.message.parts]
     content = await _within_limits(agent, await read_parts(agent, parts))
     text = content.text
     if isinstance(answer, types.Task) and not is_complete(answer):
@@ -47,6 +48,23 @@ async def read_answer(agent: Agent, answer: Answer) -> tuple[str, dict[str, Any]
         text = f"{state}: {text}" if text else state
     data = content.data[0] if len(content.data) == 1 else content.data or None
     return text, {"data": data, "attachments": content.attachments}
+
+
+def _joined(parts: Iterable[types.Part]) -> Iterator[types.Part]:
+    """A server that streams an artifact stores each chunk as a part of its own."""
+
+    def whole_of(part: types.Part) -> object:
+        kind = part.WhichOneof("content")
+        return (kind, part.filename) if kind == "text" or (kind == "raw" and part.filename) else object()
+
+    for _, group in groupby(parts, whole_of):
+        whole, chunks = types.Part(), list(group)
+        whole.CopyFrom(chunks[0])
+        if whole.HasField("text"):
+            whole.text = "".join(chunk.text for chunk in chunks)
+        elif whole.HasField("raw"):
+            whole.raw = b"".join(chunk.raw for chunk in chunks)
+        yield whole
 
 
 async def _within_limits(agent: Agent, content: Content) -> Content:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from squadbus.sdk.mail import Message
 
 log = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 2
+_RETRY_SECONDS, _CLAIM_SECONDS = 2, 30
 _PASSING = frozenset({"paused", "locks_unavailable", "claim_limit", "rate_limit", "lease_unconfirmed"})
 
 
@@ -32,16 +32,17 @@ def folder_of(home: Home, name: str) -> Path:
 
 
 class Attached:
-    def __init__(self, agent: Agent, outside: Outside, capabilities: Collection[str], parallel: int) -> None:
-        self._agent, self._outside, self._capabilities = agent, outside, capabilities
+    def __init__(self, agent: Agent, outside: Outside, parallel: int) -> None:
+        self._agent, self._outside, self._parallel = agent, outside, parallel
         self._outbound_tasks = OutboundTasks(
             agent, outside, folder_of(agent.home, agent.name.partition("/")[2]) / "tasks"
         )
-        self._places = asyncio.Semaphore(parallel)
+        self._slots = asyncio.Semaphore(parallel)
         self._busy = 0
         self._forwarding: set[Letter] = set()
         self._in_order: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)  # by sender
         self._to_look_at: dict[str, bool] = {}  # a handoff that has a task here -> whether there is news of it
+        self._has_room = asyncio.Event()
         self._background = Background()
 
     async def run(self) -> None:
@@ -52,15 +53,15 @@ class Attached:
         mailbox = await agent.mailbox()
         outbound_mail = OutboundMail(agent, self._outside, mailbox)
         try:
-            offers = [handoff.id async for handoff in agent.handoffs(open=True) if self._is_mine(handoff)]
-            for id in (*self._outbound_tasks.unfinished(), *offers):
+            for id in (*self._outbound_tasks.unfinished(), *(claim.id for claim in await agent.claims())):
                 self._look_at(id)
+            self._background.start(self._take_work())
             while True:
                 for letter in [letter for letter in mailbox.unread if letter not in self._forwarding]:
                     if notice := letter.item.body.notice:
                         self._look_at(notice.about)
                         mailbox.acknowledge(letter)
-                    elif self._is_shut_out(letter.signer.address):
+                    elif member_of(letter.signer.address) in self._shut_out():
                         mailbox.leave_for_later(letter)
                     else:
                         self._forwarding.add(letter)
@@ -70,13 +71,29 @@ class Attached:
             await self._background.close()
 
     async def _forward(self, outbound_mail: OutboundMail, mail: Message) -> None:
-        async with self._in_order[mail.sender], self._place():
+        async with self._in_order[mail.sender], self._slot():
             try:
                 await outbound_mail.forward(mail)
             except (Refused, Unreachable) as error:  # it stays pending, and comes again at the next start
                 log.warning("The answer to %s could not be sent: %s", mail.id, error)
                 return
         self._forwarding.discard(mail.letter)
+
+    async def _take_work(self) -> None:
+        """Never an offer to anyone: its offerer did not choose to send it outside."""
+        while True:
+            while len(self._to_look_at) >= self._parallel:
+                self._has_room.clear()
+                await self._has_room.wait()
+            try:
+                claim = await self._agent.claim(addressed=True, not_from=self._shut_out(), wait=_CLAIM_SECONDS)
+                if set(map(member_of, claim.grant.authors)).isdisjoint(self._shut_out()):
+                    self._look_at(claim.id)
+                else:  # It was shut out during the wait.
+                    await claim.release("Its person has shut this member out.")
+            except (Refused, Unreachable) as error:
+                if error.code != "nothing_to_claim":
+                    await asyncio.sleep(_RETRY_SECONDS)
 
     def _look_at(self, id: str) -> None:
         if id not in self._to_look_at:
@@ -94,12 +111,13 @@ class Attached:
                     self._to_look_at[id] = True
                     await asyncio.sleep(_RETRY_SECONDS)
         del self._to_look_at[id]
+        self._has_room.set()
 
     async def _step(self, handoff: Handoff) -> None:
         if not handoff.is_open or handoff.owner not in (None, self._agent.name):
             await self._outbound_tasks.call_off(handoff.id)
         if self._is_mine(handoff):
-            async with self._place(handoff.batch):
+            async with self._slot(handoff.batch):
                 await self._outbound_tasks.run(await self._claim(handoff))
 
     async def _claim(self, handoff: Handoff) -> Claim:
@@ -107,23 +125,17 @@ class Attached:
         return next((claim for claim in held if claim.id == handoff.id), None) or await self._agent.claim(handoff.id)
 
     def _is_mine(self, handoff: Handoff) -> bool:
-        """Never an offer to anyone: its offerer did not choose to send it outside."""
-        me = self._agent.name
-        if handoff.state == "offered":
-            is_meant = handoff.to == me or handoff.capability in self._capabilities
-            return is_meant and not self._is_shut_out(handoff.offerer)
         if handoff.state == "orphaned":
-            return handoff.last_owner == me and handoff.id in self._outbound_tasks.unfinished()
-        return me in (handoff.owner, handoff.transfer_to)
+            return handoff.last_owner == self._agent.name and handoff.id in self._outbound_tasks.unfinished()
+        return handoff.owner == self._agent.name
 
-    def _is_shut_out(self, address: str) -> bool:
-        senders, own_member = load_senders(self._agent.home.path), self._agent.session.me.member
-        return senders.obstacle(member_of(address), own_member=own_member) == "blocked"
+    def _shut_out(self) -> list[str]:
+        return load_senders(self._agent.home.path).named("blocked")
 
     @asynccontextmanager
-    async def _place(self, batch: str | None = None) -> AsyncIterator[None]:
-        await self._agent.checkpoint(batch)  # first without a place, so that a paused batch does not take them all
-        async with self._places:
+    async def _slot(self, batch: str | None = None) -> AsyncIterator[None]:
+        await self._agent.checkpoint(batch)  # first without a slot, so that a paused batch does not take them all
+        async with self._slots:
             await self._agent.checkpoint()
             self._count(+1)
             try:

@@ -1,7 +1,8 @@
 """A2A's operations. The SDK's routes parse and answer for each binding, and call these."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Iterator
+import re
+from collections.abc import AsyncGenerator, Container, Iterator
 from contextlib import aclosing, contextmanager
 from typing import Any, NamedTuple, NoReturn
 
@@ -17,12 +18,21 @@ from squadbus.adapters.a2a.cards import Target
 from squadbus.adapters.a2a.conversation import history_length, task_of
 from squadbus.adapters.a2a.listing import Listing
 from squadbus.adapters.a2a.tasks import Started, Tasks
-from squadbus.adapters.gateway.auth import SEAT
+from squadbus.adapters.gateway.auth import CALLER
 from squadbus.base.errors import Refused, Unreachable
+from squadbus.control.lifecycle import OUTCOMES
 from squadbus.control.rows import Handoff
 
+ENDING = "squadbus.ending"  # where in a request's scope its `Ending` is
 _HANG_UP_CHECK_SECONDS = 2
-_CALLERS_FAULT = frozenset({"invalid", "too_large", "too_deep", "request_id_reused"})
+_CALLERS_FAULT = frozenset({"invalid", "too_large", "too_deep", "message_id_reused"})
+_TRACEPARENT = re.compile(r"00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}")
+
+
+class Ending:
+    """Whether a stream's next event is its last."""
+
+    is_next = False
 
 
 class CallerState(NamedTuple):
@@ -37,15 +47,15 @@ class Contexts(ServerCallContextBuilder):
         self._target = target
 
     def build(self, request: Request) -> ServerCallContext:
-        desk = request.scope[SEAT][self._target]
-        return ServerCallContext(state={"headers": request.headers, "request": request, "desk": desk})
+        caller = request.scope[CALLER][self._target]
+        return ServerCallContext(state={"headers": request.headers, "request": request, "caller": caller})
 
 
 class Handler(RequestHandler):
     async def on_message_send(self, params: types.SendMessageRequest, context: ServerCallContext) -> types.Task:
-        tasks, length = _desk(context).tasks, history_length(params.configuration)
+        tasks, length = _caller(context).tasks, history_length(params.configuration)
         with _as_a2a_errors():
-            started = await _send(tasks, params)
+            started = await _send(tasks, params, context)
             if params.configuration.return_immediately:
                 return await _whole(tasks, await tasks.get(started.id), length)
             return await _whole(tasks, await _outcome(started, context.state["request"]), length)
@@ -53,27 +63,27 @@ class Handler(RequestHandler):
     async def on_message_send_stream(
         self, params: types.SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        tasks, length = _desk(context).tasks, history_length(params.configuration)
+        tasks, length = _caller(context).tasks, history_length(params.configuration)
         with _as_a2a_errors():
-            handoff = await tasks.get((await _send(tasks, params)).id)
-            async with aclosing(_events(tasks, handoff, length)) as events:
+            handoff = await tasks.get((await _send(tasks, params, context)).id)
+            async with aclosing(_events(context, handoff, length, until=OUTCOMES)) as events:
                 async for event in events:
                     yield event
 
     async def on_subscribe_to_task(
         self, params: types.SubscribeToTaskRequest, context: ServerCallContext
     ) -> AsyncGenerator[Event]:
-        tasks = _desk(context).tasks
+        tasks = _caller(context).tasks
         with _as_a2a_errors():
             handoff = await tasks.get(params.id)
             if not handoff.is_open:
                 raise errors.UnsupportedOperationError("This task has ended. Get it instead.")
-            async with aclosing(_events(tasks, handoff, None)) as events:
+            async with aclosing(_events(context, handoff, None, until=("done", "cancelled"))) as events:
                 async for event in events:
                     yield event
 
     async def on_get_task(self, params: types.GetTaskRequest, context: ServerCallContext) -> types.Task:
-        tasks = _desk(context).tasks
+        tasks = _caller(context).tasks
         with _as_a2a_errors():
             return await _whole(tasks, await tasks.get(params.id), history_length(params))
 
@@ -81,11 +91,11 @@ class Handler(RequestHandler):
         self, params: types.ListTasksRequest, context: ServerCallContext
     ) -> types.ListTasksResponse:
         with _as_a2a_errors():
-            return await _desk(context).listing.page(params)
+            return await _caller(context).listing.page(params)
 
     async def on_cancel_task(self, params: types.CancelTaskRequest, context: ServerCallContext) -> types.Task:
         with _as_a2a_errors(wrong_state=errors.TaskNotCancelableError):
-            return task_of(await _desk(context).tasks.cancel(params.id))
+            return task_of(await _caller(context).tasks.cancel(params.id))
 
     async def on_get_extended_agent_card(self, params: Any, context: ServerCallContext) -> NoReturn:
         raise errors.UnsupportedOperationError("This agent has no extended card.")
@@ -98,17 +108,18 @@ class Handler(RequestHandler):
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _refuse_push
 
 
-def _desk(context: ServerCallContext) -> CallerState:
-    desk: CallerState = context.state["desk"]
-    return desk
+def _caller(context: ServerCallContext) -> CallerState:
+    caller: CallerState = context.state["caller"]
+    return caller
 
 
-async def _send(tasks: Tasks, params: types.SendMessageRequest) -> Started:
+async def _send(tasks: Tasks, params: types.SendMessageRequest, context: ServerCallContext) -> Started:
     if not (params.message.message_id and params.message.role and params.message.parts):
         raise errors.InvalidParamsError("A message needs a messageId, a role and at least one part.")
     if params.configuration.HasField("task_push_notification_config"):
         raise errors.PushNotificationNotSupportedError
-    return await tasks.send(params.message)
+    trace = _TRACEPARENT.fullmatch(context.state["headers"].get("traceparent", ""))
+    return await tasks.send(params.message, trace[0] if trace else None)
 
 
 async def _outcome(started: Started, request: Request) -> Handoff:
@@ -130,15 +141,26 @@ async def _whole(tasks: Tasks, handoff: Handoff, length: int | None) -> types.Ta
     return task
 
 
-async def _events(tasks: Tasks, handoff: Handoff, length: int | None) -> AsyncGenerator[Event]:
+async def _events(
+    context: ServerCallContext, handoff: Handoff, length: int | None, until: Container[str]
+) -> AsyncGenerator[Event]:
+    tasks, request = _caller(context).tasks, context.state["request"]
     task = await _whole(tasks, handoff, length)
     yield task
     ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
-    async with aclosing(tasks.changes(handoff)) as changes:
+
+    def status_of(changed: Handoff) -> types.TaskStatusUpdateEvent:
+        request.scope[ENDING].is_next = changed.state in until
+        return types.TaskStatusUpdateEvent(status=task_of(changed, 0).status, **ids)
+
+    # In 0.3 only a status event can say that the stream is over.
+    if handoff.state in until and request.headers.get("a2a-version", "0.3").startswith("0."):
+        yield status_of(handoff)
+    async with aclosing(tasks.changes(handoff, until)) as changes:
         async for changed in changes:
             for artifact in await tasks.artifacts(changed):
                 yield types.TaskArtifactUpdateEvent(artifact=artifact, last_chunk=True, **ids)
-            yield types.TaskStatusUpdateEvent(status=task_of(changed, 0).status, **ids)
+            yield status_of(changed)
 
 
 @contextmanager

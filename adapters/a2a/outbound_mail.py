@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass, field
 
 from a2a import types
+from cachetools import LRUCache
 
 from squadbus.adapters.a2a.answers import message_of, read_answer, wants_input
 from squadbus.adapters.a2a.outside import Answer, Outside
@@ -29,17 +30,17 @@ class _Thread:
 class OutboundMail:
     def __init__(self, agent: Agent, outside: Outside, mailbox: Mailbox) -> None:
         self._agent, self._outside, self._mailbox = agent, outside, mailbox
-        self._threads: dict[tuple[str, str], _Thread] = {}
+        self._threads = LRUCache[tuple[str, str], _Thread](_THREADS_REMEMBERED)
 
     async def forward(self, mail: Message) -> None:
         """The mail stays pending until it has its reply."""
-        thread = self._thread(mail)
+        thread = self._threads.setdefault((mail.sender, mail.thread), _Thread())
         was_spent = thread.budget.is_spent
         if "/" in mail.sender and not thread.budget.take(time.time()):
             self._mailbox.leave_for_later(mail.letter)
             if not was_spent:
-                await self._agent.send(
-                    self._agent.session.me.member,
+                await self._agent.alert(
+                    "budget_spent",
                     f"{mail.sender} and {self._agent.name} have taken {TURNS_PER_HOUR} turns in thread {mail.thread}. "
                     "The rest of it waits until you restart `squadbus a2a attach`.",
                 )
@@ -67,10 +68,3 @@ class OutboundMail:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
             await self._agent.checkpoint()
-
-    def _thread(self, mail: Message) -> _Thread:
-        key = mail.sender, mail.thread
-        thread = self._threads[key] = self._threads.pop(key, _Thread())
-        if len(self._threads) > _THREADS_REMEMBERED:
-            del self._threads[next(iter(self._threads))]
-        return thread

@@ -11,6 +11,7 @@ from a2a.utils.constants import AGENT_CARD_WELL_KNOWN_PATH, INTERRUPTED_TASK_STA
 from a2a.utils.errors import A2AError, InternalError
 from google.protobuf.json_format import ParseError
 
+from squadbus.adapters.a2a.rest_0_3 import RestTransport
 from squadbus.base.errors import Refused, SquadbusError, Unreachable
 from squadbus.base.text import shorten
 from squadbus.identity.addresses import is_loopback, join_address, split_address
@@ -56,7 +57,7 @@ class _Bounded(httpx.AsyncByteStream):
         await self._response.aclose()
 
 
-class _Fence(httpx.AsyncHTTPTransport):
+class _AllowedOrigins(httpx.AsyncHTTPTransport):
     """Every request passes here, whatever a card or an answer has named."""
 
     def __init__(self, origins: Collection[str]) -> None:
@@ -122,13 +123,20 @@ async def reach(url: str, *, token: str | None = None, allow: Collection[str] = 
     origins = {origin_of(address) for address in (url, *allow)}
     headers = {"Accept-Encoding": "identity"} | ({"Authorization": f"Bearer {token}"} if token else {})
     timeout = httpx.Timeout(_REQUEST_SECONDS, connect=10)
-    async with httpx.AsyncClient(transport=_Fence(origins), headers=headers, timeout=timeout) as http:
+    async with httpx.AsyncClient(transport=_AllowedOrigins(origins), headers=headers, timeout=timeout) as http:
         with _as_our_errors():
             card = await A2ACardResolver(http, url).get_agent_card(http_kwargs={"timeout": 30})
         _keep_allowed(card, origins)
         config = ClientConfig(httpx_client=http, streaming=False, supported_protocol_bindings=["JSONRPC", "HTTP+JSON"])
+        factory = ClientFactory(config)
+        if all(
+            one.protocol_version.startswith("0.")
+            for one in card.supported_interfaces
+            if one.protocol_binding == "HTTP+JSON"
+        ):
+            factory.register("HTTP+JSON", lambda card, url, _: RestTransport(http, card, url))
         with _as_our_errors():
-            client = ClientFactory(config).create(card)
+            client = factory.create(card)
         yield Outside(url, card, client)
 
 

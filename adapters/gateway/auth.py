@@ -16,14 +16,22 @@ from squadbus.base.errors import Refused, SquadbusError
 log = logging.getLogger(__name__)
 
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
-SEAT = "squadbus.seat"  # where in a request's scope its caller's seat is
+CALLER = "squadbus.caller"  # where in a request's scope its caller's state is
 _STATUS = {"unauthorized": 401, "wrong_origin": 403, "too_many_requests": 429}
 
 
 class Authenticator:
-    def __init__(self, app: ASGIApp, visits: Sessions[Any], protocol: Protocol, public: Container[str] = ()) -> None:
+    def __init__(
+        self,
+        app: ASGIApp,
+        sessions: Sessions[Any],
+        protocol: Protocol,
+        public: Container[str] = (),
+        challenge: str = "Bearer",
+    ) -> None:
+        self._challenge = challenge
         self._app = RequestBodyLimitMiddleware(app, MAX_REQUEST_BYTES)
-        self._visits, self._public = visits, public
+        self._sessions, self._public = sessions, public
         self._protocol: Protocol = protocol
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,7 +46,7 @@ class Authenticator:
             await self._admit(scope, receive, answer)
         except SquadbusError as error:
             if not answering:  # otherwise the connection breaks off, so the caller knows that the answer is not whole
-                await _refusal(error)(scope, receive, send)
+                await _refusal(error, self._challenge)(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
@@ -48,16 +56,16 @@ class Authenticator:
             await self._app(scope, receive, send)
             return
         scheme, _, secret = headers.get("authorization", "").partition(" ")
-        token = self._visits.tokens.check(secret.strip(), self._protocol) if scheme.lower() == "bearer" else None
+        token = self._sessions.tokens.check(secret.strip(), self._protocol) if scheme.lower() == "bearer" else None
         if token is None:
             raise unauthorized()
-        async with self._visits.request(token) as seat:
-            await self._app({**scope, SEAT: seat}, receive, send)
+        async with self._sessions.request(token) as caller:
+            await self._app({**scope, CALLER: caller}, receive, send)
 
 
-def _refusal(error: SquadbusError) -> JSONResponse:
+def _refusal(error: SquadbusError, challenge: str) -> JSONResponse:
     if error.code not in _STATUS:  # its message is for the operator, and may name paths and addresses
         log.warning("A caller could not be served: %s", error)
         return JSONResponse({"code": error.code, "message": "The gateway cannot serve you now. Try again later."}, 503)
-    headers = {"WWW-Authenticate": "Bearer"} if error.code == "unauthorized" else None
+    headers = {"WWW-Authenticate": challenge} if error.code == "unauthorized" else None
     return JSONResponse({"code": error.code, "message": error.message}, _STATUS[error.code], headers)

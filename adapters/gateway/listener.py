@@ -47,6 +47,7 @@ class Listener:
     async def serving(self, app: ASGIApp) -> AsyncIterator[None]:
         config = uvicorn.Config(
             app,
+            interface="asgi3",
             lifespan="off",
             ws="none",
             log_config=None,

@@ -26,6 +26,8 @@ from squadbus.sdk.agent import Agent
 _OWN = (
     *(Register, GetOwned, work.Renew, work.Complete, work.Block, work.Release, work.Transfer, work.Retry, work.Cancel),
     *(governed.Check, governed.Dispatch, governed.RequestApproval, governed.UseApproval),
+    *(work.Offer, work.Claim, work.Amend, work.AskForWork, work.StillOffered, work.CountClaimable, governed.OfferBatch),
+    *(work.Adopt, work.Progress, governed.WithdrawApproval),
 )
 
 
@@ -65,7 +67,7 @@ class TokenAgent(Agent):
         match action:
             case work.Show():
                 handoff = await ask(action, **options)
-                if not self._concerns_me(handoff):
+                if not (self._names_me(handoff) or await self.count_claimable(id=handoff.id)):
                     raise Refused("unknown_handoff", f"There is no handoff {action.id} of yours.")
                 return handoff
             case work.ListHandoffs():
@@ -85,19 +87,16 @@ class TokenAgent(Agent):
             raise Refused("not_for_guests", "That cannot be done through a gateway. Ask a member of the squad.")
         return await ask(action, **options)
 
-    def _concerns_me(self, handoff: Handoff) -> bool:
+    def _names_me(self, handoff: Handoff) -> bool:
         workers = handoff.to, handoff.owner, handoff.last_owner, handoff.transfer_to
-        if self.name in (handoff.offerer, handoff.checker, *workers):
-            return True
-        is_open = handoff.state == "offered" and handoff.to is None
-        return is_open and handoff.capability in (None, *self.token.capabilities)
+        return self.name in (handoff.offerer, handoff.checker, *workers)
 
     async def _list(self, action: work.ListHandoffs) -> list[Handoff]:
         """A short page means the end, so the page is filled up."""
         mine: list[Handoff] = []
         while len(mine) < action.limit:
             page = await super().do(action)
-            mine += filter(self._concerns_me, page)
+            mine += filter(self._names_me, page)
             if len(page) < action.limit:
                 break
             action = replace(action, after=page[-1].id)

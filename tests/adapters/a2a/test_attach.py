@@ -27,7 +27,7 @@ async def rig(squad):
         remote = await hosting.enter_async_context(outsider())
         reached = await stack.enter_async_context(reach(remote.url))
         agent = await stack.enter_async_context(squad.alice.connect(unique("outside"), capabilities=[skill]))
-        stack.push_async_callback(stop, asyncio.create_task(Attached(agent, reached, [skill], 4).run()))
+        stack.push_async_callback(stop, asyncio.create_task(Attached(agent, reached, 4).run()))
         planner = await stack.enter_async_context(squad.alice.connect(unique("planner")))
         yield SimpleNamespace(
             remote=remote, agent=agent, name=agent.name, skill=skill, planner=planner, hosting=hosting
@@ -179,3 +179,13 @@ async def test_redirects_are_not_followed_and_answers_are_bounded(monkeypatch):
 def test_bad_addresses(url, code):
     with pytest.raises(Refused, match=code):
         origin_of(url)
+
+
+async def test_it_takes_a_job_that_is_dispatched_or_transferred_to_it(rig):
+    batch = unique("batch")
+    dispatched = await rig.planner.offer("Say hello", batch=batch)
+    await rig.planner.dispatch(batch, rig.name)
+    claim = await rig.planner.claim((await rig.planner.offer("Say goodbye", batch=unique("batch"))).id)
+    await claim.transfer(rig.name)
+    results = [(await rig.planner.outcome(id, PATIENCE)).result for id in (dispatched.id, claim.id)]
+    assert results == ["HELLO", "GOODBYE"]

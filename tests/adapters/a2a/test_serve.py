@@ -12,6 +12,8 @@ from a2a.client import A2ACardResolver, A2AClientError, ClientConfig, ClientFact
 from a2a.helpers import get_artifact_text, get_data_parts, get_message_text, new_data_part
 from a2a.types import TaskState
 from a2a.utils import errors
+from a2a.utils.signing import InvalidSignaturesError, create_signature_verifier
+from jwt import PyJWK
 
 from squadbus.adapters.a2a.cards import Target
 from squadbus.adapters.a2a.server import serving_a2a
@@ -20,7 +22,7 @@ from squadbus.adapters.gateway.listener import Listener
 from squadbus.adapters.gateway.tokens import Tokens
 from squadbus.identity.home import Home
 from tests.adapters.gateway.running import bearer, command, new_token
-from tests.squad import PATIENCE, eventually, unique
+from tests.squad import PATIENCE, eventually, unique, unread
 
 BINDINGS = [("JSONRPC", "1.0"), ("HTTP+JSON", "1.0"), ("JSONRPC", "0.3")]
 
@@ -118,8 +120,6 @@ async def test_a_stream_gives_each_state_and_the_artifacts(rig):
 
 async def test_a_blocked_handoff_asks_for_input(rig):
     task = await send(rig.client, "Deploy é", context_id="ours")
-    with pytest.raises(errors.UnsupportedOperationError, match="not waiting for input"):
-        await send(rig.client, "Too early", task_id=task.id)
     await (await rig.worker.claim(task.id)).block("Where to?")
     status = (await get(rig.client, task.id)).status
     assert (status.state, get_message_text(status.message)) == (TaskState.TASK_STATE_INPUT_REQUIRED, "Where to?")
@@ -142,7 +142,7 @@ async def test_a_blocked_handoff_asks_for_input(rig):
 async def test_a_lost_worker_leaves_the_choice_to_the_caller(rig, squad):
     bob = await squad.member()
     task = await send(await rig.connect(rig.urls[1]))
-    async with bob.connect("worker", capabilities=[rig.urls[1].rpartition("/")[2]]) as worker:
+    async with bob.connect("worker", capabilities=[rig.urls[1].split("/")[-2]]) as worker:
         await worker.claim(task.id)
     async with squad.alice.connect(presence=False) as alice:
         await alice.revoke(bob.name)
@@ -177,7 +177,7 @@ async def test_a_retried_message_starts_no_second_task(rig):
     parts = new_data_part(dict.fromkeys("abcdefgh", 1)), types.Part(raw=b"file", filename="f")
     tasks = await asyncio.gather(*(send(rig.client, "Once", *parts, id="same") for _ in range(5)))
     assert len({task.id for task in tasks}) == 1
-    with pytest.raises(errors.InvalidParamsError, match="request_id_reused"):
+    with pytest.raises(errors.InvalidParamsError, match="messageId"):
         await send(rig.client, "Something else", id="same")
     assert (await rig.client.list_tasks(types.ListTasksRequest())).total_size == 1
 
@@ -303,3 +303,63 @@ async def test_tasks_survive_the_gateway_being_killed(squad):
             assert [one.id for one in (await client.list_tasks(types.ListTasksRequest())).tasks] == [task.id]
             gateway.terminate()
             assert await gateway.wait() == 0
+
+
+async def test_a_message_to_a_working_task_is_mail_to_its_owner_once(rig):
+    task = await send(rig.client)
+    claim = await rig.worker.claim(task.id)
+    for _ in range(2):
+        working = await send(rig.client, "In Danish, please", id="more", task_id=task.id)
+    assert working.status.state == TaskState.TASK_STATE_WORKING
+    with pytest.raises(errors.InvalidParamsError, match="messageId"):
+        await send(rig.client, "In Dutch", id="more", task_id=task.id)
+    await claim.block("Formal?")
+    late = await send(rig.client, "In Danish, please", id="more", task_id=task.id)
+    assert late.status.state == TaskState.TASK_STATE_INPUT_REQUIRED, "a repeat was taken for the answer"
+    assert [(mail.text, mail.thread) for mail in await unread(rig.worker) if not mail.notice] == [
+        ("In Danish, please", task.id)
+    ]
+
+
+async def test_a_subscription_to_a_task_that_waits_for_input_sees_its_end(rig):
+    task = await send(rig.client)
+    await (await rig.worker.claim(task.id)).block("Where to?")
+    events = (await rig.connect(streaming=True)).subscribe(types.SubscribeToTaskRequest(id=task.id))
+    assert (await anext(events)).task.status.state == TaskState.TASK_STATE_INPUT_REQUIRED
+    await send(rig.client, "Staging", task_id=task.id)
+    await (await rig.worker.claim(task.id)).complete("Deployed")
+    *_, artifact, last = [event async for event in events]
+    assert get_artifact_text(artifact.artifact_update.artifact) == "Deployed"
+    assert last.status_update.status.state == TaskState.TASK_STATE_COMPLETED
+
+
+async def test_a_0_3_stream_of_a_task_that_is_over_at_once_has_a_final_event(rig):
+    await (await rig.worker.claim((await send(rig.client, "Quick", id="quick")).id)).complete()
+    message = {"kind": "message", "messageId": "quick", "role": "user", "parts": [{"kind": "text", "text": "Quick"}]}
+    call = {"jsonrpc": "2.0", "id": 1, "method": "message/stream", "params": {"message": message}}
+    async with httpx.AsyncClient(headers=bearer(rig.token), timeout=PATIENCE, trust_env=False) as http:
+        assert '"final":true' in (await http.post(rig.urls[0], json=call)).text.strip().splitlines()[-1]
+
+
+async def test_a_card_is_signed_with_its_agents_key_and_may_be_cached(rig):
+    async with httpx.AsyncClient(headers=bearer(rig.token), trust_env=False) as http:
+        card = await A2ACardResolver(http, rig.urls[0]).get_agent_card()
+        assert (await http.get(rig.urls[0] + ".well-known/agent-card.json")).headers[
+            "cache-control"
+        ] == "private, max-age=300"
+    key = PyJWK({"kty": "OKP", "crv": "Ed25519", "x": rig.worker.session.credential.key.public})
+    verify = create_signature_verifier(lambda *_: key, ["EdDSA"])
+    verify(card)
+    card.description = "Something else"
+    with pytest.raises(InvalidSignaturesError):
+        verify(card)
+
+
+async def test_a_url_without_its_slash_never_gives_another_agents_card(squad):
+    targets = [Target("capabilities", name) for name in ("review", "translate")]
+    async with (
+        serving_a2a(Home(squad.alice.home), Listener("127.0.0.1:0"), targets) as urls,
+        httpx.AsyncClient(headers=bearer(new_token(squad.alice, "a2a")[1]), trust_env=False) as http,
+    ):
+        answer = await http.get(httpx.URL(urls[1].rstrip("/")).join(".well-known/agent-card.json"))
+    assert answer.status_code == 404 and "slash" in answer.text

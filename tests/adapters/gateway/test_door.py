@@ -11,9 +11,9 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse
 
 from squadbus import Refused
-from squadbus.adapters.gateway import sessions as visits_module
+from squadbus.adapters.gateway import sessions as sessions_module
 from squadbus.adapters.gateway import tokens as tokens_module
-from squadbus.adapters.gateway.auth import MAX_REQUEST_BYTES, SEAT, Authenticator
+from squadbus.adapters.gateway.auth import CALLER, MAX_REQUEST_BYTES, Authenticator
 from squadbus.adapters.gateway.listener import Listener
 from squadbus.adapters.gateway.sessions import Sessions
 from squadbus.adapters.gateway.tokens import Tokens
@@ -26,7 +26,7 @@ async def door(tmp_path):
     tokens, listener, waiting = Tokens(tmp_path), Listener("127.0.0.1:0"), []
 
     @asynccontextmanager
-    async def take_seat(token):
+    async def open_caller(token):
         if token.name == "unlucky":
             raise Refused("no_squad", f"{tmp_path} belongs to no squad")
         yield token.name
@@ -35,11 +35,11 @@ async def door(tmp_path):
         if await Request(scope, receive).body() == b"wait":
             waiting.append(scope)
             await asyncio.Future()
-        await PlainTextResponse(scope.get(SEAT, "nobody"))(scope, receive, send)
+        await PlainTextResponse(scope.get(CALLER, "nobody"))(scope, receive, send)
 
     async with (
-        aclosing(Sessions(tokens, take_seat)) as visits,
-        listener.serving(Authenticator(app, visits, "mcp", {"/card"})),
+        aclosing(Sessions(tokens, open_caller)) as sessions,
+        listener.serving(Authenticator(app, sessions, "mcp", {"/card"})),
         httpx.AsyncClient(base_url=listener.url, trust_env=False, verify=False, timeout=PATIENCE) as http,
     ):
         yield SimpleNamespace(http=http, tokens=tokens, token=tokens.issue("ann", "mcp"), waiting=waiting)
@@ -64,7 +64,7 @@ async def test_only_a_good_token_gets_in(door, monkeypatch):
 async def test_limits_and_revocation(door, monkeypatch):
     headers = bearer(door.token)
     assert (await door.http.post("/", content=bytes(MAX_REQUEST_BYTES + 1), headers=headers)).status_code == 413
-    monkeypatch.setattr(visits_module, "MAX_REQUESTS_PER_TOKEN", 1)
+    monkeypatch.setattr(sessions_module, "MAX_REQUESTS_PER_TOKEN", 1)
     waiting = asyncio.create_task(door.http.post("/", content=b"wait", headers=headers))
     await eventually(lambda: door.waiting)
     assert (await door.http.get("/", headers=headers)).status_code == 429

@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from squadbus import Refused
 from squadbus.adapters.gateway.listener import Listener
-from squadbus.adapters.gateway.mcp_http import serving_mcp
+from squadbus.adapters.gateway.mcp_http import NOT_HOSTED, serving_mcp
 from squadbus.adapters.gateway.token_agent import TokenAgent
 from squadbus.adapters.gateway.tokens import Tokens
 from squadbus.adapters.tools.definitions import describe
@@ -56,7 +56,9 @@ async def test_a_hosted_agent_mails_and_works(squad, mode):
         squad.alice.connect(unique("planner")) as planner,
     ):
         tools = (await client.list_tools()).tools
-        assert [(tool.name, tool.input_schema) for tool in tools] == [(d["name"], d["inputSchema"]) for d in describe()]
+        assert [(tool.name, tool.input_schema) for tool in tools] == [
+            (d["name"], d["inputSchema"]) for d in describe(NOT_HOSTED)
+        ]
         await call(client, "send_mail", to=planner.name, text="Hello from afar")
         [message] = await receive(planner)
         assert (message.sender, message.letter.on_behalf_of) == (f"alice/{name}", f"mcp:{name}")
@@ -107,7 +109,7 @@ async def test_it_checks_work_and_asks_for_approval_but_reserves_nothing(squad):
         [asked] = [approval for approval in await alice.approvals() if approval.asker == rig.name]
         await alice.approve(asked.id)
         await call(rig.client, "use_approval", id=asked.id, action="Deploy")
-        assert "not_for_guests" in await call(rig.client, "reserve", refused=True, resources=["staging-db"])
+        assert "unknown_tool" in await call(rig.client, "reserve", refused=True, resources=["staging-db"])
 
 
 async def test_a_guest_is_refused_whatever_is_not_listed(squad):

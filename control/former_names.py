@@ -8,5 +8,9 @@ def former(address: str, member_id: str) -> str:
     return re.sub(r"(?=[/@])|\Z", f"~{member_id}", address, count=1)
 
 
+def has_left(address: str) -> bool:
+    return "~" in address
+
+
 def name_before_leaving(address: str) -> str:
-    return re.sub(r"~\w+", "", address) if "~" in address else address
+    return re.sub(r"~\w+", "", address) if has_left(address) else address

@@ -68,6 +68,9 @@ class Position(msgspec.Struct):
     told_sequence: int = 0
     counters: tuple[int, int] = (0, 0)
     open_rows: int = 0
+    last_event: str = ""  # its id in history
+    bytes_read: int = 0
+    next_checkpoint: int = 0  # when `bytes_read` has come this far
     clock: tuple[str, int] | None = None  # the boot in which we wrote the last record, and its `WallClock.offset`
 
 

@@ -1,7 +1,6 @@
 """The hub's side of presence: it listens to heartbeats, answers `who`, and stores changes of state."""
 
 import asyncio
-import sqlite3
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -23,6 +22,7 @@ from squadbus.control import attention
 from squadbus.control.core.engine import Engine
 from squadbus.control.core.rules.moves import batch_name
 from squadbus.control.core.rules.pauses import claims_in
+from squadbus.control.core.state import IndexFailure
 from squadbus.control.core.transaction import Transaction
 from squadbus.control.rows import Agent
 from squadbus.control.service.archive import Archive
@@ -143,7 +143,7 @@ class PresenceService:
         if self._sightings.changed:
             agents, seen = self._state.open(Agent), self._sightings.seen
             self._sightings.seen, self._sightings.changed = {one: seen[one] for one in seen if one in agents}, False
-            with suppress(sqlite3.Error):  # on a full disk, say; nothing depends on it
+            with suppress(IndexFailure):  # on a full disk, say; nothing depends on it
                 self._archive.keep(*_SIGHTINGS, self._sightings.seen)
 
     def _compare(self, address: str) -> None:

@@ -168,6 +168,9 @@ class Engine:
     def commit(self, record: LedgerRecord, wire: bytes, sequence: int) -> None:
         place = self.place
         place.number, place.hash, place.sequence, place.time = record.number, record_hash(wire), sequence, record.time
+        place.bytes_read += len(wire)
+        if events := sum(len(entry.events) for entry in record.entries):
+            place.last_event = f"ledger.{record.number}.{events - 1}"
 
     def replay(self, record: LedgerRecord, wire: bytes, sequence: int) -> None:
         """Takes in a record that was stored earlier, or by another controller."""

@@ -1,7 +1,7 @@
 """The controller's memory: open rows, and indexes over them. Closed rows are in the archive."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any, Generic, Protocol, TypeVar
 
 import msgspec
@@ -131,6 +131,9 @@ class State:
     @property
     def open_rows(self) -> int:
         return sum(map(len, self._tables.values()))
+
+    def all_open(self) -> Iterator[Row]:
+        return (row for rows in self._tables.values() for row in rows.values())
 
     @property
     def operators(self) -> list[str]:

@@ -27,7 +27,7 @@ from squadbus.control.rows import TABLES, Handoff, Row
 
 T = TypeVar("T")
 
-_VERSION = 100 * RULES_VERSION + 2  # rows are kept in the shape that their rules gave them
+_VERSION = 100 * RULES_VERSION + 3  # rows are kept in the shape that their rules gave them
 _SETTINGS = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
@@ -115,8 +115,19 @@ class Archive:
 
     def keep(self, kind: str, key: str, value: object) -> None:
         """For what is worth knowing after a restart, and is not in the ledger."""
-        with self._db:
-            self._put(kind, key, value)
+        try:
+            with self._db:
+                self._put(kind, key, value)
+        except sqlite3.Error as error:
+            raise self._failure(error) from error
+
+    def latest_key(self, kind: str, at_most: str) -> str | None:
+        key: str | None = self._query("SELECT max(key) FROM rows WHERE kind = ? AND key <= ?", (kind, at_most))[0][0]
+        return key
+
+    def all_counts(self) -> dict[str, dict[str, int]]:
+        found = self._query("SELECT key, value FROM rows WHERE kind = 'counts'")
+        return {batch: msgspec.json.decode(self._unpack(value, "counts", batch)) for batch, value in found}
 
     def counts(self, batch: str) -> Counter[str]:
         """Of closed handoffs, by state."""

@@ -24,6 +24,7 @@ from squadbus.bus.rpc.server import Request, RpcServer
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Trust, now_ms
 from squadbus.control import attention
+from squadbus.control.checkpoints import GetCheckpoint
 from squadbus.control.core.engine import Round
 from squadbus.control.core.queues import ANY_BATCH
 from squadbus.control.core.rules.claims import owned
@@ -38,6 +39,7 @@ from squadbus.control.ledger import Receipt
 from squadbus.control.linking import check_visitor
 from squadbus.control.rows import TABLES, Approval, Handoff
 from squadbus.control.service.archive import Archive
+from squadbus.control.service.checkpointing import find_checkpoint
 from squadbus.control.service.leases import Leases, lease_of
 from squadbus.control.service.locks import Locks
 from squadbus.control.service.publisher import squad_entry
@@ -45,6 +47,7 @@ from squadbus.control.service.replica import Replica
 from squadbus.control.service.watchers import Watchers, is_settled
 from squadbus.control.squad_actions import GetHealth, Health
 from squadbus.identity.certificates import Credential
+from squadbus.identity.names import member_of
 
 _SAVE_AFTER_CHANGES = 2000
 _SAVE_AFTER_SECONDS = 0.5
@@ -86,6 +89,7 @@ class Controller:
         self._connection, self._trust, self._locks, self._host = connection, trust, locks, host
         self._questions = dict(host.questions)
         self._questions[GetHealth] = self._health
+        self._questions[GetCheckpoint] = lambda asker, action: find_checkpoint(archive, self._id_of(asker), action)
         self._rpc_server = RpcServer(
             connection, self.replica.author, trust, "control", [*command, *question, *self._questions]
         )
@@ -180,7 +184,7 @@ class Controller:
             self._tracing.observe(self.state, round, started)
         await asyncio.sleep(0)  # the replies go out, and more calls come in, before anything slow
         if self._save_due or engine.unsaved > _SAVE_AFTER_CHANGES:
-            engine.save(even_if_unchanged=self._save_due)
+            self.replica.save()
             self._save_due = False
 
     def _needs_no_record(self, request: Request) -> bool:
@@ -270,6 +274,10 @@ class Controller:
         handoff = owned(Transaction(self.state, now_ms(), request.signer.address), action.id, action.fence)
         confirm = partial(self._rpc_server.answer, request, Renewed(handoff.id, handoff.lease))
         self._locks.renew(lease_of(handoff), confirm)
+
+    def _id_of(self, address: str) -> str:
+        member = self.state.members.get(member_of(address))
+        return member.id if member else ""
 
     def _health(self, asker: str, action: GetHealth) -> Health:
         self.engine.save()

@@ -13,6 +13,7 @@ from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust
 from squadbus.control.core.engine import Engine, Round
 from squadbus.control.ledger import RECORD_FRAME, LedgerRecord, check_version
+from squadbus.control.service import checkpointing
 from squadbus.control.service.archive import Archive
 from squadbus.control.service.notifier import Notifier
 from squadbus.control.service.publisher import Publisher
@@ -34,7 +35,7 @@ class Replica:
         self.engine = Engine(hub.signer.squad_name, archive)
         self.notifier = Notifier(connection, hub, self.engine.state, self.engine.place, worth_telling)
         self.publisher = Publisher(connection, self.author, self.engine.state)
-        self._connection, self._trust = connection, trust
+        self._connection, self._trust, self._archive = connection, trust, archive
         self._read = 0  # a standby catches up again and again
 
     async def catch_up(self, told: int | None = None) -> None:
@@ -55,9 +56,15 @@ class Replica:
                 if stored.sequence > place.sequence:
                     engine.replay(record, stored.data, stored.sequence)
                     self._follow(record)
-                if engine.unsaved > _SAVE_AFTER_CHANGES:
+                if engine.unsaved > _SAVE_AFTER_CHANGES or checkpointing.is_due(place):
                     await self.publisher.publish_names()
-                    engine.save()
+                    self.save()
+
+    def save(self) -> None:
+        """Call it only between rounds."""
+        self.engine.save(even_if_unchanged=True)
+        if checkpointing.is_due(self.engine.place):
+            checkpointing.save_checkpoint(self._archive, self.engine.state, self.engine.place)
 
     async def store(self, round: Round) -> LedgerRecord:
         """Raises `conflict` if another writer has added a record. The replica is of no use after any failure."""

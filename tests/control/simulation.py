@@ -11,17 +11,19 @@ from collections import Counter
 
 import msgspec
 
+from squadbus.control import governance_actions as governed
 from squadbus.control import handoff_actions as work
 from squadbus.control import squad_actions as squad
 from squadbus.control.core.engine import receipt_key
-from squadbus.control.rows import Handoff, PauseRow
+from squadbus.control.rows import Handoff, PauseRow, Reservation
 from squadbus.control.service.leases import Leases
-from tests.control.auditor import Auditor
+from tests.control.auditor import NOBODY, Auditor
 from tests.control.tabletop import Tabletop
 
 AGENTS = ["alice/a", "alice/b", "bob/c", "bob/d"]
 PEOPLE = ["alice", "bob"]
 BATCHES = [None, "red", "blue"]
+VERDICTS = [(True,), (False,), (False, "Add a test", True)]
 
 
 class SimulatedLocks:
@@ -68,10 +70,14 @@ class Simulation:
         return hashlib.sha256(b"".join(self.table.ledger)).hexdigest()
 
     def _maybe_fault(self):
-        fault = self.random.choices([None, "restart", "rebuild", "wipe", "outage", "save"], [80, 3, 1, 3, 2, 10])[0]
+        fault = self.random.choices(
+            [None, "restart", "rebuild", "wipe", "outage", "save", "new bob"], [80, 3, 1, 3, 2, 10, 1]
+        )[0]
         self.seen[fault] += 1
         if fault in ("restart", "rebuild"):
             self._restart(lose_archive=fault == "rebuild")
+        elif fault == "new bob":
+            self._replace_bob()
         elif fault == "outage":
             self.table.locks_up = False
         elif fault == "save":
@@ -105,31 +111,54 @@ class Simulation:
             self._restart()
             return
         replies = table.commit(round)
-        for entry in round.entries:
-            for event in entry.events:
-                self.leases.follow(event)
-        deciders = {receipt_key(request): request for request, reply in replies if reply.record and not reply.replayed}
-        for entry in round.entries:
-            self._audit(entry, deciders.get(entry.key))
+        self._follow_events()
+        inputs = [(msgspec.json.decode(entry.input), entry) for entry in round.entries if entry.key is None]
+        for given, entry in inputs:
+            if given["action"] == "lapse":
+                self._audit_lapse(given["id"], entry)
+        recorded = {entry.key for entry in round.entries} - {None}
         for request, reply in replies:
+            if not reply.replayed and reply.code != "request_id_reused":
+                assert bool(reply.record) == (receipt_key(request) in recorded), "a receipt names no record"
+                assert reply.record or (reply.code and request.item.body.request[:2] != "id"), "a receipt was not kept"
+                recorded.discard(receipt_key(request))
+                self._audit(request, reply)
             self._audit_reply(request, reply)
+        assert not recorded, "a command was decided without a reply"
+        for given, entry in inputs:
+            if given["action"] == "wake":
+                self.seen["wake"] += 1
+                self.auditor.witness_wakes([(event.tell[0], event.fields["woken_for"]) for event in entry.events])
 
-    def _audit(self, entry, request):
-        now, locks_up = self.table.now, self.table.locks_up
-        if request is None:
-            assert entry.key is None, "a command was decided without a reply"
-            self.seen["lapse"] += 1
-            self.auditor.witness_lapse(msgspec.json.decode(entry.input)["id"], now, locks_up)
-            assert entry.events[0].kind == "orphaned"
-            assert self.auditor.jobs[entry.events[0].key].offerer in entry.events[0].tell, "the offerer was not told"
-            return
-        assert entry.key not in self.first, "a command was decided twice"
+    def _follow_events(self):
+        for event in self.table.take_events():
+            self.leases.follow(event)
+
+    def _replace_bob(self):
+        """A new member takes his name."""
+        self._restart()  # his waiting claims end with his connections
+        self.table.do("alice", squad.Revoke("bob"))
+        self.auditor.witness_revocation("bob")
+        self.table.now += 1
+        self.table.admit("bob")
+        for agent in AGENTS[2:]:
+            self.table.do(agent, squad.Register())
+        self._follow_events()
+
+    def _audit_lapse(self, id, entry):
+        self.seen["lapse"] += 1
+        self.auditor.witness_lapse(id, self.table.now, self.table.locks_up)
+        assert entry.events[0].kind == "orphaned"
+        assert self.auditor.jobs[id].offerer in (*entry.events[0].tell, NOBODY), "the offerer was not told"
+
+    def _audit(self, request, reply):
+        assert receipt_key(request) not in self.first, "a command was decided twice"
         actor, action = request.signer.address, request.action
-        self.first[entry.key] = action, entry.receipt
-        self.seen[entry.receipt.code or type(action).__name__] += 1
-        result = None if entry.receipt.code else msgspec.json.decode(entry.receipt.result)
-        self.auditor.witness(actor, action, result, now, locks_up)
-        if result and isinstance(action, work.Claim):
+        self.first[receipt_key(request)] = action, reply
+        self.seen[reply.code or type(action).__name__] += 1
+        result = None if reply.code else msgspec.json.decode(reply.result) or {}
+        self.auditor.witness(actor, action, result, self.table.now, self.table.locks_up)
+        if result and isinstance(action, work.Claim | work.Adopt):
             self.grants.append((actor, result["id"], result["fence"]))
         if result and isinstance(action, work.Renew):
             for lease in [lease for lease in self.locks.deadlines if lease[:2] == (action.id, action.fence)]:
@@ -154,9 +183,15 @@ class Simulation:
             assert (handoff.state, handoff.owner) == (job.state, job.owner), f"{id}: {handoff} is not {job}"
         assert set(state.open(Handoff)) <= set(self.auditor.jobs)
         assert len(state.open(PauseRow)) == len(self.auditor.pauses), "a pause was lost or made up"
+        reserved = {name for row in state.open(Reservation).values() for name in row.resources}
+        assert reserved == {name for job in self.auditor.jobs.values() for name in job.locks}, (
+            "a lock outlived its task"
+        )
 
     def _request(self):
         chance = self.random.random()
+        if chance > 0.7:
+            return self.table.request(*self._command(), numbered=True)
         if self.sent and chance < 0.15:
             actor, action, request_id = self.random.choice(self.sent[-30:])
             action = action if chance < 0.12 else work.Offer("Another")
@@ -174,14 +209,25 @@ class Simulation:
         owner = agent if self.random.random() < 0.1 else owner
         scope = pick([{}, {"batch": pick(BATCHES[1:])}, {"target": agent}, {"target": pick(PEOPLE)}])
         to, lease, attempts = pick([None, None, pick(AGENTS)]), pick([1.0, 3.0]), pick([1, 1, 2])
+        checker, only_from, verdict = (
+            pick([None, "alice/b", "bob/d"]),
+            pick([None] * 3 + [("alice",), ("bob",)]),
+            pick(VERDICTS),
+        )
         choices = [
-            (14, agent, work.Offer("Work", to=to, batch=batch, lease=lease, attempts=attempts)),
-            (14, agent, work.Claim(id)),
+            (14, agent, work.Offer("Work", to=to, batch=batch, lease=lease, attempts=attempts, checker=checker)),
+            (14, agent, work.Claim(id, only_from=only_from)),
+            (2, agent, work.AskForWork(batch)),
+            (3, anyone, work.Amend(id, text="Otherwise", to=agent)),
+            (8, checker or agent, governed.Check(owned, *verdict)),
+            (2, owner, work.Adopt(owned, fence)),
+            (1, owner, work.Progress(owned, fence, "Half way")),
+            (3, owner, governed.Reserve(resources=(f"db{self.random.getrandbits(40)}",), handoff=owned)),
             (4, agent, work.Claim(owned)),
-            (12, agent, work.Claim(batch=batch)),
+            (12, agent, work.Claim(batch=batch, only_from=only_from)),
             (8, owner, work.Renew(owned, fence)),
             (8, owner, work.Complete(owned, fence)),
-            (3, owner, work.Block(owned, fence, "Stuck")),
+            (3, owner, work.Block(owned, fence, "Stuck", resume=pick([False, True]))),
             (3, owner, work.Release(owned, fence)),
             (5, owner, work.Transfer(owned, fence, agent)),
             (5, anyone, work.Retry(pick([id, owned]))),

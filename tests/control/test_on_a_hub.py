@@ -10,6 +10,9 @@ import pytest
 
 from squadbus import Refused, Unreachable
 from squadbus.base.clock import boot_id
+from squadbus.bus.wire.frames import now_ms
+from squadbus.control.audit.past import fold, state_at
+from squadbus.control.checkpoints import GetCheckpoint
 from squadbus.control.service.archive import Archive
 from tests.squad import SQUADBUS, eventually, receive
 
@@ -88,3 +91,22 @@ async def test_durations_run_on_after_the_clock_was_a_month_fast(wrong_clock, ow
             await alice.approve(short.id)
         await alice.offer("Soon", deadline=date.today() + timedelta(days=3))
         assert (await alice.health()).clock_jumped_by < 0 and (await alice.verify()).ok
+
+
+async def test_a_past_moment_is_read_from_a_checkpoint_and_is_the_same_as_from_the_beginning(own_squad):
+    bob = await own_squad.member("bob")
+    async with own_squad.alice.connect("lead") as lead, bob.connect("coder") as coder:
+        await coder.request_approval("A private command", kind="permission")
+        await lead.offer("Early", batch="b")
+        await (await coder.claim(batch="b")).complete()
+        for _ in range(3):
+            await lead.offer("Large", "x" * 300_000, batch="b")
+        checkpoint = await eventually(lambda: lead.do(GetCheckpoint(now_ms())))
+        assert "approval" not in [row.table for row in checkpoint.rows]
+        await (await coder.claim(batch="b")).complete()
+        await coder.claim(batch="b")
+        at = (await coder.history(kind="ledger", limit=1))[0].time
+        for batch in (None, "b"):
+            past = await state_at(coder, "acme", at, batch, None)
+            assert past == await fold("acme", coder.replay(kind="ledger", until=at), at, coder.name, batch)
+            assert past.status == await coder.status(batch)

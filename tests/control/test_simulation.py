@@ -1,6 +1,7 @@
 import pytest
 
-from squadbus.control.core.rules import claims, offers, seeking
+from squadbus.control.core.queues import Seeker
+from squadbus.control.core.rules import claims, members, moves, offers, seeking
 from squadbus.control.core.state import State
 from squadbus.control.inputs import Lapse
 from squadbus.control.service import leases
@@ -20,9 +21,21 @@ def test_a_run_replays_from_its_seed():
 def test_a_run_reaches_every_kind_of_trouble():
     simulation = Simulation(1)
     simulation.run(700)
-    faults = {"restart", "rebuild", "wipe", "outage", "record lost", "lapse", "repeat", "request_id_reused"}
+    faults = {"restart", "rebuild", "wipe", "outage", "record lost", "lapse", "repeat", "request_id_reused", "new bob"}
     refusals = {"already_claimed", "stale_fence", "paused", "locks_unavailable", "needs_retry", "not_owner"}
-    successes = {"Claim", "Complete", "Transfer", "Retry", "Pause", "Resume"}
+    successes = {
+        "Claim",
+        "Complete",
+        "Transfer",
+        "Retry",
+        "Pause",
+        "Resume",
+        "Adopt",
+        "Amend",
+        "Check",
+        "Reserve",
+        "wake",
+    }
     assert faults | refusals | successes <= set(+simulation.seen)
 
 
@@ -31,6 +44,9 @@ PLANTED = {
     "fences are not checked": (claims, "owned", lambda txn, id, fence: offers.find(txn, id)),
     "batches are ignored": (seeking, "batch_name", lambda typed: None),
     "pauses are ignored": (State, "pauses_in", lambda state, scopes: []),
+    "filters are ignored": (Seeker, "hears", lambda seeker, authors: True),
+    "rights follow a name": (members, "disown_revoked", lambda txn, names: None),
+    "locks outlive their task": (moves, "_end_reservations", lambda txn, owner, handoff: None),
     "old receipts are forgotten": (Archive, "receipt", lambda archive, key: None),
     "leases are short": (
         leases.Leases,

@@ -22,6 +22,7 @@ from squadbus.control.core.rules.moves import (
 from squadbus.control.core.rules.policy import charge_rate
 from squadbus.control.core.transaction import Transaction, command
 from squadbus.control.deadlines import deadline_ms, is_duration
+from squadbus.control.former_names import has_left
 from squadbus.control.handoff_actions import Amend, Cancel, Moved, Offer, Retry
 from squadbus.control.lifecycle import situation
 from squadbus.control.rows import Handoff
@@ -114,6 +115,8 @@ def retry(txn: Transaction, action: Retry) -> Moved:
     fields = new_instructions(txn, handoff, text=text, data=action.data) | without_result(handoff)
     if action.to is not None:
         fields |= _new_audience(txn, handoff, action.to, None)
+    elif handoff.to is not None and has_left(handoff.to):
+        raise Refused("unknown_recipient", f"{handoff.id} was for {handoff.to}, who has left. Name another agent.")
     if handoff.deadline is not None and handoff.deadline <= txn.now:
         fields |= {"deadline": None, "overdue": False}
     if handoff.waits_for:

@@ -11,7 +11,7 @@ from squadbus.control.core.rules.gates import offer_again, promote_dependents
 from squadbus.control.core.rules.moves import describe, find, move
 from squadbus.control.core.rules.offers import new_instructions, without_result
 from squadbus.control.core.transaction import Transaction, command, question
-from squadbus.control.former_names import name_before_leaving
+from squadbus.control.former_names import has_left
 from squadbus.control.governance_actions import AddEvidence, AddStep, Check, GetSteps
 from squadbus.control.handoff_actions import Moved, Progress
 from squadbus.control.lifecycle import situation
@@ -56,7 +56,7 @@ def _request_changes(txn: Transaction, handoff: Handoff, action: Check) -> Hando
     fields = new_instructions(txn, handoff, text=text) | without_result(handoff)
     if handoff.deadline is not None and handoff.deadline <= txn.now:  # it would be blocked at once
         fields |= {"deadline": None, "overdue": False}
-    owner = handoff.last_owner if handoff.last_owner == name_before_leaving(handoff.last_owner or "") else None
+    owner = None if has_left(handoff.last_owner or "") else handoff.last_owner
     return offer_again(
         txn, handoff, "changes_requested", review=action.reason, rounds=handoff.rounds + 1, returns_to=owner, **fields
     )

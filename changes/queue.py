@@ -94,6 +94,11 @@ class MergeQueue:
         """The commit that landed under this key, if any. The branch itself is the record, so it survives a crash."""
         return await self._find(key, await self.tip())
 
+    async def landed(self) -> dict[str, str]:
+        """The commit of each key that is on the branch."""
+        await self._find("", await self.tip())
+        return {task.partition(" ")[2]: commit for task, (commit, _) in self._landed.items()}
+
     async def merge(
         self,
         head: str,

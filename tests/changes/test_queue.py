@@ -64,6 +64,7 @@ async def test_each_task_lands_once_as_one_commit_and_the_checkout_is_untouched(
     again = Merged(merged.commit, merged.base, merged.paths, already=True)
     assert await restarted.merged("t-1") == again == await restarted.merge(first, key="t-1", message="Again")
     assert await restarted.merged("t-2") is None
+    assert await restarted.landed() == {"t-1": merged.commit, "t-10": await queue.tip()}
     assert isinstance(await restarted.merge(first, key="t-3", message="The same"), NothingToMerge)
     git(folder, "branch", "--force", BRANCH, "main")
     assert await restarted.merged("t-1") is None

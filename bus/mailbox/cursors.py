@@ -2,6 +2,8 @@
 
 from collections.abc import Collection
 
+from msgspec.structs import replace
+
 from squadbus.bus.nats import streams
 from squadbus.bus.session import Session
 from squadbus.bus.wire import subjects
@@ -24,7 +26,9 @@ async def read_cursor(session: Session) -> tuple[Cursor, str]:
     """The stored cursor, and the session that wrote it."""
     stored = await session.last(*cursor_source(session))
     opened = stored and stored.open(session.trust, SEEN_FRAME)
-    if opened and opened[0].items and isinstance(cursor := opened[0].items[-1].body, Cursor):
+    if stored and opened and opened[0].items and isinstance(cursor := opened[0].items[-1].body, Cursor):
+        if cursor.folded >= stored.sequence:  # its writer had yet to learn that the stream began again
+            cursor = replace(cursor, folded=0, rescan=0)
         return cursor, opened[0].session
     return Cursor(), ""
 

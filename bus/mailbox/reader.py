@@ -57,6 +57,7 @@ class Mailbox:
         self._reading = True
         self._opened = asyncio.Event()
         self._records: Tail | None = None
+        self._records_as_of = -math.inf
         self._background = Background()
         self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, _CURSOR_INTERVAL_SECONDS)
 
@@ -262,13 +263,19 @@ class Mailbox:
 
     async def _follow_records(self, records: Tail) -> None:
         while True:
-            batch = await records.read()
+            await records.wait()
+            try:
+                batch = await self._session.connection.patiently(records.read_ready)
+            except Refused as refusal:
+                return self.fail(refusal)
             if records.began_again_at is not None:
                 self._folded = self._cursor_sequence = records.began_again_at - 1
                 records.began_again_at = None
                 self._writer.poke()  # the stored cursor may be lost too
             for stored in batch:
                 self._fold(stored, live=True)
+            self._records_as_of = records.complete_as_of
+            self.changed.set()
 
     def _fold(self, stored: Stored, live: bool) -> None:
         opened = stored.open(self._session.trust, SEEN_FRAME)
@@ -285,7 +292,6 @@ class Mailbox:
                     address = self._session.me.address
                     self.fail(Refused("reader_replaced", f"Another device has started reading {address}'s mail."))
         self._folded = max(self._folded, stored.sequence)
-        self.changed.set()
 
     def _note_taken(self, positions: dict[str, list[Position]], sequence: int) -> None:
         self._taken.update({(lane, position): sequence for lane, taken in positions.items() for position in taken})
@@ -305,8 +311,11 @@ class Mailbox:
             for letter in [letter for letter in self.unread if letter.lane == name]:
                 self._remove(letter)
 
-    async def wait_for_record(self, sequence: int) -> None:
-        while self._folded < sequence:
+    async def take_in_records(self) -> None:
+        """Returns once the channels that have been joined or left so far are in effect here."""
+        since = time.monotonic()
+        while self._records is not None and self._records_as_of < since:
+            self._records.confirm(since)
             await self.wait_for_change()
 
     async def _write_cursor(self) -> None:
@@ -336,6 +345,8 @@ class Mailbox:
         self._answers.on_settled = None
         if self._records is not None:
             self._records.close()
+            self._records = None
+        self.changed.set()
         for lane in self._lanes.values():
             lane.tail.close()
         self._lock.release()

@@ -112,6 +112,11 @@ class Connection:
         if self.transport is not None:
             self.transport.publish(subject, data, reply, headers)
 
+    def publish_all(self, messages: Sequence[tuple[str, bytes]]) -> None:
+        """As `publish`, in one write to the socket."""
+        if messages and self.transport is not None:
+            self.transport.publish(*messages[-1], b"", None, [(*message, None) for message in messages[:-1]])
+
     def request(
         self,
         subject: str,

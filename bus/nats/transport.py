@@ -21,7 +21,7 @@ class Received(NamedTuple):
         return b"" if b"\nNats-Sequence: " in self.headers else self.headers[9:12]
 
 
-Outgoing = tuple[str, bytes, dict[str, str]]  # a subject, data and headers
+Outgoing = tuple[str, bytes, dict[str, str] | None]  # a subject, data and headers
 Handler = Callable[[Received], None]
 
 

@@ -61,6 +61,7 @@ class Pending:
 class RpcClient:
     def __init__(self, session: Session) -> None:
         self.clock_offset = 0  # the hub's clock less ours, in milliseconds
+        self.check: Callable[[Action[Any]], None] = lambda _: None  # sees every call first, and may refuse it
         self._clock_known = False
         self._offsets_afar: dict[str, int] = {}  # the same for linked squads' hubs
         self._session = session
@@ -85,6 +86,7 @@ class RpcClient:
         attachments: tuple[Attachment, ...] = (),
         tidying: bool = False,
     ) -> Pending:
+        self.check(action)
         self._session.directory.require_understood()
         author, squad = self._session.author, self._session.directory.squad
         if remote := remote_call_for(action, squad, author.signer.address) if squad.links else None:

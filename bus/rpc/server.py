@@ -152,8 +152,7 @@ class RpcServer:
 
     def flush(self) -> None:
         self.seal()
-        for subject, wire in self._sealed:
-            self._connection.publish(subject, wire)
+        self._connection.publish_all(self._sealed)
         self._sealed.clear()
 
     def _queue_reply(self, signer: Signer, session: str, reply: Reply) -> None:

@@ -16,7 +16,6 @@ from squadbus.bus.wire.frames import Attachment
 from squadbus.bus.wire.versions import PROTOCOL
 from squadbus.control.link_actions import Hear
 from squadbus.control.service.controller import Controller
-from squadbus.control.storage_state import upkeep_of
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.links.connection import LinkConnection
 from squadbus.hub.links.forwarder import Forwarder
@@ -185,7 +184,7 @@ class Peer:
                     if self._latest_listing != link.theirs:
                         await self._pace_listings()
                         await controller.give(Hear(link.name, link.id, self._latest_listing))
-            case Parcel() if not upkeep_of(controller.state).disk_full:  # unacknowledged, it will come again
+            case Parcel() if not controller.state.storage.disk_full:  # unacknowledged, it will come again
                 self._receivers[packet.lane].take(packet, session)
             case ParcelAck() | Findings():
                 self.connection.on_answer(packet)

@@ -10,11 +10,12 @@ from squadbus.bus.wire.frames import Author, Item, Trust, encode
 from squadbus.bus.wire.links import Linked, Listing, revocations_from
 from squadbus.bus.wire.mail import MAIL_FRAME, Mail, Notice
 from squadbus.control.handoff_actions import Show
-from squadbus.control.linking import Link, name_of_squad
+from squadbus.control.linking import Link
 from squadbus.hub.links.link_policy import LinkPolicy
 from squadbus.identity import roots
 from squadbus.identity.certificates import Credential, certificate
 from squadbus.identity.keys import SecretKey, fingerprint
+from squadbus.identity.squad_name import name_of_squad
 from tests.federation.linked import refused
 
 ALICE = "aaaaaaaaaa"  # in both squads

@@ -26,6 +26,7 @@ from squadbus.identity.home import Home
 from squadbus.presence.heartbeat import Heartbeat
 from squadbus.presence.model import Reported
 from squadbus.sdk.attachments import Attachables, attach, attach_all, save
+from squadbus.sdk.paging import pages
 
 if TYPE_CHECKING:
     from squadbus.sdk.tracing import Tracing
@@ -183,28 +184,19 @@ class Client:
 
     async def _every(self, action: Action[list[Result]], key: Callable[[Result], str]) -> AsyncIterator[Result]:
         """All the pages of an action that has `after` and `limit`."""
-        paged: Any = action
-        while True:
-            for one in (page := await self.do(paged)):
+        first: Any = action
+
+        def following(page: list[Result]) -> Any:
+            return replace(first, after=key(page[-1])) if len(page) == first.limit else None
+
+        async for page in pages(self.do, action, following):
+            for one in page:
                 yield one
-            if len(page) < paged.limit:
-                return
-            paged = replace(paged, after=key(page[-1]))
 
     async def _extras(self, attachments: Attachables, cause: str | None, trace: str | None) -> dict[str, Any]:
         """What an item carries besides its body, with each path among the attachments uploaded."""
         files = await attach_all(self.session, attachments) if attachments else ()
         return {"cause": cause or self.cause, "trace": trace, "attachments": files}
-
-    async def _uploaded(self, options: dict[str, Any]) -> dict[str, Any]:
-        """The same options, with each path among their `attachments` uploaded."""
-        if "attachments" not in options:
-            return options
-        return options | {"attachments": await attach_all(self.session, options["attachments"] or ())}
-
-    def _context(self, options: dict[str, Any]) -> dict[str, Any]:
-        """What an item carries besides its body."""
-        return options if self.cause is None or options.get("cause") else options | {"cause": self.cause}
 
     def _hold_up(self, change: int) -> None:
         """An SDK agent counts as stopped only while it is provably waiting on us, once for each claim that it holds."""

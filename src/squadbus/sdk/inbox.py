@@ -4,17 +4,25 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from functools import cached_property, partial
+from itertools import islice
 
-from squadbus.base.errors import Refused
+from squadbus.base.errors import Refused, best_effort
 from squadbus.bus.mailbox.cursors import cursor_source, joined_channels, source_of
 from squadbus.bus.mailbox.reader import Mailbox
 from squadbus.bus.mailbox.reader_lock import ReaderLock
 from squadbus.bus.mailbox.restores import HUB_RESTORED, hub_restored
 from squadbus.bus.wire.limits import MAX_CHANNELS
-from squadbus.bus.wire.mail import Joined
+from squadbus.bus.wire.mail import Joined, Letter
 from squadbus.bus.wire.subjects import PERSON
-from squadbus.identity.names import channel_name
+from squadbus.control.handoff_actions import StillOffered
+from squadbus.control.lifecycle import INVITES_A_CLAIM
+from squadbus.identity.names import HUB, channel_name
 from squadbus.sdk.mail import Mailing, Message
+
+# That work has come back is also news for its offerer, whatever has become of it since.
+_OFFERS = INVITES_A_CLAIM - {"released", "reopened", "retried", "changes_requested"}
+_OFFERS_AT_ONCE = 1000
+_OFFERS_SECONDS = 2
 
 
 class Reading(Mailing):
@@ -94,6 +102,7 @@ class Reading(Mailing):
     async def _read(self, wait: float | None, since: float | None) -> AsyncIterator[Message]:
         reader = self._reader = object()
         mailbox = self._mailbox
+        checked: set[Letter] = set()
         while self._reader is reader:
             if mailbox is None or mailbox is not self._mailbox or not mailbox.unread:
                 if not await self._wait_for_mail(wait, since):
@@ -101,16 +110,30 @@ class Reading(Mailing):
                 mailbox = self._mailbox
                 continue
             letter = next(iter(mailbox.unread))
+            if letter not in checked and _invites_a_claim(letter):
+                checked = await self._drop_stale_offers(mailbox)
+                continue
             mailbox.hand_over(letter)
             yield Message(self, letter)
             self.heartbeat.progress()
             mailbox.acknowledge(letter)
         raise Refused("already_reading", "Another task has started reading this inbox.")
 
+    async def _drop_stale_offers(self, mailbox: Mailbox) -> set[Letter]:
+        """Work that was taken or finished meanwhile is no news. If the controller does not say, all is shown."""
+        offers = {letter: id for letter in mailbox.unread if (id := _invites_a_claim(letter))}
+        offers = dict(islice(offers.items(), _OFFERS_AT_ONCE))
+        with best_effort():
+            async with asyncio.timeout(_OFFERS_SECONDS):
+                still = set(await self.do(StillOffered(tuple(set(offers.values())))))
+            for letter in [letter for letter, id in offers.items() if id not in still]:
+                mailbox.acknowledge(letter)
+        return set(offers)
+
     async def _change_channels(self, joined: Joined) -> None:
-        sequence = await self.session.record(joined)
+        await self.session.record(joined)
         if self._mailbox is not None:
-            await self._mailbox.wait_for_record(sequence)
+            await self._mailbox.take_in_records()
 
     async def _wait_for_mail(self, seconds: float | None, since: float | None) -> bool:
         since = since or time.monotonic() + (seconds or 0)
@@ -123,6 +146,12 @@ class Reading(Mailing):
             except Refused as refusal:
                 if not _is_outdated(refusal):
                     raise
+
+
+def _invites_a_claim(letter: Letter) -> str | None:
+    """The handoff's id, if this is our own hub's word that it is on offer."""
+    notice = letter.item.body.notice
+    return notice.about if notice and notice.event in _OFFERS and letter.signer.address == HUB else None
 
 
 async def _wait_for_unread(mailbox: Mailbox, seconds: float | None, since: float) -> bool:

@@ -4,9 +4,9 @@ from msgspec.structs import astuple
 
 from squadbus.base.errors import Refused
 from squadbus.control import link_actions as actions
-from squadbus.control.linking import name_of_squad
 from squadbus.identity.invites import LINK_SUBJECT, LinkAnswer, LinkInvite, LinkRequest
 from squadbus.identity.keys import SecretKey, fingerprint
+from squadbus.identity.squad_name import name_of_squad
 from squadbus.sdk.joining import ask_in_lobby
 from squadbus.sdk.people import Governing, Invitation
 

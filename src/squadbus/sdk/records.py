@@ -3,11 +3,12 @@
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import msgspec
+from msgspec.structs import replace
 
-from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.errors import Refused
 from squadbus.base.tasks import stop
 from squadbus.bus.rpc.calls import Result
 from squadbus.bus.wire import subjects
@@ -19,6 +20,7 @@ from squadbus.bus.wire.history import (
     Delivery,
     GetIndexHealth,
     HistoryAction,
+    Page,
     Record,
     Redact,
     Redacted,
@@ -28,8 +30,10 @@ from squadbus.bus.wire.history import (
 from squadbus.bus.wire.notes import NOTE_ITEM, Note
 from squadbus.identity.keys import random_token
 from squadbus.identity.names import clean_name
-from squadbus.sdk.causes import Chain, trace
+from squadbus.sdk.attachments import Attachables
+from squadbus.sdk.causes import Chain, explain
 from squadbus.sdk.client import Client
+from squadbus.sdk.paging import pages
 
 if TYPE_CHECKING:  # these load the rules, which an agent has no use for
     from squadbus.control.audit.past import Past
@@ -44,54 +48,114 @@ class Recording(Client):
     on_history_progress: Callable[[str], None] | None = None  # hears how long work is getting on
 
     async def note(
-        self, kind: str, text: str = "", *, about: str | Iterable[str] = (), data: Any = None, **options: Any
+        self,
+        kind: str,
+        text: str = "",
+        *,
+        about: str | Iterable[str] = (),
+        data: Any = None,
+        attachments: Attachables = (),
+        cause: str | None = None,
+        trace: str | None = None,
     ) -> str:
         """Stores a signed fact that the whole squad may read, and returns its id."""
-        self.squad.require_room()
         session, keys = self.session, (about,) if isinstance(about, str) else tuple(about)
-        options = self._context(await self._uploaded(options))
+        extras = await self._extras(attachments, cause, trace)
         n = session.author.next_number()
-        item = encode_item(Item(n, Note(text, keys, data), **options), NOTE_ITEM)
+        item = encode_item(Item(n, Note(text, keys, data), **extras), NOTE_ITEM)
         await session.outbox.put(subjects.note(clean_name(kind, "kind of note"), session.me.member_id), item)
         return f"{session.author.tag}-{n}"
 
-    async def history(self, *, limit: int = 100, **filters: Any) -> list[Record]:
-        """The latest records that match, oldest first; with `after`, the first. The filters are `Search`'s fields."""
+    async def history(
+        self,
+        *,
+        limit: int = 100,
+        after: int | None = None,
+        before: int | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        id: str | None = None,
+        kind: str | None = None,
+        agent: str | None = None,
+        sender: str | None = None,
+        to: str | None = None,
+        channel: str | None = None,
+        thread: str | None = None,
+        about: str | None = None,
+        text: str | None = None,
+    ) -> list[Record]:
+        """The latest records that match, oldest first; with `after`, the first. `Search` describes the filters."""
+        search = Search(
+            after, before, min(limit, _PAGE), since, until, id, kind, agent, sender, to, channel, thread, about, text
+        )
         records: list[Record] = []
-        while len(records) < limit:
-            page = await self.ask_history(Search(limit=min(limit - len(records), _PAGE), **filters))
-            forward = filters.get("after") is not None
-            records = records + page.records if forward else page.records + records
-            if not page.more:
-                break
-            filters |= {"after": page.position} if forward else {"before": records[0].position}
+
+        def following(page: Page) -> Search | None:
+            if not page.more or len(records) >= limit:
+                return None
+            rest = replace(search, limit=min(limit - len(records), _PAGE))
+            return replace(rest, before=records[0].position) if after is None else replace(rest, after=page.position)
+
+        async for page in pages(self.ask_history, search if limit > 0 else None, following):
+            records = page.records + records if after is None else records + page.records
         return records
 
-    async def replay(self, *, after: int = 0, **filters: Any) -> AsyncIterator[Record]:
+    async def replay(
+        self,
+        *,
+        after: int = 0,
+        before: int | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        id: str | None = None,
+        kind: str | None = None,
+        agent: str | None = None,
+        sender: str | None = None,
+        to: str | None = None,
+        channel: str | None = None,
+        thread: str | None = None,
+        about: str | None = None,
+        text: str | None = None,
+    ) -> AsyncIterator[Record]:
         """Every record that matches, in order, up to the present. It holds one page at a time."""
-        end = (await self.ask_history(Search(limit=1))).position + 1
-        filters = {"after": after, "limit": _PAGE, "before": end} | filters
-        search = Search(**filters)
-        while True:
-            page = await self.ask_history(search)
-            for record in page.records:
-                yield record
-            if not page.more:
-                return
-            search = msgspec.structs.replace(search, after=page.position)
+        end = (await self.ask_history(Search(limit=1))).position + 1 if before is None else before
+        search = Search(after, end, _PAGE, since, until, id, kind, agent, sender, to, channel, thread, about, text)
 
-    async def follow(self, **filters: Any) -> AsyncIterator[Record]:
-        """What `history` gives, and then each new record that matches. It outlasts a hub that is down for a while."""
-        search = Search(**filters)
-        while True:
-            try:
-                page = await self.ask_history(search, wait=0 if search.after is None else _FOLLOW_SECONDS)
-            except Unreachable:
-                await self.session.connection.before_retry()
-                continue
+        def following(page: Page) -> Search | None:
+            return replace(search, after=page.position) if page.more else None
+
+        async for page in pages(self.ask_history, search, following):
             for record in page.records:
                 yield record
-            search = msgspec.structs.replace(search, after=page.position, limit=_PAGE)
+
+    async def follow(
+        self,
+        *,
+        limit: int = 100,
+        after: int | None = None,
+        before: int | None = None,
+        since: int | None = None,
+        until: int | None = None,
+        id: str | None = None,
+        kind: str | None = None,
+        agent: str | None = None,
+        sender: str | None = None,
+        to: str | None = None,
+        channel: str | None = None,
+        thread: str | None = None,
+        about: str | None = None,
+        text: str | None = None,
+    ) -> AsyncIterator[Record]:
+        """What `history` gives, and then each new record that matches. It outlasts a hub that is down for a while."""
+        search = Search(after, before, limit, since, until, id, kind, agent, sender, to, channel, thread, about, text)
+
+        async def ask(search: Search) -> Page:
+            wait = 0 if search.after is None else _FOLLOW_SECONDS
+            return await self.session.connection.patiently(partial(self.ask_history, search, wait=wait))
+
+        async for page in pages(ask, search, lambda page: replace(search, after=page.position, limit=_PAGE)):
+            for record in page.records:
+                yield record
 
     async def delivery(self, id: str) -> Delivery:
         """When a message was stored, shown and answered."""
@@ -99,29 +163,15 @@ class Recording(Client):
             return found[0]
         raise Refused("unknown_message", f"There is no message {id} that you may read. `squadbus history` lists them.")
 
-    async def why(self, agent: str, at: int | None = None) -> Chain:
-        """Follows the last thing that an agent did by the time `at` back to the person or offer that started it."""
-        address = await self.full_name(agent)
-        kinds = ("mail", "turn", "handoff")
-        acts = [act for kind in kinds for act in await self.history(sender=address, kind=kind, until=at, limit=1)]
-        if not acts:
-            raise Refused(
-                "nothing_recorded", f"History has no turn, mail or work of {address} that you may read by then."
-            )
-        return await trace(self.history, max(acts, key=lambda act: act.position))
+    async def why(self, subject: str, at: int | None = None) -> Chain:
+        """Follows a handoff, a commit, a file or an agent's last act by the time `at` back to what started it."""
+        return await explain(self, subject, at)
 
     async def status_at(self, at: int, batch: str | None = None) -> "Past":
-        """The squad's state at a past millisecond. It reads the whole ledger up to then."""
-        from squadbus.control.audit.past import fold
+        """The squad's state at a past millisecond."""
+        from squadbus.control.audit.past import state_at
 
-        async def events() -> AsyncIterator[Record]:
-            count = 0
-            async for record in self.replay(kind="ledger", until=at):
-                if (count := count + 1) % 20_000 == 0 and self.on_history_progress is not None:
-                    self.on_history_progress(f"Replayed {count:,} events")
-                yield record
-
-        return await fold(self.squad.name, events(), at, self.name, batch)
+        return await state_at(self, self.squad.name, at, batch, self.on_history_progress)
 
     async def export(self, progress: "Progress | None" = None) -> AsyncGenerator[ExportPage, None]:
         """Every stored frame, a page at a time. Written one to a line, their `lines` verify offline."""
@@ -146,8 +196,8 @@ class Recording(Client):
         """Checks here, not on the hub, every signature, the ledger's chain and each recorded decision."""
         from squadbus.verification import verify_pages
 
-        async with aclosing(self.export(progress)) as pages:
-            return await verify_pages(pages, self.home.profile.root)
+        async with aclosing(self.export(progress)) as exported:
+            return await verify_pages(exported, self.home.profile.root)
 
     async def redact(self, secret: str | None = None, *, id: str | None = None, dry_run: bool = False) -> Redacted:
         """Erases a secret wherever the hub stores it, or all that one message or note says. It cannot be undone."""

@@ -1,40 +1,48 @@
 """`squadbus demo`."""
 
 import asyncio
+import shutil
 import signal
+import tempfile
 
 import click
 
 from squadbus.base.errors import Refused, SquadbusError
 from squadbus.base.tasks import stop
 from squadbus.cli.common import local
-from squadbus.cli.demo_squad.outcome import judge
+from squadbus.cli.demo_squad.outcome import Check, judge
 from squadbus.cli.demo_squad.stage import Stage
 from squadbus.cli.demo_squad.story import Story
 from squadbus.cli.demo_squad.transcript import Transcript
 from squadbus.cli.output import Output
 from squadbus.cli.watch import require_terminal
-from squadbus.tui.picture import Picture
+from squadbus.views.picture import Picture
 
 YOUR_TURN = (
     "Your turn, as alice. Pick a row that needs you, with the up and down arrows. "
     "Then a approves, t retries and m replies. P pauses all."
 )
 
+_AFTER_STORY = "`squadbus up` starts one that lasts, and `squadbus demo --work` shows a backlog being merged."
+_AFTER_WORK = """In a repository of your own, with real agents:
+  squadbus work TODO.md --agent claude=2 --agent codex --check 'npm test' --until-done
+`squadbus demo` shows the live view."""
 _HEADLESS_PACE = 0.08
 _HEADLESS_SECONDS = 150
 
 
 @click.command()
-@click.option("--headless", is_flag=True, help="Print the events in place of the live view, check them, and end.")
+@click.option("--work", is_flag=True, help="Watch `squadbus work` merge a small backlog, in place of the live view.")
+@click.option("--headless", is_flag=True, help="Print the events of both demos quickly, check them, and end.")
 @click.option("--light", is_flag=True, help="Start in the light theme.")
 @local
-async def demo(out: Output, headless: bool, light: bool) -> None:
+async def demo(out: Output, work: bool, headless: bool, light: bool) -> None:
     """Watch a throw-away squad of scripted agents at work.
 
     It runs in a temporary folder, on loopback, and touches no squad of yours. When it ends, all of it is gone.
     """
-    if not (headless or out.as_json):
+    headless = headless or out.as_json
+    if not (headless or work):
         require_terminal(out, "Use `squadbus demo --headless`.")
     task = asyncio.current_task()
     assert task is not None
@@ -42,11 +50,14 @@ async def demo(out: Output, headless: bool, light: bool) -> None:
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     out.remark("Starting a throw-away hub…")
     try:
-        async with Stage(_HEADLESS_PACE if headless or out.as_json else 1) as stage:
-            await (_print_story(stage, out) if headless or out.as_json else _show_story(stage, light))
+        async with Stage(_HEADLESS_PACE if headless else 1) as stage:
+            if not work:
+                await (_print_story(stage, out) if headless else _show_story(stage, light))
+            if work or (headless and shutil.which("git")):
+                await _merge_backlog(stage, out)
     except asyncio.CancelledError:
         raise click.Abort from None
-    out.remark("\nThe demo's squad is gone. `squadbus up` starts one that lasts.")
+    out.remark(f"\nThe demo's squad is gone. {_AFTER_WORK if work else _AFTER_STORY}")
 
 
 async def direct(stage: Stage, picture: Picture) -> None:
@@ -66,7 +77,7 @@ async def direct(stage: Stage, picture: Picture) -> None:
 
 async def _show_story(stage: Stage, light: bool) -> None:
     from squadbus.tui.app import SquadApp
-    from squadbus.tui.live import Live
+    from squadbus.views.live import Live
 
     live = Live(stage.operator)
     director = asyncio.create_task(direct(stage, live.picture))
@@ -88,7 +99,29 @@ async def _print_story(stage: Stage, out: Output) -> None:
     finally:
         await stop(printing)
     await transcript.narrate("Checked against the hub's history:")
-    checks = judge(transcript.records, story.fences)
+    _conclude(transcript, judge(transcript.records, story.fences))
+
+
+async def _merge_backlog(stage: Stage, out: Output) -> None:
+    from squadbus.cli.demo_squad import shop
+    from squadbus.cli.demo_squad.backlog import BacklogDemo
+    from squadbus.cli.work_display import Display
+
+    tempfile.tempdir = str(stage.folder)  # so that even `kill -9` leaves nothing of the run's
+    display = Display(out)
+    display.note("\nalice gives `squadbus work` this backlog. The agents are scripted: no model runs.\n", "bold")
+    display.note(shop.BACKLOG)
+    backlog = BacklogDemo(stage, display)
+    try:
+        async with asyncio.timeout(_HEADLESS_SECONDS):
+            await backlog.play()
+    except TimeoutError:
+        raise Refused("demo_stalled", f"The backlog was not merged within {_HEADLESS_SECONDS} s.") from None
+    display.note("Checked against git and the hub's history:", "bold")
+    _conclude(Transcript(stage.operator, out.as_json), await backlog.judge())
+
+
+def _conclude(transcript: Transcript, checks: list[Check]) -> None:
     for check in checks:
         transcript.conclude(check)
     if not all(check.holds for check in checks):

@@ -26,6 +26,7 @@ class Profile(NamedTuple):
     environment: Mapping[str, str] = {}
     metering: Metering = "turn"
     command_in_title: bool = False  # Most let the model write a shell call's title.
+    kinds: Mapping[str, str] = {}  # of the tools that it calls "other", by the name that begins their title
     error_words: str | None = None  # a pattern for a model's error that it passes off as an answer
     # For one that drops the MCP servers of `session/new`. It gets the server's command, and a private folder.
     add_tools: Callable[[Sequence[str], Path], Extras] | None = None

@@ -38,11 +38,8 @@ class Store:
         self.branch = f"squadbus/{batch.partition('@')[0]}"
         self._record = self.path / "run.json"
 
-    def branch_of(self, task: str) -> str:
-        return f"{self.branch}.{task}"
-
-    def task_file(self, task: str) -> Path:
-        return self.tasks / f"{task}.json"
+    def task_file(self, name: str) -> Path:
+        return self.tasks / f"{name}.json"
 
     def lock(self) -> int | None:
         """None if a runner of this batch is at work."""

@@ -50,7 +50,8 @@ def test_headless_plays_the_story_checks_it_and_leaves_nothing(env, tmp_path):
     assert demo.returncode == 0, lines[-6:]
     fix = [line["event"] for line in lines if line.get("kind") == "handoff" and FIX in line["text"]]
     assert fix[:5] == ["offered", "claimed", "orphaned", "retried", "claimed"] and fix[-1] == "done"
-    assert [line["holds"] for line in lines if "check" in line] == [True] * 5
+    assert [line["holds"] for line in lines if "check" in line] == [True] * 9
+    assert [line["counts"] for line in lines if "counts" in line] == [{"merged": 6}]
     assert len(processes) >= 10 and not living(processes) and not list(tmp_path.iterdir())
 
 
@@ -76,6 +77,15 @@ def test_it_opens_the_live_view_and_sigterm_clears_it_away(env, tmp_path):
         terminal.process.terminate()
         assert terminal.wait() == 0
     assert processes and not living(processes) and not list(tmp_path.iterdir())
+
+
+@pytest.mark.heavy
+def test_the_backlog_is_merged_under_a_live_summary(env, tmp_path):
+    with Terminal([SQUADBUS, "demo", "--work"], env) as terminal:
+        for words in ("0 of 6 merged", "From what amount", "squadbus approval approve", "6 of 6 merged"):
+            terminal.expect(words)
+        assert terminal.wait() == 0
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_checks_fail_on_a_story_that_went_otherwise():

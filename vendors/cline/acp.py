@@ -18,5 +18,6 @@ ACP = Profile(
     install="npm install -g cline",
     login="cline auth",
     environment={"CLINE_SESSION_BACKEND_MODE": "local"},  # Otherwise one daemon would run all workers' commands.
+    kinds={"apply_patch": "edit", "editor": "edit", "read_files": "read", "search_codebase": "search"},
     add_tools=_add_tools,
 )

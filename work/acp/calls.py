@@ -45,6 +45,8 @@ class ToolCall:
         self._paths: list[str] = []
 
     def update(self, message: Json) -> None:
+        if message.get("status") in ("completed", "failed") and self._fields:
+            return  # This holds its result.
         self._fields |= {name: value for name, value in message.items() if value}
         self._meta |= table(message.get("_meta"))
         self._first_title = self._first_title or str(message.get("title") or "")
@@ -59,6 +61,8 @@ class ToolCall:
         kind, title = str(self._fields.get("kind", "other")), str(self._fields.get("title", "an unnamed tool"))
         if tool := self._squad_tool(kind):
             return Request("other", title, squad_tool=tool)
+        if kind == "other":
+            kind = profile.kinds.get(title.partition(":")[0], kind)
         named = list(_paths_in(self._arguments))
         if kind == "execute":
             commands = (title,) if profile.command_in_title else _commands_in(self._arguments)

@@ -127,7 +127,7 @@ class Session:
         finally:
             self._listener = None
             reply = reply or await self._cancel(request)
-            listener.end("cancelled")  # logs what it had said by then
+            listener.close()
             self._meter.end_turn(reply)
             self._on_update()
 

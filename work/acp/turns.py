@@ -43,6 +43,7 @@ class Listener:
     def __init__(self, profile: Profile, log: Log) -> None:
         self._profile, self._log = profile, log
         self._calls: defaultdict[str, ToolCall] = defaultdict(ToolCall)
+        self._logged: set[str] = set()
         self._chunks: list[str] = []
         self._was_denied = False  # and has done nothing since
 
@@ -51,11 +52,9 @@ class Listener:
         if kind == "agent_message_chunk" and (text := table(update.get("content")).get("text")):
             self._chunks.append(str(text))
         elif kind in ("tool_call", "tool_call_update"):
-            if update.get("status") in ("completed", "failed") and call_id in self._calls:
-                request = self._calls.pop(call_id).request(self._profile)
-                self._log("tool", f"{request} (failed)" if update["status"] == "failed" else str(request))
-            elif update.get("status") not in ("completed", "failed"):
-                self._call(call_id).update(update)
+            self._call(call_id).update(update)
+            if update.get("status") in ("completed", "failed"):
+                self._log_call(call_id, " (failed)" * (update["status"] == "failed"))
 
     def request(self, message: Json) -> Request:
         call = self._call(str(message.get("toolCallId")))
@@ -67,16 +66,27 @@ class Listener:
         self._was_denied = True
 
     def end(self, stop_reason: str) -> Turn:
-        last_chunk = self._chunks[-1].strip() if self._chunks else ""
+        *_, before, last_chunk = "", "", *self._chunks
         words, pattern = self._take_words(), self._profile.error_words
-        # An error comes in one piece, while a model's own words are streamed.
-        if pattern and re.match(pattern, last_chunk):
-            return failure(None, last_chunk)
+        # An error comes last, in one piece, and not as part of a sentence that the model was streaming.
+        if pattern and re.match(pattern, last_chunk.lstrip("\n")) and not before.endswith((" ", "`", '"')):
+            return failure(None, last_chunk.strip())
         if self._was_denied and (stop_reason == "cancelled" or not words):
             return Turn("denied", words)
         if stop_reason != "end_turn":
             return Turn("failed", f"{_STOPS.get(stop_reason, f'The turn ended with {stop_reason!r}.')} {words}".strip())
         return Turn("answered", words)
+
+    def close(self) -> None:
+        """Logs what a turn that was cut short had said, and had begun."""
+        self._take_words()
+        for call_id in self._calls:
+            self._log_call(call_id, " (not finished)")
+
+    def _log_call(self, call_id: str, remark: str) -> None:
+        if call_id not in self._logged:
+            self._logged.add(call_id)
+            self._log("tool", f"{self._calls[call_id].request(self._profile)}{remark}")
 
     def _call(self, call_id: str) -> ToolCall:
         if call_id not in self._calls:

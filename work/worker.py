@@ -1,0 +1,132 @@
+"""One worker: it claims a task, sees it through, and claims the next. Between tasks it runs no vendor process."""
+
+import asyncio
+import time
+from contextlib import suppress
+
+from squadbus.base.errors import Refused, Unreachable, best_effort
+from squadbus.base.files import read_json
+from squadbus.control.core.rules.claims import WORTH_WAITING
+from squadbus.sdk.claims import Claim
+from squadbus.work.attempt import Attempt
+from squadbus.work.context import Context, Event
+from squadbus.work.conversation import BudgetSpent
+from squadbus.work.names import work_name
+from squadbus.work.participant import Interrupted, Participant, unless
+from squadbus.work.review import Reviewer
+from squadbus.work.task import ENDS, Task
+from squadbus.work.tools import WorkerTools
+
+CLAIM_SECONDS = 5  # An offer ends the wait at once. After this long, the choice of senders is read again.
+RELEASE_SECONDS = 10
+
+
+class Worker:
+    def __init__(self, context: Context, who: Participant, tools: WorkerTools, reviewer: Reviewer | None) -> None:
+        self.who, self.tools = who, tools
+        self.is_idle = False  # it has asked, and there is nothing for it
+        self._context, self._reviewer = context, reviewer
+        self._has_looked_back = False
+        stored = (read_json(path, Task) for path in context.store.tasks.glob("*.json"))
+        self._unfinished = {task.id for task in stored if task.worker == who.name and task.stage not in ENDS}
+
+    async def run(self) -> None:
+        """Until the budget is spent, or the hub refuses it work for good."""
+        context, vendor = self._context, self.who.kind.vendor
+        while not context.spending.excess:
+            if rest := context.rest_of(vendor):
+                self.is_idle = True
+                self.who.show(f"resting until {time.strftime('%H:%M', time.localtime(rest.until))}", "idle")
+                await asyncio.sleep(rest.until - time.time())
+            elif claim := await self._claim():
+                await self._take_up(claim)
+
+    async def _claim(self) -> Claim | None:
+        try:
+            return await unless(self._own_or_next(), self._context.until_resting(self.who.kind.vendor))
+        except Unreachable:
+            await asyncio.sleep(1)
+        except Refused as refusal:
+            if refusal.code not in (*WORTH_WAITING, "rate_limit"):
+                raise
+            await asyncio.sleep(0 if refusal.code in WORTH_WAITING else 1)
+        except Interrupted:
+            pass
+        return None
+
+    async def _own_or_next(self) -> Claim:
+        agent, toolbox, batch = self.who.agent, self.tools.toolbox, self._context.store.batch
+        if not self._has_looked_back:
+            self._unfinished |= {claim.id for claim in await agent.claims() if claim.batch == batch}
+            self._has_looked_back = True
+        for task in sorted(self._unfinished):
+            if claim := await self._claim_again(task):
+                return claim
+        if not self.is_idle:
+            with suppress(Refused):
+                return await agent.claim(batch=batch, **toolbox.sender_filter.claim_filter())
+            self.who.show("idle", "idle")
+        self.is_idle = not self._unfinished
+        await toolbox.unread_mail.first_contact.ask_about_offers(batch)
+        return await agent.claim(batch=batch, wait=CLAIM_SECONDS, **toolbox.sender_filter.claim_filter())
+
+    async def _claim_again(self, task: str) -> Claim | None:
+        """Work that a crash, a stop or an outage took from it."""
+        agent, store = self.who.agent, self._context.store
+        try:
+            handoff = await agent.handoff(task)
+            if handoff.owner == agent.name and handoff.state == "claimed":
+                # A linked squad does not list claims, so there it waits for the lease to run out.
+                return next((claim for claim in await agent.claims() if claim.id == task), None)
+            if handoff.state == "done" and handoff.last_owner == agent.name:
+                await self._context.worktree(work_name(handoff), agent.name).remove()
+                store.task_file(work_name(handoff)).unlink(missing_ok=True)
+            return await agent.claim(task, **self.tools.toolbox.sender_filter.claim_filter())
+        except Refused as refusal:
+            if refusal.code not in WORTH_WAITING:
+                self._unfinished.discard(task)
+        return None
+
+    async def _take_up(self, claim: Claim) -> None:
+        who = self.who
+        self.is_idle, who.task, who.agent.cause = False, claim.id, claim.id
+        try:
+            # A claim that was taken back after a crash has not been through the hub's filter.
+            if any(map(self.tools.toolbox.sender_filter.obstacle, claim.grant.authors)):
+                await claim.release("Its worker may not hear all who wrote it.")
+            else:
+                name = work_name(await who.agent.handoff(claim.id))
+                await self._see_through(claim, Attempt(self._context, who, self.tools, self._reviewer, claim, name))
+            self._unfinished.discard(claim.id)
+        except (Refused, Unreachable) as loss:
+            claim.abandon()
+            self._unfinished.add(claim.id)
+            self._context.emit(Event("lost", f"Its work is kept. {loss.message}", claim.id, who.label))
+            await asyncio.sleep(1)
+        finally:
+            who.task = who.agent.cause = None
+
+    async def _see_through(self, claim: Claim, attempt: Attempt) -> None:
+        try:
+            async with claim:
+                await attempt.run()
+        except (Refused, Unreachable):
+            await attempt.halt()
+            raise
+        except BaseException as ending:
+            await self._give_back(attempt, claim, self._context.spending.excess or "Its run was stopped.")
+            if not isinstance(ending, BudgetSpent):
+                raise
+            return
+        if attempt.task.stage == "done":
+            self._context.background.start(attempt.clear_away())
+
+    async def _give_back(self, attempt: Attempt, claim: Claim, reason: str) -> None:
+        self.who.show("stopping")
+        await attempt.halt()
+        with best_effort():
+            async with asyncio.timeout(RELEASE_SECONDS):
+                await attempt.set_down()
+        with best_effort():
+            async with asyncio.timeout(RELEASE_SECONDS):
+                await claim.release(reason)

@@ -106,7 +106,7 @@ def is_current_member(state: State, signer: Signer) -> bool:
 
 
 def check_visitor(state: State, actor: str, action: Action[Any]) -> None:
-    """A visitor sees a handoff only if it is in a shared batch, or was put to that visitor by name."""
+    """A linked squad's agent sees a handoff only if it is in a shared batch, or was put to it by name."""
     address, _, squad = actor.partition("@")
     link, tag = live_link(state, squad), action.__struct_config__.tag
     if link is None or tag not in VISITORS_ACTIONS:

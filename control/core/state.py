@@ -86,7 +86,7 @@ class State:
         self.squad = squad
         self.last_number, self.last_fence = counters
         self.unsaved: dict[tuple[str, str], Any] = {}  # None for a row that was removed
-        self.members: dict[str, Member] = {}  # in good standing, by name
+        self.members: dict[str, Member] = {}  # those that are not revoked, by name
         self.holders: Groups[str, str] = Groups()  # an agent's name -> members
         self.capable: Groups[str, str] = Groups()  # capability -> addresses
         self.agent_counts: Counter[str] = Counter()  # by member

@@ -143,7 +143,7 @@ def revoke_device(txn: Transaction, action: RevokeDevice) -> Device:
 
 
 def enrolled_devices(state: State) -> dict[str, Invitation]:
-    """The devices of members in good standing, by id."""
+    """The devices of current members, by id."""
     ids = {member.id for member in state.members.values()}
     used = (one for one in state.open(Invitation).values() if one.member_id in ids)
     return {device_id(one.member_id or "", one.device.device): one for one in used if one.device is not None}

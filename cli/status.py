@@ -11,8 +11,6 @@ from squadbus.control.deadlines import describe_jump
 from squadbus.control.squad_actions import Health
 from squadbus.sdk.agent import Agent
 
-__all__ = ["describe_member", "describe_status", "status", "with_all_pauses"]
-
 
 @click.command()
 @click.option("--batch", help="Only this batch's work.")

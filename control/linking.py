@@ -1,6 +1,5 @@
 """Links and revoked devices as the ledger has them, and what a linked squad's agents may do here."""
 
-from collections.abc import Sequence
 from typing import Any, ClassVar, Literal
 
 from squadbus.base.errors import Refused
@@ -10,10 +9,9 @@ from squadbus.bus.wire.links import BATCH, MAX_REVOCATIONS, VISITORS_ACTIONS, Li
 from squadbus.control.core.state import State
 from squadbus.control.link_actions import Dial
 from squadbus.control.rows import Handoff, Member, Row
-from squadbus.identity.certificates import Signer, verify_hub
+from squadbus.identity.certificates import Signer
 from squadbus.identity.invites import DeviceKeys
 from squadbus.identity.keys import fingerprint
-from squadbus.identity.roots import succeeds
 
 
 class Link(Row, frozen=True):
@@ -60,14 +58,6 @@ class RevokedDevice(Row, frozen=True):
     @property
     def key(self) -> str:
         return self.id
-
-
-def name_of_squad(root: str, handovers: Sequence[bytes], chain: str) -> str:
-    """By its hub's certificate. Its id is its first root key, so each later one needs the word of the one before."""
-    hub = verify_hub(chain, root)
-    if not succeeds(root, root.partition(".")[0], handovers):
-        raise Refused("forged", "That hub's keys do not follow from its squad's first root key.")
-    return hub.squad_name
 
 
 def live_link(state: State, name: str) -> Link | None:

@@ -23,7 +23,7 @@ from squadbus.control.core.rules.waking import whom_to_wake
 from squadbus.control.core.state import ClosedRows, IndexFailure, State
 from squadbus.control.core.transaction import Handler, Transaction, command, outside_input, question
 from squadbus.control.core.waiting import WaitingClaims
-from squadbus.control.handoff_actions import Claim, Offer
+from squadbus.control.handoff_actions import Claim, Offer, Renew
 from squadbus.control.inputs import Wake
 from squadbus.control.ledger import RULES_VERSION, Entry, LedgerRecord, Position, Receipt, check_follows, record_hash
 from squadbus.control.linking import is_current_member
@@ -63,7 +63,7 @@ class Round:
     replies: list[tuple[Request, Reply]] = field(default_factory=list)
     offers: list[tuple[Request, str]] = field(default_factory=list)  # whose senders will want the outcome
     size: int = 0
-    has_unrecorded: bool = False  # a refusal, which is true only if no other controller has written since
+    has_unrecorded: bool = False  # an answer, which is true only if no other controller has written since
 
     @property
     def is_full(self) -> bool:
@@ -225,7 +225,9 @@ class Engine:
         if may_wait and receipt.code in WORTH_WAITING and isinstance(request.action, Claim):
             return False
         self.waiting.drop(key)
-        if receipt.code and (
+        # A renewal comes here only while Redis is down, and then its record is what proves that we still lead.
+        is_idle = receipt.code or not (txn.events or isinstance(request.action, Renew))
+        if is_idle and (
             answer := self.refusals.set_aside(request, key, receipt, round.time, self.state.storage.disk_full)
         ):
             round.has_unrecorded = True

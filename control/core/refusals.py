@@ -2,7 +2,8 @@
 
 A refusal under a request id that the SDK made up is remembered only in memory, for the moments in which copies of its
 call can still arrive. One under an id that the caller chose is a receipt in the ledger, within a daily allowance. Past
-that, the caller is told plainly that it got no receipt.
+that, the caller is told plainly that it got no receipt. A command that succeeds and changes nothing is likewise
+recorded only under a chosen id.
 """
 
 from cachetools import LRUCache
@@ -17,7 +18,8 @@ MEMBER_BYTES_A_DAY = 10_000_000
 SQUAD_BYTES_A_DAY_ON_A_FULL_DISK = 100_000
 _DAY_MS = 86_400_000
 _RECORD_BYTES = 1700  # what a ledger record adds to a command
-_REMEMBERED = 50_000
+_REMEMBERED_BYTES = 25_000_000
+_MOST_ALLOWANCES = 50_000
 _QUIET_MS = 600_000  # after which a caller's count starts again
 
 
@@ -25,20 +27,24 @@ def has_chosen_id(request: Request) -> bool:
     return request.item.body.request != f"{session_tag(request.signer.key_ids[-1], request.session)}-{request.item.n}"
 
 
+def _memory_for(receipt: Receipt) -> int:
+    return 500 + len(receipt.result) + len(receipt.message)
+
+
 class Refusals:
     def __init__(self) -> None:
-        self.unrecorded = LRUCache[str, Receipt](_REMEMBERED)  # by receipt key
+        self.unrecorded = LRUCache[str, Receipt](_REMEMBERED_BYTES, _memory_for)  # by receipt key
         self._callers = LRUCache[str, RefusedCaller](1000)
-        self._spent = LRUCache[str, tuple[float, int]](_REMEMBERED)  # bytes of an allowance, and when
+        self._spent = LRUCache[str, tuple[float, int]](_MOST_ALLOWANCES)  # bytes of an allowance, and when
 
     def set_aside(self, request: Request, key: str, receipt: Receipt, now: int, disk_full: bool) -> Receipt | None:
-        """The answer to give without a record; None if the refusal is to be recorded."""
+        """The answer to give without a record; None if it is to be recorded."""
         address = request.signer.address
-        if receipt.code != "withdrawn":
+        if receipt.code not in (None, "withdrawn"):
             earlier = self.about(address, now) or RefusedCaller(address, 0, "", now, now)
             self._callers[address] = RefusedCaller(address, earlier.count + 1, receipt.code or "", earlier.since, now)
         if has_chosen_id(request):
-            if self._charge(request, now, disk_full):
+            if receipt.code is None or self._charge(request, now, disk_full):
                 return None
             message = (
                 f"{address} has been refused too often for this refusal to be kept, so its request id proves nothing. "

@@ -120,7 +120,9 @@ class Simulation:
         for request, reply in replies:
             if not reply.replayed and reply.code != "request_id_reused":
                 assert bool(reply.record) == (receipt_key(request) in recorded), "a receipt names no record"
-                assert reply.record or (reply.code and request.item.body.request[:2] != "id"), "a receipt was not kept"
+                assert reply.record or not request.item.body.request.removeprefix("id").isdigit(), (
+                    "a receipt was not kept"
+                )
                 recorded.discard(receipt_key(request))
                 self._audit(request, reply)
             self._audit_reply(request, reply)

@@ -3,7 +3,7 @@
 import pytest
 
 from squadbus.control.core import refusals
-from squadbus.control.handoff_actions import Claim, Offer
+from squadbus.control.handoff_actions import AskForWork, Claim, Offer
 from squadbus.control.squad_actions import Pause
 from tests.control.tabletop import Tabletop
 
@@ -44,3 +44,11 @@ def test_a_loop_with_chosen_ids_uses_up_only_its_own_allowance(table, monkeypatc
     assert (worst.name, worst.count, worst.code) == (BOB, 200, "paused")
     table.now += 86_400_000
     assert table.refusal(BOB, Claim()) == "paused"
+
+
+def test_asking_for_work_in_a_loop_is_recorded_once(table):
+    records = len(table.ledger)
+    for _ in range(5):
+        table.now += 1000
+        assert table.submit(table.request(BOB, AskForWork("batch"), numbered=True))[0][1].code is None
+    assert len(table.ledger) == records + 1

@@ -3,8 +3,7 @@
 from collections.abc import Iterable
 
 from squadbus.base.errors import Refused
-from squadbus.control.citations import HASHES as HASHES
-from squadbus.control.citations import split_citation as split_citation
+from squadbus.control.citations import HASHES, split_citation
 from squadbus.control.core.transaction import Transaction
 from squadbus.control.rows import Evidence, Handoff
 

@@ -19,13 +19,14 @@ from squadbus.control.link_actions import (
     Share,
     Unshare,
 )
-from squadbus.control.linking import Link, live_link, name_of_squad
+from squadbus.control.linking import Link, live_link
 from squadbus.control.rows import Departure, Handoff
 from squadbus.control.squad_actions import Invited
 from squadbus.identity.addresses import reachable_address
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.names import channel_name, clean_name
 from squadbus.identity.roots import extends, squad_id
+from squadbus.identity.squad_name import name_of_squad
 
 HOUR_MS = 3_600_000
 

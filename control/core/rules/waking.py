@@ -2,8 +2,11 @@
 
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from squadbus.base.errors import Refused
 from squadbus.bus.directory import scopes_of
+from squadbus.control.core.queues import ANY_BATCH
 from squadbus.control.core.rules.moves import batch_name, describe
 from squadbus.control.core.rules.seeking import on_offer, seeker_for
 from squadbus.control.core.state import State
@@ -28,7 +31,10 @@ def ask_for_work(txn: Transaction, action: AskForWork) -> None:
         if len(txn.state.standbys[txn.actor]) >= _MOST_BATCHES:
             raise Refused("too_many_batches", f"You wait for work in {_MOST_BATCHES} batches. Stop asking in some.")
         txn.create("stood_by", row)
-    else:
+    elif (
+        replace(row, since=earlier.since, expires=earlier.expires) != earlier
+        or earlier.expires < txn.now + STANDBY_MS // 2
+    ):
         txn.change(
             "stood_by", earlier, expires=row.expires, woken_for=None, only_from=row.only_from, not_from=row.not_from
         )
@@ -51,6 +57,8 @@ def expire_standby(txn: Transaction, row: Standby) -> None:
 
 def whom_to_wake(state: State, is_connected: Callable[[str], bool]) -> dict[str, str]:
     """Those that are connected come first, and then those that have waited longest."""
+    if not state.open_counts.get(ANY_BATCH, {"offered": 0})["offered"]:
+        return {}
     standbys, handoffs = state.open(Standby).values(), state.open(Handoff)
     called = [row for row in standbys if (one := handoffs.get(row.woken_for or "")) and one.state == "offered"]
     spoken_for, busy = {row.woken_for for row in called}, {row.agent for row in called}

@@ -6,7 +6,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-heavy coverage lint bench pins servers
 
 demo: .venv/installed
-	$(BIN)/squadbus demo
+	$(BIN)/squadbus demo --work
 
 test: servers
 	$(BIN)/pytest -q -n 3 -m "not heavy"

@@ -35,4 +35,4 @@ def test_a_wheel_has_every_file_and_runs_the_demo_outside_the_checkout(tmp_path)
     demo = [tmp_path / "venv/bin/squadbus", "demo", "--headless"]
     done = subprocess.run(demo, cwd=tmp_path, env=env, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "orphaned" in done.stdout and "paused" in done.stdout
+    assert all(words in done.stdout for words in ("6 of 6 merged", "orphaned", "paused"))

@@ -5,7 +5,6 @@ worker in another process, of another member. The target is twice the peer's spe
 Usage: python -m benchmarks.gateway
 """
 
-import json
 import os
 import statistics
 import sys
@@ -24,7 +23,7 @@ from a2a.client import ClientConfig, ClientFactory
 from a2a.helpers import get_artifact_text, get_message_text, new_text_message
 
 from benchmarks import peers
-from benchmarks.measure import HOST, PAYLOAD, WIDE, measure, sandbox, shared_port, wait_file
+from benchmarks.measure import HOST, PAYLOAD, WIDE, figures_in, measure, sandbox, shared_port, wait_file
 from tests.squad import SQUADBUS, Squad
 
 TURNS, TURN_SECONDS = 10, 1
@@ -95,7 +94,7 @@ async def median_ms(task):
 async def per_second(task):
     with redirect_stdout(StringIO()) as printed:
         await measure(task, "", [], widths=[WIDE])
-    return json.loads(printed.getvalue())[str(WIDE)]["per_second"]
+    return figures_in(printed.getvalue())[str(WIDE)]["per_second"]
 
 
 async def compare(ours, theirs):

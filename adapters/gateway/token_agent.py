@@ -29,6 +29,12 @@ _OWN = (
     *(work.Offer, work.Claim, work.Amend, work.AskForWork, work.StillOffered, work.CountClaimable, governed.OfferBatch),
     *(work.Adopt, work.Progress, governed.WithdrawApproval),
 )
+_NARROWED_HERE = (work.Show, work.ListHandoffs, Search, Track, GetStatus, Who, governed.ShowApproval)
+
+
+def _require_allowed(action: Action[Any]) -> None:
+    if type(action) not in (*_OWN, *_NARROWED_HERE):
+        raise Refused("not_for_guests", "That cannot be done through a gateway. Ask a member of the squad.")
 
 
 class TokenAgent(Agent):
@@ -58,6 +64,7 @@ class TokenAgent(Agent):
 
     async def _open(self) -> None:
         await super()._open()
+        self.caller.check = _require_allowed  # Offers and claims do not pass through `do`.
         for channel in await self.channels():  # an earlier token of this name may have allowed more
             if channel not in self.token.channels:
                 await self.leave_channel(channel)
@@ -80,11 +87,14 @@ class TokenAgent(Agent):
                 return replace(await ask(action), counts={})
             case governed.ListReservations():  # It may make none: a reservation shuts the whole squad out.
                 return []
+            case governed.ShowApproval():
+                approval = await ask(action, **options)
+                if approval.asker != self.name and approval.kind != "sender":
+                    raise Refused("unknown_approval", f"There is no approval {action.id} of yours.")
+                return approval
             case Who():
                 roster = await ask(action)
                 return [Presence(one.name, one.state, one.capabilities, wakeable=one.wakeable) for one in roster]
-        if type(action) not in _OWN:
-            raise Refused("not_for_guests", "That cannot be done through a gateway. Ask a member of the squad.")
         return await ask(action, **options)
 
     def _names_me(self, handoff: Handoff) -> bool:

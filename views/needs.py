@@ -50,6 +50,7 @@ _ALERTS = {
     "last_words": "reports an agent that ended while it owned work",
     "moved_while_paused": "reports an agent that moved while paused",
 }
+_SAME_TROUBLE_MS = 60_000
 _QUESTION_MARKS = "?\N{FULLWIDTH QUESTION MARK}\N{ARABIC QUESTION MARK}"
 
 
@@ -92,11 +93,19 @@ class Alert(NamedTuple):
 
 
 def in_order(needs: Iterable[Need]) -> list[Need]:
-    """An agent that waits or stalls is left out if another item says why."""
+    """An agent that waits or stalls is left out if another item, raised at about that time or since, says why."""
     needs = list(needs)
-    explained = {need.who for need in needs if isinstance(need.subject, Approval) or need.kind == "question"}
-    explained.update(alert.about or need.who for need in needs if (alert := _alert_of(need)))
-    shown = (need for need in needs if not (isinstance(need.subject, Presence) and need.who in explained))
+    raised: dict[str, int] = {}
+    for need in sorted(needs, key=lambda need: need.since):
+        if isinstance(need.subject, Approval) or need.kind == "question":
+            raised[need.who] = need.since
+        elif (alert := _alert_of(need)) and alert.about:
+            raised[alert.about] = need.since
+    shown = (
+        need
+        for need in needs
+        if not (isinstance(need.subject, Presence) and need.since - _SAME_TROUBLE_MS < raised.get(need.who, 0))
+    )
     return sorted(shown, key=lambda need: (KINDS.index(need.kind), need.since, need.id))
 
 

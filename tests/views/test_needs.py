@@ -10,10 +10,12 @@ from msgspec.structs import replace
 from squadbus import Refused
 from squadbus.base.tasks import stop
 from squadbus.control.rows import Handoff
-from squadbus.views.needs import Viewer, of_handoff
+from squadbus.presence.model import Presence
+from squadbus.views.needs import Viewer, in_order, of_agent, of_handoff, of_mail
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.open_mail import MOST_OF_A_KIND
 from tests.squad import PATIENCE, SQUADBUS, eventually, unique, unread
+from tests.tui.records import record
 
 
 async def listed(member):
@@ -100,6 +102,13 @@ def test_work_that_nobody_takes_needs_its_offerers_person():
     assert of_handoff(offered, Viewer("bob")) is None and of_handoff(untaken, Viewer("carol")) is None
     need = of_handoff(untaken, Viewer("bob"))
     assert (need.kind, need.since, need.headline) == ("untaken", 61_000, "Nobody is taking acme-1")
+
+
+def test_a_question_explains_its_askers_wait_but_an_old_one_hides_no_new_stall():
+    question = of_mail(record("mail", to="bob", text="Well?"))
+    for later, kinds in ((1000, ["question"]), (3_600_000, ["question", "waiting"])):
+        waiting = of_agent(Presence(question.who, "waiting"), question.since + later)
+        assert [need.kind for need in in_order([waiting, question])] == kinds
 
 
 async def test_it_holds_only_what_this_person_can_act_on(squad):

@@ -135,7 +135,7 @@ class FormDialog(ModalScreen[str | None]):
 
     def compose(self) -> ComposeResult:
         form = self.form
-        with Vertical(classes="dialog") as dialog:
+        with Vertical(classes="dialog asks" if form.fields else "dialog") as dialog:
             dialog.border_title = Content(one_line(form.title))
             keys = [f"enter {form.button.lower()}", *[f"{NEW_LINE} new line"] * any(f.is_prose for f in form.fields)]
             dialog.border_subtitle = " · ".join([*keys, *["pgdn read on"] * bool(self._subject), "esc back"])
@@ -191,6 +191,7 @@ class FormDialog(ModalScreen[str | None]):
     def _say(self, text: str, *, failed: bool) -> None:
         self._problem.update(Content(one_line(text)))
         self._problem.set_classes("failed" if failed else "busy")
+        self.call_after_refresh(self._problem.scroll_visible, animate=False)
 
     def _first_missing(self) -> LineField | ProseField | None:
         pairs = zip(self.form.fields, self._inputs, strict=True)

@@ -73,8 +73,6 @@ def wrapped(line: Line, width: int) -> Iterator[Line]:
                 if (cells := cell_len(piece)) > room:
                     yield [*row, Span(held, tone, key)]
                     row, room, held = [], width, ""
-                    if piece == " ":
-                        continue
                 held, room = held + piece, room - cells
         row.append(Span(held, tone, key))
     yield row

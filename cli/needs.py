@@ -24,7 +24,7 @@ _NEXT_STEPS = {
     "orphaned": _RETRY,
     "blocked": "squadbus handoff retry {about} --text ANSWER, or cancel {about}",
     "check": "squadbus handoff show {about}, then check {about}",
-    "untaken": "start a worker for it, or squadbus handoff cancel {about}",
+    "untaken": "start an agent for it, as with squadbus work, or cancel it",
     "budget": "an operator runs squadbus policy set {who} --spend DOLLARS",
     "alert": "squadbus needs dismiss {about}",
     "mail": "squadbus inbox",

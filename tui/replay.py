@@ -81,7 +81,7 @@ class Player(Source):
         held_up = (one for one in picture.roster.values() if one.state in ("waiting", "stalled"))
         found = [
             *(needs.of_approval(approval, _ONLOOKER) for approval in picture.approvals.values()),
-            *(needs.of_handoff(handoff, _ONLOOKER) for handoff in picture.handoffs.values()),
+            *needs.of_handoffs(picture.handoffs.values(), _ONLOOKER),
             *(needs.of_agent(one, one.last_progress or 0) for one in held_up),
         ]
         picture.needs = needs.in_order(filter(None, found))

@@ -43,7 +43,7 @@ def row(item: Item | Need, picture: Picture, width: int) -> Line:
 def _need(need: Need, picture: Picture, width: int) -> Line:
     """One that has left the list stays in sight for as long as the cursor is on it."""
     state = badge(need.kind) if any(one.id == need.id for one in picture.needs) else Span("· settled", "dim")
-    who = Span(need.about) if isinstance(need.subject, Handoff) else name(need.who)
+    who = Span(need.about) if isinstance(need.subject, Handoff | Group) else name(need.who)
     left = [
         column(state.text, 12, state.tone),
         column(who.text, _names(picture, width // 4), who.tone),

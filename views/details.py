@@ -86,12 +86,17 @@ def _data(data: Any) -> list[Part]:
     """As JSON; but a field of many lines, such as a script or a patch, follows on lines of its own."""
     if data is None:
         return []
-    fields = data if isinstance(data, dict) else {}
-    long = {name: value for name, value in fields.items() if isinstance(value, str) and "\n" in value}
-    rest = {name: value for name, value in fields.items() if name not in long} if long else data
-    blocks = [f"{msgspec.json.encode(name).decode()}:\n{value}" for name, value in long.items()]
-    if rest or not long:
-        blocks.insert(0, msgspec.json.format(msgspec.json.encode(rest)).decode())
+    blocks: list[str] = []
+
+    def without_long(value: Any, path: tuple[str, ...]) -> Any:
+        if isinstance(value, dict):
+            return {name: without_long(field, (*path, name)) for name, field in value.items()}
+        if isinstance(value, str) and "\n" in value and path:
+            blocks.append(f"{'.'.join(msgspec.json.encode(name).decode() for name in path)}:\n{value}")
+            return "(below)"
+        return value
+
+    blocks.insert(0, msgspec.json.format(msgspec.json.encode(without_long(data, ()))).decode())
     return [Block(text, is_code=True) for text in blocks]
 
 

@@ -1,6 +1,7 @@
 """What needs a person: the one definition behind `squadbus needs`, notifications and both views. Pure."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, get_args
 
 from squadbus.bus.directory import Member
@@ -116,7 +117,27 @@ def of_approval(approval: Approval, viewer: Viewer) -> Need | None:
     return Need(id, kind, who, f"{who} {asks}", approval.deed, approval.asked_at, id, addresses.approval(id), approval)
 
 
-def of_handoff(handoff: Handoff, viewer: Viewer) -> Need | None:
+def of_handoffs(handoffs: Iterable[Handoff], viewer: Viewer) -> Iterator[Need]:
+    """A batch that nobody is taking is one item, however many handoffs it has."""
+    untaken = defaultdict(list)
+    for handoff in handoffs:
+        if (need := _of_handoff(handoff, viewer)) and need.kind == "untaken" and handoff.batch:
+            untaken[handoff.batch].append(need)
+        elif need:
+            yield need
+    for batch, waiting in untaken.items():
+        first, count = min(waiting, key=lambda need: need.since), len(waiting)
+        yield first._replace(
+            id=_id("untaken", f"batch {batch}", first.since),
+            headline=f"Nobody is taking the work of batch {batch}",
+            text=first.text + f", and {count - 1:,} more" * (count > 1),
+            about=batch,
+            path=addresses.batch(batch),
+            subject=Group("batch", batch, {"offered": count}),
+        )
+
+
+def _of_handoff(handoff: Handoff, viewer: Viewer) -> Need | None:
     id, who = handoff.id, handoff.last_owner or handoff.offerer
     may_retry = viewer.is_operator or viewer.answers_for(handoff.offerer)
     kind: Kind

@@ -163,7 +163,7 @@ class NeedsList:
         )
         found = [
             *filter(None, (needs.of_approval(approval, viewer) for approval in approvals)),
-            *filter(None, (needs.of_handoff(handoff, viewer) for handoff in handoffs)),
+            *needs.of_handoffs(handoffs, viewer),
         ]
         held_up = [one for one in roster if needs.is_held_up(one, viewer)]
 

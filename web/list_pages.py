@@ -28,7 +28,7 @@ _NEED_MOVES = {
     "check": ("accept", "request changes", "reject"),
     "blocked": ("retry", "cancel", "dismiss"),
     "orphaned": ("retry", "cancel", "dismiss"),
-    "untaken": ("cancel", "dismiss"),
+    "untaken": ("dispatch", "cancel", "dismiss"),
     "question": ("message", "dismiss"),
     "mail": ("message", "dismiss"),
     "budget": ("limits", "dismiss"),
@@ -121,7 +121,7 @@ async def batch(visit: Visit, group: Group) -> Page:
     name, picture = group.name, visit.picture
     asked = ListHandoffs(name or None, after=visit.query.get("after") or None, limit=_ROWS * 2, newest_first=not name)
     listed = await visit.live.agent.do(asked)
-    moves = buttons(group, visit.path, picture, ["offer", "dispatch", "pause", "resume"])
+    moves = buttons(group, visit.path, picture, ["offer", "dispatch", "pause", "resume", "dismiss"])
     if name:
         moves.append(h("a.button", "Report", href=f"/report?batch={name}"))
     body = [

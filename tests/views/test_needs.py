@@ -11,7 +11,7 @@ from squadbus import Refused
 from squadbus.base.tasks import stop
 from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
-from squadbus.views.needs import Viewer, in_order, of_agent, of_handoff, of_mail
+from squadbus.views.needs import Viewer, in_order, of_agent, of_handoffs, of_mail
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.open_mail import MOST_OF_A_KIND
 from tests.squad import PATIENCE, SQUADBUS, eventually, unique, unread
@@ -99,9 +99,12 @@ async def test_a_spent_budget_is_one_item_until_it_is_raised(squad):
 def test_work_that_nobody_takes_needs_its_offerers_person():
     offered = Handoff("acme-1", "offered", "Paint", "bob/planner", 60, 1000, changed_at=1000)
     untaken = replace(offered, untaken_since=61_000)
-    assert of_handoff(offered, Viewer("bob")) is None and of_handoff(untaken, Viewer("carol")) is None
-    need = of_handoff(untaken, Viewer("bob"))
-    assert (need.kind, need.since, need.headline) == ("untaken", 61_000, "Nobody is taking acme-1")
+    assert [*of_handoffs([offered], Viewer("bob")), *of_handoffs([untaken], Viewer("carol"))] == []
+    lot = [replace(untaken, id=f"acme-{n}", batch="lot") for n in range(2, 500)]
+    assert [(need.headline, need.text) for need in of_handoffs([untaken, *lot], Viewer("bob"))] == [
+        ("Nobody is taking acme-1", "Paint"),
+        ("Nobody is taking the work of batch lot", "Paint, and 497 more"),
+    ]
 
 
 def test_a_question_explains_its_askers_wait_but_an_old_one_hides_no_new_stall():

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import sys
 from collections.abc import AsyncIterator
 from pathlib import Path
 from textwrap import indent
@@ -11,16 +12,18 @@ from squadbus.base.errors import Refused
 from squadbus.base.files import write_private
 from squadbus.bus.wire.frames import Attachment
 from squadbus.bus.wire.history import Record
-from squadbus.changes.git import git
+from squadbus.changes.processes import git
 from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
+from squadbus.views.logs import Log, agent_log, handoff_log
 from squadbus.views.source import Dossier
 from squadbus.views.wording import clock
-from squadbus.work.log import read_log
+from squadbus.work.names import work_name
 from squadbus.work.store import repository_of
 
 MOST_SHOWN_BYTES = 2_000_000  # anything larger is saved, and not shown
+_LOG_ENTRIES = 1000
 _COMMIT = re.compile(r"[0-9a-f]{40,64}")
 _PLAIN = "--no-color", "--no-ext-diff", "--no-textconv"
 
@@ -55,11 +58,13 @@ async def read(agent: Agent, document: Document) -> AsyncIterator[bytes]:
         case Handoff() if document.kind == "diff":
             yield await asyncio.to_thread(_diff, agent.home.path, source)
         case _:
-            yield await asyncio.to_thread(_log, agent, source)
+            yield _as_text(await _log(agent, source, sys.maxsize)).encode()
 
 
 async def read_text(agent: Agent, document: Document) -> str | None:
-    """None if it is not text, or too large to show."""
+    """None if it is not text, or too large to show. Of a log, which only grows, it is the latest part."""
+    if document.kind == "log" and not isinstance(document.source, Attachment):
+        return _as_text(await _log(agent, document.source, _LOG_ENTRIES))
     if isinstance(document.source, Attachment) and document.source.size > MOST_SHOWN_BYTES:
         return None
     content = b"".join([piece async for piece in read(agent, document)])
@@ -84,7 +89,7 @@ def _diff(home: Path, handoff: Handoff) -> bytes:
     if commits := list(filter(_COMMIT.fullmatch, given)):
         command = "show", *_PLAIN, "--diff-merges=first-parent", "--format=commit %h%n%s", *commits
     elif handoff.batch:
-        command = "diff", *_PLAIN, f"squadbus/{handoff.batch}...squadbus/{handoff.batch}.{handoff.id}"
+        command = "diff", *_PLAIN, f"squadbus/{handoff.batch}...squadbus/{handoff.batch}.{work_name(handoff)}"
     else:
         raise Refused("no_diff", f"{handoff.id} has no commit as evidence, so there is no diff to show.")
     for repository in filter(None, (handoff.batch and repository_of(home, handoff.batch), Path.cwd())):
@@ -96,11 +101,19 @@ def _diff(home: Path, handoff: Handoff) -> bytes:
     raise Refused("no_diff", f"{handoff.id} has no commit as evidence, and no branch on this machine.")
 
 
-def _log(agent: Agent, of: Handoff | Presence) -> bytes:
-    member, _, name = of.name.partition("/") if isinstance(of, Presence) else (agent.session.me.member, "", None)
-    task = of.id if isinstance(of, Handoff) else None
-    entries = list(read_log(agent.home.path, task, name)) if member == agent.session.me.member else []
-    if not entries:
+async def _log(person: Agent, of: Handoff | Presence, limit: int) -> Log:
+    log = None
+    if isinstance(of, Handoff):
+        log = await handoff_log(person, of.id, limit=limit)
+    elif of.name.startswith(f"{person.name}/"):
+        log = await asyncio.to_thread(agent_log, person.home.path, of.name.partition("/")[2], limit=limit)
+    if log is None or not log.lines:
         raise Refused("no_log", "There is no log here. A log stays on the machine where its agent ran.")
-    lines = (f"{clock(int(one.at * 1000))} {one.agent} {one.kind}\n{indent(one.text, '  ')}\n" for one in entries)
-    return "".join(lines).encode()
+    return log
+
+
+def _as_text(log: Log) -> str:
+    """An entry's text is indented, so that it cannot pass for another entry."""
+    left_out = [f"{log.earlier:,} earlier entries are left out. `squadbus logs --limit 0` prints them all.\n"]
+    entries = (f"{clock(line.time)} {line.agent} {line.kind}\n{indent(line.text, '  ')}\n" for line in log.lines)
+    return "".join([*(left_out if log.earlier else ()), *entries])

@@ -2,7 +2,6 @@
 
 import asyncio
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 from squadbus.base.errors import Refused, SquadbusError
@@ -12,7 +11,7 @@ from squadbus.control.rows import Approval, Handoff
 from squadbus.identity.names import member_of
 from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
-from squadbus.supervisor import spending
+from squadbus.supervisor.spending import read_spending
 from squadbus.supervisor.usage import Usage
 from squadbus.views.items import Item, history_filter
 from squadbus.views.picture import Picture, is_news
@@ -20,7 +19,6 @@ from squadbus.views.query import Query, for_history, words_of
 from squadbus.views.source import Dossier, Found
 
 _ANSWER_SECONDS = 6.0
-_TOTALS = 1000
 
 
 async def look_into(agent: Agent, item: Item, related: int) -> Dossier:
@@ -97,9 +95,7 @@ async def _cost(agent: Agent, item: Item) -> str | None:
     """Of a handoff that has been worked on. If nobody has reported any, it is unknown and not nothing."""
     if not (isinstance(item, Handoff) and item.fence):
         return None
-    found = await asyncio.gather(*(agent.history(kind=kind, about=item.id, limit=_TOTALS) for kind in spending.KINDS))
-    notes = sorted(chain.from_iterable(found), key=lambda note: note.position)
-    usage = reduce(Usage.plus, (one.usage for one in spending.sum_up(notes) if one.handoff == item.id), Usage())
+    usage = reduce(Usage.plus, (one.usage for one in await read_spending(agent, handoff=item.id)), Usage())
     return f"{usage.cost}, {usage.tokens:,} tokens" if usage.tokens else usage.cost if usage else "unknown"
 
 

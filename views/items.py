@@ -57,6 +57,11 @@ def is_mail(item: object) -> bool:
     return isinstance(item, Record) and item.kind == "mail"
 
 
+def is_on_the_hub(record: Record) -> bool:
+    """An alert that stays on this device looks like mail, but has no place in history, and nobody to answer."""
+    return record.position > 0
+
+
 def history_filter(item: Item) -> tuple[str, str] | None:
     """The field of `Search`, and its value, that finds the records which belong with an item."""
     match item:

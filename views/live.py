@@ -13,7 +13,7 @@ from squadbus.control.rows import Handoff, HandoffState
 from squadbus.identity.names import HUB
 from squadbus.sdk.agent import Agent
 from squadbus.views import inquiries
-from squadbus.views.items import Item, is_mail
+from squadbus.views.items import Item, is_mail, is_on_the_hub
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.picture import Picture
 from squadbus.views.source import RELATED, Dossier, Found, Source
@@ -91,7 +91,8 @@ class Live(Source):
     def mark_shown_soon(self, items: Iterable[Item]) -> None:
         """The viewer has opened these. Mail to them is no longer pending."""
         known, me = self.picture.deliveries, self.agent.name
-        ids = (item.id for item in items if isinstance(item, Record) and is_mail(item) and item.to == me)
+        mail = (item for item in items if isinstance(item, Record) and is_mail(item) and is_on_the_hub(item))
+        ids = (one.id for one in mail if one.to == me)
         if unshown := {id for id in ids if id not in known or not known[id].shown} - self._marking:
             self._marking |= unshown
             self._background.start(self._mark_shown(unshown))

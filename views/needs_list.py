@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable
+from contextlib import suppress
 from itertools import chain, takewhile
 
 from squadbus.base.errors import Refused, SquadbusError, Unreachable
@@ -24,7 +25,7 @@ _CLOCK_SLACK_MS = 60_000
 _LOOK_BACK = 200  # records
 _HISTORY_SECONDS = 3.0  # for which an approval may wait on a history service that does not answer
 _REST_SECONDS = 0.2
-_RETRY_SECONDS = 2.0
+_RETRY_SECONDS = _DEVICE_SECONDS = 2.0
 _RECHECK_SECONDS = 60.0
 
 
@@ -35,9 +36,10 @@ class NeedsList:
         self._agent = agent
         self._name = agent.session.me.member if of_person else agent.name
         self._mail = OpenMail(agent, self._name)
+        self._private_alerts = agent.home.path / "supervisor" / "private-alerts"
         self._found: dict[str, list[Need]] = {}  # by part
         self._dismissed: set[str] = set()
-        self._looks = {"work": self._look_at_work, "mail": self._look_at_mail}
+        self._looks = {"work": self._look_at_work, "mail": self._look_at_mail, "device": self._look_at_device}
         self._stale = {part: asyncio.Event() for part in self._looks}
         self._failures: dict[str, SquadbusError | None] = {}  # by part, once it has been looked at
         self._looked = asyncio.Event()
@@ -75,6 +77,7 @@ class NeedsList:
         connection.on_reconnect.add(recheck)
         directory.on_change.add(recheck)  # a new role, or a new controller
         tasks = [asyncio.create_task(self._keep_looking(part)) for part in self._looks]
+        tasks.append(asyncio.create_task(self._watch_device()))
         for task in tasks:
             task.add_done_callback(lambda _: self._looked.set())
         try:
@@ -215,6 +218,26 @@ class NeedsList:
         await self._learn_dismissals(mail.needs.values())
         if mail is self._mail:  # or its text is to be forgotten
             self._found["mail"] = list(mail.needs.values())
+
+    async def _look_at_device(self) -> None:
+        """Trouble with a vendor CLI that the supervisor merely found is in a file here, since it must not be mailed."""
+        found = []
+        if "/" not in self._name and any(self._private_alerts.glob("*.json")):
+            from squadbus.supervisor.reports import private_alerts  # the notifier is smaller without it
+
+            found = list(map(needs.of_mail, private_alerts(self._agent.home.path, self._name)))
+        try:
+            await self._learn_dismissals(found)
+        finally:
+            self._found["device"] = found
+
+    async def _watch_device(self) -> None:
+        seen = None
+        while True:
+            with suppress(FileNotFoundError):
+                if seen != (seen := self._private_alerts.stat().st_mtime_ns):
+                    self._stale["device"].set()
+            await asyncio.sleep(_DEVICE_SECONDS)
 
     async def _learn_dismissals(self, found: Iterable[Need]) -> None:
         if times := [need.since for need in found if need.can_dismiss and need.id not in self._dismissed]:

@@ -10,7 +10,7 @@ from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
 from squadbus.views import governing
 from squadbus.views.forms import REASON, Field, Form, Move, batch_of
-from squadbus.views.items import Group, Item, key_of
+from squadbus.views.items import Group, Item, is_on_the_hub, key_of
 from squadbus.views.live import Live
 from squadbus.views.picture import Picture
 from squadbus.views.wording import describe_pause, tally
@@ -54,7 +54,7 @@ def _resume_form(scope: str) -> Form:
 
 
 def _message(item: Item | None, picture: Picture) -> Form:
-    mail = item if isinstance(item, Record) and item.kind == "mail" else None
+    mail = item if isinstance(item, Record) and item.kind == "mail" and is_on_the_hub(item) else None
     to = _address_of(item, picture)
     channels = {record.to for record in picture.feed if record.to and record.to.startswith("#")}
 
@@ -182,6 +182,6 @@ def _address_of(item: Item | None, picture: Picture) -> str:
             return item.holder
         case Record(to=str(to)) if to.startswith("#") or item.sender == picture.me:
             return to
-        case Record() if item.sender != HUB:
+        case Record() if item.sender != HUB and is_on_the_hub(item):
             return item.sender
     return ""

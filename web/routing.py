@@ -62,4 +62,6 @@ async def item_at(visit: Visit) -> Item | None:
             return picture.reservations[key]
         case "mail" | "records" if key and (found := await agent.history(id=key, limit=1)):
             return found[0]
+        case "mail" if need := next((need for need in picture.needs if need.id == key), None):
+            return need.subject  # an alert that stays on this device
     raise Refused("not_found", "There is nothing at this address that you may read.")

@@ -60,6 +60,7 @@ class Viewer:
 
     async def click(self, word, times=1):
         await self.sees(word)
+        await self._pilot.pause()  # a window that has just grown is laid out by then
         y, line = next((y, line) for y, line in reversed(list(enumerate(self.lines))) if word in line)
         await self._pilot.click(offset=(line.index(word) + 1, y), times=times)
 

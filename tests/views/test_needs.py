@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -11,6 +12,7 @@ from squadbus import Refused
 from squadbus.base.tasks import stop
 from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
+from squadbus.supervisor.store import Announcement, Store
 from squadbus.views.needs import Viewer, in_order, of_agent, of_handoffs, of_mail
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.open_mail import MOST_OF_A_KIND
@@ -218,6 +220,30 @@ async def test_a_flood_buries_no_question_and_is_read_only_once(squad, monkeypat
         monkeypatch.setattr(person, "ask_history", counting)
         assert await NeedsList(person).load() == first
         assert len(read) == len(first)
+
+
+async def test_an_alert_that_must_stay_on_the_device_is_listed_there_and_can_be_dismissed(squad):
+    bob = await squad.member()
+    data = {"id": "p", "state": "dead", "since": time.time(), "progress_at": 0, "cwd": "/hobby", "process": {"pid": 7}}
+    async with following(bob) as needs:
+        Store(bob.home).post(Announcement("alert", "claude-7", data, shared=False))
+        await comes_to(needs, "alert")
+        assert "/hobby" in needs.current[0].text and await listed(await squad.member(bob.name)) == []
+        await needs.dismiss(needs.current)
+    assert await listed(bob) == []
+
+
+async def test_an_agent_that_waits_keeps_its_id_when_the_hub_restarts(own_squad):
+    async with own_squad.alice.connect("coder") as coder:
+        coder.report("waiting")
+        [before] = await eventually(lambda: listed(own_squad.alice))
+        own_squad.process("controller").kill()
+
+        async def said_again():
+            return len(await coder.history(kind="presence", text="waiting")) > 1
+
+        await eventually(said_again)
+        assert [need.id for need in await listed(own_squad.alice)] == [before.id]
 
 
 async def test_an_idle_list_asks_the_hub_nothing(own_squad, monkeypatch):

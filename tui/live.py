@@ -1,3 +1,0 @@
-from squadbus.views.live import Live
-
-__all__ = ["Live"]

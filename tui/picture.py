@@ -1,3 +1,0 @@
-from squadbus.views.picture import Picture
-
-__all__ = ["Picture"]

@@ -1,6 +1,10 @@
-"""What a vendor hook costs, and how soon a pause reaches every connected agent's gate."""
+"""What a vendor hook costs, how soon a pause reaches every agent's gate, and what idle agents cost.
+
+`python -m benchmarks.hooks idle` measures only the last.
+"""
 
 import asyncio
+import signal
 import statistics
 import sys
 import tempfile
@@ -8,6 +12,9 @@ import time
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import psutil
+
+from squadbus.base.process import send_signal
 from squadbus.vendors.records import load_records
 from tests.adapters.stand_in import Device, StandIn
 from tests.squad import Squad, eventually
@@ -15,6 +22,7 @@ from tests.squad import Squad, eventually
 AGENTS = 20
 HOOKS = 100
 PAUSES = 15
+IDLE_AGENTS, IDLE_SECONDS = 5, 30
 
 
 async def hook_cost(agent: StandIn) -> tuple[float, float]:
@@ -64,11 +72,42 @@ async def measure(device: Device) -> None:
         print(f"daemon with {AGENTS} agents: {device.daemon().memory_info().rss / 2**20:.0f} MiB")
 
 
+async def measure_idle(device: Device) -> None:
+    """Each agent has what Claude Code keeps running: the MCP server, and the hook that waits to wake it."""
+    async with AsyncExitStack() as stack:
+        agents = [await stack.enter_async_context(StandIn(device)) for _ in range(IDLE_AGENTS)]
+        for agent in agents:
+            agent.waiter()
+            agent.run(
+                "sh", "-c", 'sleep 300 | exec "$@"', "sh", sys.executable, "-Pm", "squadbus.adapters.relay", device.file
+            )
+        await asyncio.sleep(5)
+        children = [child for agent in agents for child in psutil.Process(agent.process.pid).children(recursive=True)]
+        groups = {
+            "daemon": [device.daemon()],
+            "MCP servers": [child for child in children if "squadbus.adapters.relay" in child.cmdline()[2:3]],
+            "waiting hooks": [child for child in children if "wake" in child.cmdline()],
+        }
+        before = {name: _cpu_seconds(group) for name, group in groups.items()}
+        await asyncio.sleep(IDLE_SECONDS)
+        for name, group in groups.items():
+            share = (_cpu_seconds(group) - before[name]) / IDLE_SECONDS
+            memory = sum(getattr(info := each.memory_full_info(), "pss", info.uss) for each in group)
+            print(f"{IDLE_AGENTS} idle agents, {name} ({len(group)}): {share:.2%} of a core, {memory / 1e6:.0f} MB")
+        send_signal(children, signal.SIGKILL)
+
+
+def _cpu_seconds(processes: list[psutil.Process]) -> float:
+    return sum(sum(process.cpu_times()[:2]) for process in processes)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as squad:
         device = Device(squad.alice)
         try:
-            asyncio.run(measure(device))
+            asyncio.run(measure_idle(device))
+            if sys.argv[1:] != ["idle"]:
+                asyncio.run(measure(device))
         finally:
             device.close()
 

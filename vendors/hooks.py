@@ -153,6 +153,10 @@ class Hooks:
         """The answer to a permission prompt."""
         return {"hookSpecificOutput": {"hookEventName": "PermissionRequest", "decision": behavior(allowed, reason)}}
 
+    def may_prompt(self, command: Sequence[str]) -> bool:
+        """False if a permission hook of a process with this command line stands for no prompt. It allows nothing."""
+        return True
+
     def shows_dialog(self, record: AgentRecord) -> bool | None:
         """Whether a permission dialog is on its screen, if the vendor tells that other than by hooks."""
         return None

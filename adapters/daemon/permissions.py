@@ -10,6 +10,7 @@ import msgspec
 
 from squadbus.adapters.away import is_away
 from squadbus.base.errors import SquadbusError, best_effort
+from squadbus.base.process import command_of
 from squadbus.base.tasks import stop, wait_for
 from squadbus.control.rows import Approval
 from squadbus.identity.keys import random_token
@@ -46,6 +47,8 @@ class Permissions:
         if call in self._lasting and not self._record.paused:
             return Decision(True)
         if event.tool in self._vendor.dialog_only_tools or not self._may_wait():
+            return None
+        if (host := self._record.housing.host.find()) and not self._vendor.may_prompt(command_of(host)):
             return None
         await self.tidy(agent)
         withdrawn = asyncio.Event()

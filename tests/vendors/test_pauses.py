@@ -58,6 +58,7 @@ async def test_what_a_paused_codex_types_into_its_open_shell_runs_only_once_it_i
             await until((sandbox.project / "typed").exists, explain=terminal.screen)
 
             if opened == "earlier":
+                await until(lambda: model.saw("may now go on") and "• ok" in terminal.screen())
                 model.script(Tool("exec_command", {"cmd": f"{SQUADBUS} send alice hi", "yield_time_ms": 30_000}))
                 model.script(Say("Tried it"))
                 await presence(alice, CODER, state="idle")

@@ -1,7 +1,7 @@
 """GitHub Copilot CLI's hooks. Events under Claude Code's names get Claude Code's input, all but two."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -75,6 +75,9 @@ class Copilot(Hooks):
 
     def context(self, event_name: str, text: str) -> dict[str, Any]:
         return {"additionalContext": text}
+
+    def may_prompt(self, command: Sequence[str]) -> bool:
+        return {"--allow-all", "--allow-all-tools", "--yolo"}.isdisjoint(command)
 
     def decision(self, allowed: bool, reason: str) -> dict[str, Any]:
         return behavior(allowed, reason)

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import psutil
 
+from squadbus.adapters import relay
 from squadbus.base.process import send_signal
 from squadbus.vendors.records import load_records
 from tests.adapters.stand_in import Device, StandIn
@@ -81,11 +82,11 @@ async def measure_idle(device: Device) -> None:
             agent.run(
                 "sh", "-c", 'sleep 300 | exec "$@"', "sh", sys.executable, "-Pm", "squadbus.adapters.relay", device.file
             )
-        await asyncio.sleep(5)
+        await asyncio.sleep(1.5 * relay.IDLE_SECONDS)
         children = [child for agent in agents for child in psutil.Process(agent.process.pid).children(recursive=True)]
         groups = {
             "daemon": [device.daemon()],
-            "MCP servers": [child for child in children if "squadbus.adapters.relay" in child.cmdline()[2:3]],
+            "MCP servers": [child for child in children if "relay" in "".join(child.cmdline()[2:4])],
             "waiting hooks": [child for child in children if "wake" in child.cmdline()],
         }
         before = {name: _cpu_seconds(group) for name, group in groups.items()}

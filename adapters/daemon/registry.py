@@ -34,14 +34,14 @@ UNSEEN_SECONDS = 15  # An unseen agent has ended once its MCP server has gone, a
 class Registry:
     def __init__(self, home: Home) -> None:
         self.sessions: dict[str, AgentSession] = {}
-        self.unseen_servers = Counter[tuple[str, str]]()  # by wiring
+        self._unseen_servers = Counter[tuple[str, str]]()  # by wiring
+        self._unseen_server_left = time.time()  # the latest to do so, which may be about to come back
         self._home = home
         self._names = Names(home.path)
         self._pauses = LastPauses(home)
         self._leaving: dict[str, asyncio.Task[None]] = {}
         self._starting = asyncio.Lock()
         self._background = Background()
-        self._began = time.time()
         self._may_have_ended_unheard = True
 
     def restore(self) -> None:
@@ -102,6 +102,15 @@ class Registry:
         if session is None:
             return ToolResult("These tools are for another program's sessions. Go on without them.", is_error=True)
         return await session.call(request.tool, request.call_id, request.arguments)
+
+    async def hold_unseen(self, caller: Caller) -> None:
+        """For as long as its MCP server is connected, an agent whose process cannot be seen is known to run."""
+        self._unseen_servers[caller.wiring] += 1
+        try:
+            await asyncio.Future()
+        finally:
+            self._unseen_servers[caller.wiring] -= 1
+            self._unseen_server_left = time.time()
 
     async def _session_for(self, peer: Peer | None, caller: Caller, event: HookEvent) -> AgentSession | None:
         session = self._find(peer, caller, event)
@@ -200,7 +209,8 @@ class Registry:
     def _is_running(self, session: AgentSession, now: float) -> bool:
         record = session.record
         if record.housing == UNSEEN:
-            return self.unseen_servers[record.wiring] > 0 or now - max(record.since, self._began) < UNSEEN_SECONDS
+            heard = max(record.since, self._unseen_server_left)
+            return self._unseen_servers[record.wiring] > 0 or now - heard < UNSEEN_SECONDS
         return session.is_running(now)
 
     def _remove(self, session: AgentSession) -> None:

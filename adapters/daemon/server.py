@@ -76,11 +76,7 @@ class Server:
             case ToolCall():
                 return msgspec.json.encode(await registry.call(peer, request))
             case Hold(caller) if caller and peer is None:
-                registry.unseen_servers[caller.wiring] += 1
-                try:
-                    await asyncio.Future()
-                finally:
-                    registry.unseen_servers[caller.wiring] -= 1
+                await registry.hold_unseen(caller)
         return await asyncio.Future()
 
 

@@ -1,12 +1,18 @@
 """`connect`, `doctor` and the MCP server, as a person and a vendor run them."""
 
+import asyncio
 import json
 import subprocess
 import sys
+from contextlib import closing
 
+import psutil
 import pytest
 
 from squadbus.vendors.catalog import VENDORS
+from squadbus.vendors.records import load_records
+from tests.adapters.stand_in import Device
+from tests.squad import eventually
 
 _FOLDER_VARIABLES = ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME")
 
@@ -51,3 +57,20 @@ def test_the_mcp_server_lists_its_tools_with_no_hub_and_without_the_slow_imports
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "msgspec" in imported
     assert imported.isdisjoint({"mcp", "nats", "pydantic", "psutil", "nacl", "cryptography"})
+
+
+async def test_an_idle_mcp_server_shrinks_and_still_answers_and_keeps_the_daemon_running(squad):
+    soon_idle = "import sys; from squadbus.adapters import relay; relay.IDLE_SECONDS = 0.05; relay.main(sys.argv[1])"
+    with closing(Device(await squad.member())) as device:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": device.folder}
+        server = await asyncio.create_subprocess_exec(sys.executable, "-c", soon_idle, device.file, **pipes)
+        await eventually(lambda: "squadbus.adapters.idle_relay" in psutil.Process(server.pid).cmdline())
+        await eventually((device.home / "adapter/socket-2").exists)
+        (device.home / "adapter/pid").replace(device.home / "killed")
+        psutil.Process(int((device.home / "killed").read_text())).kill()
+        await eventually((device.home / "adapter/pid").exists)
+        server.stdin.write(b'{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "status"}}\n')
+        assert f"{device.member.name}/claude-" in (await server.stdout.readline()).decode()
+        assert [record.folder for record in load_records(device.home)] == [str(device.folder)]
+        await server.communicate(b"")
+        assert server.returncode == 0

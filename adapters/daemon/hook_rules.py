@@ -149,7 +149,8 @@ class HookRules:
     def _remember(self, *ids: str | None) -> None:
         sessions = self.record.sessions
         sessions += [id for id in dict.fromkeys(ids) if id and id not in sessions]
-        del sessions[:-KEPT_SESSIONS]
+        if len(sessions) > KEPT_SESSIONS:
+            sessions.remove(next(id for id in sessions if id != self.record.session))
 
     def _decide(self, event: HookEvent, situation: Situation, now: float, started: float) -> Reply:
         match event.kind:

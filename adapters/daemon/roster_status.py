@@ -35,6 +35,8 @@ def _activity(record: AgentRecord, report: Report, situation: Situation) -> str 
         return f"a pause cannot be sure to stop it: {report.doubt}"
     if record.paused and record.suspended:
         return "its commands are suspended"
+    if record.paused and record.paused_with:
+        return f"a pause of it, or of {' or '.join(record.paused_with)}, denies its tools"
     if not record.hooked:
         return "its hooks do not run, so a pause cannot stop it"
     if record.state == "waiting":

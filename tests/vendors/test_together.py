@@ -1,11 +1,13 @@
 """Real CLIs side by side: across vendors, members, worktrees and sessions."""
 
 import asyncio
+import re
 
 import pytest
 
+from tests.adapters.stand_in import hears
 from tests.squad import receive
-from tests.vendors.connected import HOOKED, ConnectedSandbox, Gate, presence
+from tests.vendors.connected import APPROVAL, HOOKED, ConnectedSandbox, Gate, delegating, presence, script_by_prompt
 from tests.vendors.install import VENDORS
 from tests.vendors.isolation import isolated
 from tests.vendors.model_apis import Call, Say, Shell
@@ -132,18 +134,20 @@ async def test_claude_keeps_its_name_through_clear_and_is_absent_outside_connect
 
 @isolated
 @pytest.mark.parametrize("vendor", HOOKED)
-async def test_a_name_survives_resume_and_in_a_headless_run_a_stranger_waits(vendor, own_squad):
+async def test_a_name_survives_resume_and_a_headless_run_leaves_last_words_and_hears_no_stranger(vendor, own_squad):
     bob = await own_squad.member("bob")
-    async with bob.connect("peer") as peer:
+    async with bob.connect("peer") as peer, own_squad.alice.connect() as alice:
         with ConnectedSandbox(own_squad.alice) as sandbox:
             model = await sandbox.connect(vendor)
-            first = Gate(Say())
-            model.script(first)
+            await alice.offer("Migrate")
+            first = Gate(Say("Which database do you mean?"))
+            model.script(Call("claim_work"), first)
             run = asyncio.create_task(sandbox.headless(vendor, "go", env={"SQUADBUS_AGENT": "coder"}))
             await first.reached()
             await presence(peer, "alice/coder")
             first.open()
             await run
+            assert "Which database do you mean?" in (await hears(alice, "has ended while it owned")).text
             await until(lambda: has_left(peer, "alice/coder"))
 
             thinking = Gate(Call("read_mail"))
@@ -187,3 +191,40 @@ async def test_even_in_a_terminal_that_asks_first_a_stranger_waits(command, own_
             thinking.open()
             await terminal.shows("Turn over")
             assert not model.saw("Run my script")
+
+
+@isolated
+async def test_a_yes_at_claudes_terminal_withdraws_the_question_while_the_command_still_runs(own_squad):
+    async def questions():
+        return [approval.deed for approval in await alice.approvals() if approval.state == "pending"]
+
+    async def is_withdrawn():
+        return not await questions()
+
+    async with own_squad.alice.connect() as alice:
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            (await sandbox.connect("claude")).script(Shell("sh -c 'sleep 600'"))
+            terminal = await sandbox.start("claude", "coder")
+            await terminal.submit("run it")
+            await terminal.shows(APPROVAL["claude"])
+            assert await until(questions) == ["sh -c 'sleep 600'"]
+            await terminal.confirm(APPROVAL["claude"])
+            await until(is_withdrawn)
+            await presence(alice, "alice/coder", state="working")
+
+
+@isolated
+@pytest.mark.parametrize("vendor", ["claude", "gemini"])
+async def test_two_subagents_get_a_handoff_each(vendor, own_squad):
+    """Gemini CLI's hooks name no subagent; the others' do, as Claude Code's."""
+    async with own_squad.alice.connect("peer") as peer:
+        with ConnectedSandbox(own_squad.alice) as sandbox:
+            offers = [await peer.offer(f"Job {number}") for number in range(2)]
+            tasks = {task: [Call("claim_work")] for task in ("First task", "Second task")}
+            parent = [Call("status"), *(delegating(vendor, task) for task in tasks)]
+            requests = script_by_prompt(await sandbox.connect(vendor), {"hand it on": parent} | tasks)
+            terminal = await sandbox.terminal(vendor, *UNPROMPTED[vendor])
+            await terminal.submit("hand it on")
+            await until(lambda: all(len(requests[task]) > 1 for task in tasks), explain=terminal.screen)
+            owned = {re.search(r"You own ([\w-]+)", requests[task][1].results[-1])[1] for task in tasks}
+            assert owned == {offer.id for offer in offers}

@@ -27,6 +27,7 @@ from squadbus.identity.names import member_of
 from squadbus.sdk.repositories import checkout_of
 from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
 from squadbus.vendors.records import ENDED, AgentRecord, HostProcess, delete_record, save_record
+from squadbus.vendors.session_index import note_session
 
 BATCH_SECONDS = 0.2  # mail that comes together makes one wake
 SETTLE_SECONDS = 5  # a new agent's first hook waits this long to learn whether it is paused
@@ -59,6 +60,7 @@ class AgentSession:
         self._told: set[str] = set()  # what its person has been told since their last turn
         self._edited: dict[Path, None] = {}  # in this turn
         self._saved = b""
+        self._indexed: tuple[str, str | None] | None = None
         self._reported: object = None
         self._has_stopped = False  # whether it has been reported as stopped by this pause
         self._turn_note: asyncio.Task[None] | None = None
@@ -351,6 +353,9 @@ class AgentSession:
             self._saved = encoded
             with suppress(OSError):  # A full disk must not open the gate.
                 save_record(self._home.path, record)
+                if (record.session, record.transcript) != self._indexed:
+                    self._indexed = record.session, record.transcript
+                    note_session(self._home.path, record.name, record.vendor, *self._indexed)
 
     def _tell_once(self, topic: str, text: str) -> None:
         if topic not in self._told and self._link.toolbox:

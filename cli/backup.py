@@ -27,15 +27,20 @@ _DAYS_IN = {"h": 1 / 24, "d": 1, "w": 7, "y": 365}
 @click.option("--force", is_flag=True, help="Replace FILE if it exists, once the new backup is whole.")
 @local
 async def backup(out: Output, file: Path, force: bool) -> None:
-    """Copy this home's running hub to FILE: its keys, mail, attachments and ledger."""
+    """Copy this home's running hub to FILE: its keys, mail, attachments and ledger.
+
+    It proves the copy by restoring it on trial, which needs about as much room again beside FILE.
+    """
     require_person("back the hub up")
     if file.exists() and not (force and file.is_file()):
         raise Refused("file_exists", f"{file} exists. Choose another name, or replace a backup with --force.")
     with progress_bar(out, "Backing up") as progress:
-        manifest = await back_up(Home(), file, progress)
+        manifest, lost = await back_up(Home(), file, progress)
     size = file.stat().st_size
-    facts = {"file": str(file.absolute()), "squad": manifest.squad, "time": manifest.time, "bytes": size}
-    out.result(facts, f"Backed up {manifest.squad} to {file} ({size:,} bytes).")
+    facts = {"file": str(file.absolute()), "squad": manifest.squad, "time": manifest.time, "bytes": size, "lost": lost}
+    out.result(facts, f"Backed up {manifest.squad} to {file} ({size:,} bytes). A trial restore of it worked.")
+    if lost:
+        out.remark(f"The hub has lost {' and '.join(lost)}, so this lacks them too. Run `squadbus repair`.")
     out.remark("It holds the squad's keys and everyone's mail, so only you may read it. Keep it that way.")
 
 

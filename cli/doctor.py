@@ -2,19 +2,22 @@
 
 import shutil
 import stat
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import Literal
 
 import click
 
 from squadbus.adapters.checks import vendor_checks
 from squadbus.base.errors import SquadbusError
-from squadbus.bus.wire.frames import Model
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire.frames import Model, Trust, now_ms
 from squadbus.bus.wire.history import GetIndexHealth
 from squadbus.cli.common import connect, local
 from squadbus.cli.main import REFUSED
-from squadbus.cli.output import Output
+from squadbus.cli.output import Output, clock
+from squadbus.control.deadlines import describe_jump
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.integrity.scan import describe, find_losses
 from squadbus.hub.run import binaries, processes
 from squadbus.hub.service import SERVICES
 from squadbus.identity.home import Home
@@ -23,6 +26,8 @@ from squadbus.sdk.agent import Agent
 _PATIENCE_SECONDS = 3
 _LOW_DISK_BYTES = 500 * 1024 * 1024
 _SKEW_MS = 30_000
+_RECENT_MS = 86_400_000
+_MANY_REFUSALS = 1000
 
 
 class Finding(Model, frozen=True):
@@ -57,12 +62,14 @@ async def _examine(home: Home, as_agent: str | None) -> AsyncIterator[Finding]:
         step = "hub"
         async with connect(as_agent, patience=_PATIENCE_SECONDS) as agent:
             yield Finding(step, "ok", f"{home.profile.address} takes this device's login.")
-            async for finding in _services(agent):
+            if folder.exists:
+                yield await _streams(folder, agent)
+            async for finding in _services(agent, has_read_streams=folder.exists):
                 yield finding
     except SquadbusError as error:
         yield Finding(step, "problem", error.message)
     for check in vendor_checks(home.path):
-        yield Finding(check.name, "ok" if check.ok else "problem", check.text)
+        yield Finding(check.name, check.level, check.text)
 
 
 def _servers() -> Iterator[Finding]:
@@ -106,7 +113,22 @@ def _disk(folder: HubFolder) -> Finding:
     )
 
 
-async def _services(agent: Agent) -> AsyncIterator[Finding]:
+async def _streams(folder: HubFolder, agent: Agent) -> Finding:
+    async with Connection(folder.endpoint()) as connection:
+        findings = await find_losses(connection, Trust(folder.settings.root))
+    return _losses([describe(loss, agent.squad.members) for loss in findings.losses])
+
+
+def _losses(lost: Sequence[str]) -> Finding:
+    if not lost:
+        return Finding("streams", "ok", "Every stored frame was read back.")
+    advice = (
+        "Check that disk. There, `squadbus down` and then `squadbus repair` say exactly what is lost, and carry on."
+    )
+    return Finding("streams", "problem", f"The hub has lost {' and '.join(lost)}. {advice}")
+
+
+async def _services(agent: Agent, has_read_streams: bool) -> AsyncIterator[Finding]:
     logs = "On the hub's machine, run `squadbus doctor`, and read hub/logs in its home."
     refused: dict[str, int] = {}
     try:
@@ -118,6 +140,14 @@ async def _services(agent: Agent) -> AsyncIterator[Finding]:
         yield Finding("controller", "ok", f"{health.ledger_records:,} records in the ledger.")
         if health.locks == "down":
             yield Finding("locks", "problem", f"Redis does not answer, so new claims are refused. {logs}")
+        if abs(now_ms() - health.clock_jumped_at) < _RECENT_MS:
+            yield Finding(
+                "hub clock", "warning", f"{describe_jump(health.clock_jumped_by)} at {clock(health.clock_jumped_at)}."
+            )
+        for caller in (caller for caller in health.refused_callers if caller.count > _MANY_REFUSALS):
+            yield Finding(
+                "refusals", "warning", f"{caller.name} has been refused {caller.count:,} times, last as {caller.code}."
+            )
         if abs(skew := agent.caller.clock_offset) > _SKEW_MS:
             yield Finding(
                 "clock", "warning", f"It is {abs(skew) // 1000} s off the hub's. Turn on time synchronisation."
@@ -129,6 +159,12 @@ async def _services(agent: Agent) -> AsyncIterator[Finding]:
     else:
         refused |= {reason: count + refused.get(reason, 0) for reason, count in index.refused_frames.items()}
         yield Finding("history", "ok", f"{index.records:,} records, {index.frames_behind:,} frames behind.")
+        if index.losses and not has_read_streams:
+            yield _losses(index.losses)
+    if agent.squad.disk_full:
+        yield Finding("storage", "problem", "The hub's disk is full. `squadbus storage` shows who stores what.")
+    for refusal in agent.squad.over_budget.values():
+        yield Finding("storage", "warning", refusal)
     if refused := {reason: count for reason, count in refused.items() if reason != "replayed"}:
         counts = ", ".join(f"{count} {reason}" for reason, count in refused.items())
         yield Finding("frames", "warning", f"The hub has refused frames: {counts}. A client is faulty or hostile.")

@@ -1,15 +1,12 @@
 """What the ledger knows of the hub's own storage: its last restore, its retention and whether its disk is full."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta
 
 from squadbus.bus.rpc.calls import Action
 from squadbus.bus.wire.frames import Model
 from squadbus.control.rows import Row
-
-if TYPE_CHECKING:
-    from squadbus.control.core.state import State
 
 MOST_DAYS = 36_500
 Days = Annotated[float, Meta(gt=0, le=MOST_DAYS)]
@@ -37,8 +34,9 @@ class StorageState(Row, frozen=True):
         return "squad"
 
 
-def upkeep_of(state: "State") -> StorageState:
-    return state.open(StorageState).get("squad") or StorageState()
+def upkeep_of(state: Any) -> StorageState:
+    storage: StorageState = state.storage
+    return storage
 
 
 class Restored(Model, frozen=True, omit_defaults=False):
@@ -50,6 +48,14 @@ class Restore(Action[Restored], frozen=True, tag="restore"):
     """The ledger before this came from a backup, and whatever followed that backup is lost."""
 
     backed_up: int
+
+
+class Repair(Action[Restored], frozen=True, tag="repair"):
+    """The hub carries on without what a damaged disk has lost."""
+
+    lost: str
+    ledger_since: int | None = None  # if ledger records are among that: the time of the last before them
+    changes_lost: bool = False  # what some of those records did is not known
 
 
 class DiskSpace(Action[None], frozen=True, tag="disk_space"):

@@ -12,6 +12,7 @@ from squadbus.bus.nats.connection import Connection, Received
 from squadbus.bus.nats.throttle import subscribe_throttled
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass, LobbyPass
+from squadbus.control.core.rules.budgets import budgets_of, may_store
 from squadbus.control.core.rules.members import enrolled_devices
 from squadbus.control.core.state import State
 from squadbus.control.inputs import Admit
@@ -54,6 +55,7 @@ class Admission:
     def __init__(self, folder: HubFolder, hub: Connection, system: Connection) -> None:
         self._folder, self._hub, self._system = folder, hub, system
         self._settled: dict[str, frozenset[str] | None] = {}  # account -> its revoked logins; None once it is closed
+        self._stopped: set[str] = set()  # the members that may store no more
         self._member_ids: dict[str, str] = {}  # by the account's public key
         self._pushed: dict[str, tuple[int, str]] = {}  # likewise: the latest edition, and its JWT
         self._background = Background()
@@ -72,19 +74,26 @@ class Admission:
         for link in state.open(Link).values():
             if link.wire is not None and link.login is not None:
                 wanted[link.wire] = frozenset() if link.state == "linked" else None
-        changed = {id: logins for id, logins in wanted.items() if (id, logins) not in self._settled.items()}
+        stopped = {id for id in members if not may_store(state, id)}
+        changed = {
+            id: logins
+            for id, logins in wanted.items()
+            if (id, logins) not in self._settled.items() or (id in stopped) != (id in self._stopped)
+        }
 
         def jwt(id: str, logins: frozenset[str] | None) -> str:
             if logins is None:
                 return accounts.closed_jwt(id)
-            return accounts.member_jwt(id, logins) if id in members else accounts.link_jwt(id)
+            if id not in members:
+                return accounts.link_jwt(id)
+            return accounts.member_jwt(id, logins, id not in stopped, budgets_of(state).changes)
 
         if not self._pushed:  # servers that somebody else runs may have been configured by an earlier version
             await self._push_account(accounts.fixed_jwts()[accounts.public("hub")])
         self._member_ids |= {accounts.public(id): id for id in changed if id in members}
         await ensure_streams(self._hub, [inbox_stream(id) for id in changed if id in members])
         await asyncio.gather(*(self._push_account(jwt(id, logins)) for id, logins in changed.items()))
-        self._settled = wanted
+        self._settled, self._stopped = wanted, stopped
 
     def watch_sessions(self, ended: Callable[[str, str], None]) -> None:
         """The server knows at once when a process dies, long before its heartbeats are missed."""

@@ -13,6 +13,7 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass
+from squadbus.control.budgets import GetStorage
 from squadbus.control.core.state import IndexFailure, State
 from squadbus.control.inputs import Found
 from squadbus.control.ledger import record_hash
@@ -23,13 +24,14 @@ from squadbus.control.service.locks import Locks
 from squadbus.hub.admission import Admission
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.erasure import forget_redacted
+from squadbus.hub.integrity.known import check_before_serving
 from squadbus.hub.links.keeper import LinkKeeper
 from squadbus.hub.links.peer import Surroundings
 from squadbus.hub.presence_service import PresenceService, load_sightings
-from squadbus.hub.retention import keep_retention
-from squadbus.hub.run.disk import free_reserve_if_full, watch_disk
+from squadbus.hub.run.disk import free_reserve_if_full
 from squadbus.hub.run.election import Election
 from squadbus.hub.setup.stream_layout import ensure_streams, shared_streams
+from squadbus.hub.storage.keeper import StorageKeeper
 from squadbus.presence.model import Who
 
 log = logging.getLogger(__name__)
@@ -50,6 +52,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         admission = Admission(folder, connection, system)
         stack.push_async_callback(admission.close)
         await ensure_streams(connection, shared_streams())
+        await check_before_serving(folder, connection)
         await stack.enter_async_context(forget_redacted(connection, "controller", folder.indexes / "control.sqlite"))
         archive = stack.enter_context(closing(await _open_archive(folder, connection)))
 
@@ -69,6 +72,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         host.questions[ListLinks] = lambda asker, action: links.describe()
         host.questions[GetLinkKeys] = lambda asker, action: links.keys(asker, action)
         host.questions[GetLobbyPass] = lambda asker, action: admission.lobby_pass(controller.state, asker, action)
+        host.questions[GetStorage] = lambda asker, action: storage.report(asker, action)
         controller = Controller(connection, hub, trust, archive, locks, host)
         await controller.replica.catch_up()
         if election is not None:
@@ -76,12 +80,12 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         presence_service = PresenceService(connection, hub, trust, controller.engine, sightings, archive)
         links = LinkKeeper(Surroundings(folder, connection, controller, presence_service.describe), trust)
         stack.push_async_callback(links.close)
+        storage = StorageKeeper(folder, connection, trust, controller)
         admission.watch_sessions(session_ended)
         admission.open_lobby(controller, trust)
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(presence_service.run())
-            tasks.create_task(watch_disk(folder, controller))
-            tasks.create_task(keep_retention(connection, controller.state))
+            tasks.create_task(storage.run())
             if election is not None:
                 tasks.create_task(election.keep(give_way=False))
             await controller.serve(name, ready)

@@ -63,6 +63,7 @@ class HubFolder:
         self.redis_certificate = path / "redis.crt"
         self.lock = path / "lock"
         self.processes = path / "processes.json"
+        self.known_streams = path / "streams.json"
         self.logs = path / "logs"
         self.indexes = path / "indexes"  # everything here can be deleted, and is rebuilt from the streams
 

@@ -8,7 +8,9 @@ import asyncio
 import gc
 import logging
 import os
+import signal
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -72,7 +74,11 @@ async def _until_orphaned(name: str, folder: HubFolder) -> None:
     """The runner holds our standard input open, so its end means that the runner has gone."""
     if os.environ.get("SQUADBUS_RUNNER"):
         asyncio.get_running_loop().add_reader(sys.stdin.fileno(), os._exit, 0)
-    await run(name, folder)
+    serving = asyncio.create_task(run(name, folder))
+    if name == "history":  # it records how far the streams reach, and seals its index
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
 
 
 def main(name: str, path: str) -> None:

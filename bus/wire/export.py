@@ -15,6 +15,7 @@ from squadbus.identity.names import HUB
 VERSION = 1
 SEAL_SUBJECT = f"export.{HUB}"
 REFUSALS_SUBJECT = f"note.refused.{HUB}"
+EXPIRED_SUBJECT = f"note.expired.{HUB}"
 
 Place = tuple[str, Count]  # a stream, and a sequence in it
 BEGINNING: Place = ("", 0)

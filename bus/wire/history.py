@@ -58,8 +58,11 @@ class Search(HistoryAction[Page], frozen=True, tag="search"):
     to: Label | None = None  # likewise
     channel: Label | None = None
     thread: Label | None = None
-    about: Label | None = None
+    about: Label | None = None  # also a commit given as evidence, or `batch:NAME` for the offers in a batch
     text: Line | None = None
+    event: Label | None = None
+    skip_kinds: Annotated[tuple[Label, ...], Meta(max_length=100)] = ()
+    skip_events: Annotated[tuple[Label, ...], Meta(max_length=100)] = ()
 
 
 class Delivery(Model, frozen=True, omit_defaults=False):
@@ -82,7 +85,9 @@ class IndexHealth(Model, frozen=True, omit_defaults=False):
     frames_behind: Count
     index_bytes: Count
     refused_frames: dict[str, int]  # by reason
-    redacting: str | None = None  # how a redaction is getting on
+    redacting: str | None = None  # how a redaction or a deletion is getting on
+    kinds: tuple[str, ...] = ()  # of the records so far
+    losses: tuple[str, ...] = ()  # what the latest check of the streams found missing, until it is repaired
 
 
 class GetIndexHealth(HistoryAction[IndexHealth], frozen=True, tag="index_health"):
@@ -100,4 +105,17 @@ class Redact(HistoryAction[Redacted], frozen=True, tag="redact"):
 
     secret: Annotated[str, Meta(min_length=SHORTEST_SECRET, max_length=100_000)] | None = None
     id: Label | None = None
+    dry_run: bool = False
+
+
+class Deleted(Model, frozen=True, omit_defaults=False):
+    frames: Count
+    bytes: Count
+
+
+class DeleteStored(HistoryAction[Deleted], frozen=True, tag="delete_stored"):
+    """Delete the mail, notes and files that an agent, a member or a linked squad has stored. For operators."""
+
+    name: Label  # `bob/coder`; `bob`, with all of bob's agents; or `@squad`
+    since: Count = 0
     dry_run: bool = False

@@ -24,10 +24,10 @@ from squadbus.bus.wire.export import (
 from squadbus.bus.wire.frames import Frame, Model, Trust
 from squadbus.bus.wire.mail import MAIL_FRAME, SEEN_FRAME
 from squadbus.bus.wire.notes import NOTE_FRAME
+from squadbus.control.audit.gaps import SUBJECTS, Gaps
 from squadbus.control.audit.ledger_check import Audit
-from squadbus.control.ledger import RECORD_FRAME, LedgerRecord
+from squadbus.control.ledger import RECORD_FRAME, LedgerRecord, check_version
 from squadbus.control.service.archive import Archive
-from squadbus.control.storage_state import StorageState
 
 _DECODERS: dict[str, "msgspec.json.Decoder[Frame[Any]]"] = {
     "ledger": RECORD_FRAME,
@@ -40,7 +40,6 @@ CANNOT_DETECT = (
     "changes to the order or times of mail and notes by someone who rebuilt their stream on the hub",
     "anything signed with a stolen key; with the hub's key, that includes new members and redactions",
 )
-_DAY_MS = 86_400_000
 _MOST_PROBLEMS = 100
 
 
@@ -63,9 +62,11 @@ class Verdict(msgspec.Struct):
     ledger_records: int = 0
     ledger_head: str | None = None
     decisions: int = 0  # that the rules gave again
-    decisions_not_rerun: int = 0  # in records that were redacted, or that another version's rules wrote
+    decisions_not_rerun: int = 0  # in records that were redacted
     redacted_frames: int = 0
     expired_frames: int = 0
+    deleted_frames: int = 0  # by an operator
+    lost_frames: int = 0  # to a damaged disk, as `squadbus repair` recorded
     frames_after_revocation: int = 0  # truly signed, but readers drop them
     refused_frames: int = 0  # a member stored them invalid, as the hub recorded at the time
     problem_count: int = 0
@@ -79,11 +80,10 @@ class Verifier:
         self._trust, self._archive = Trust(root), archive
         self._audit: Audit | None = None
         self._ledger_is_sound = True
-        self._keeps_mail_for: float | None = None  # the shortest retention that was ever set, in milliseconds
         self._invalid: dict[str, tuple[str, int, str]] = {}  # until the hub's note accounts for them
         self._seal: Seal | None = None
         self._listed: deque[tuple[str, int, str]] = deque()
-        self._latest: dict[str, tuple[int, int]] = {}  # stream -> the sequence and time of its last line
+        self._gaps = Gaps()
 
     def feed(self, line: bytes) -> bool:
         """False once the file itself has been tampered with, since the rest then proves nothing."""
@@ -98,7 +98,8 @@ class Verifier:
         if not self._is_listed(line, parsed):
             return False
         assert parsed is not None
-        self._check_gap(parsed.stream, parsed.sequence, parsed.time)
+        follows = self._gaps.frame(parsed.stream, parsed.sequence, parsed.time)
+        self._ledger_is_sound &= follows or parsed.stream != subjects.LEDGER
         self._check_frame(parsed)
         return True
 
@@ -111,6 +112,8 @@ class Verifier:
                 self._fail("not_an_export", None, None, "This is empty.")
             elif not self._seal.last:
                 self._fail("missing", *self._seal.through, "Everything after it is missing: the export was cut short.")
+        if not was_stopped and self._seal is not None and self._seal.last and not self._listed:
+            self._account_for_gaps()
         if audit := self._audit:
             verdict.ledger_records, verdict.ledger_head = audit.engine.place.number, audit.engine.place.hash
             verdict.decisions, verdict.decisions_not_rerun = audit.decisions, audit.taken_on_trust
@@ -152,7 +155,7 @@ class Verifier:
         if parsed and any(actual == later for *_, later in self._listed):
             found = f"{parsed.stream} {parsed.sequence}"
             return self._fail("missing", stream, sequence, f"It was removed or moved: {found} is in its place.")
-        if parsed and parsed.sequence <= self._latest.get(parsed.stream, (0, 0))[0]:
+        if parsed and parsed.sequence <= self._gaps.latest(parsed.stream):
             return self._fail("reordered", stream, sequence, f"{parsed.stream} {parsed.sequence} is in its place.")
         return self._fail("altered", stream, sequence, "It is not the line that the hub sealed.")
 
@@ -161,20 +164,19 @@ class Verifier:
             stream, sequence, _ = self._listed[0]
             return self._fail("missing", stream, sequence, "The hub sealed it, and it is not there.")
         for stream, end in self._seal.ends.items() if self._seal else ():
-            self._check_gap(stream, end + 1, self._latest.get(stream, (0, 0))[1])
+            self._gaps.end(stream, end)
         return True
 
-    def _check_gap(self, stream: str, sequence: int, time: int) -> None:
-        (previous, previous_time), self._latest[stream] = self._latest.get(stream, (0, 0)), (sequence, time)
-        if (lost := sequence - previous - 1) <= 0:
-            return
-        may_expire = self._keeps_mail_for is not None and stream not in (subjects.LEDGER, subjects.NOTES)
-        if may_expire and previous_time <= self.verdict.until - (self._keeps_mail_for or 0):
-            self.verdict.expired_frames += lost
-            return
-        self._ledger_is_sound &= stream != subjects.LEDGER
-        others = f", nor the {lost - 1:,} after it" if lost > 1 else ""
-        self._fail("missing", stream, previous + 1, f"The hub no longer has this frame{others}.")
+    def _account_for_gaps(self) -> None:
+        """Last, since the notes that explain a gap come later in an export than the gap."""
+        verdict = self.verdict
+        losses, counts = self._gaps.account(verdict.until)
+        verdict.expired_frames, verdict.deleted_frames = counts["expired"], counts["deleted"]
+        verdict.lost_frames = counts["repaired"]
+        for loss in losses:
+            for first, last in loss.spans:
+                others = f", nor the {last - first:,} after it" if last > first else ""
+                self._fail("missing", loss.stream, first, f"The hub no longer has this frame{others}.")
 
     def _check_frame(self, kept: Kept) -> None:
         self.verdict.frames += 1
@@ -188,16 +190,24 @@ class Verifier:
             frame, signer = self._trust.open(wire, kept.subject, decoder_for(kept.subject), kept.redacted)
             if kept.stream == subjects.LEDGER:
                 self._check_record(frame.items[0].body, wire, kept.sequence, signer.squad_name)
+                self._gaps.record(frame.items[0].body, kept.time)
+            elif kept.subject in SUBJECTS:
+                for item in frame.items:
+                    self._gaps.note(kept.subject, item.body.data)
             elif kept.subject == REFUSALS_SUBJECT:
                 marks = (mark for item in frame.items for mark in item.body.data)
                 self.verdict.refused_frames += sum(self._invalid.pop(mark, None) is not None for mark in marks)
         except Refused as refusal:
             self._ledger_is_sound &= kept.stream != subjects.LEDGER
+            if refusal.code == "ledger_too_new":
+                raise
             if refusal.code in ("reordered", "broken_chain", "wrong_decision"):
                 self._fail(refusal.code, kept.stream, kept.sequence, refusal.message)
             else:
                 problem = kept.stream, kept.sequence, f"{refusal.message} It is on {kept.subject}."
                 if kept.stream == subjects.LEDGER:
+                    if refusal.code == "malformed":
+                        check_version(wire)
                     self._fail("altered", *problem)
                 else:
                     self._invalid[refusal_mark(kept.stream, kept.sequence, wire)] = problem
@@ -210,9 +220,6 @@ class Verifier:
             return
         self._audit = self._audit or Audit(squad, self._trust, self._archive)
         self._audit.check(record, wire, sequence)
-        for storage_state in self._audit.engine.state.open(StorageState).values():
-            if days := storage_state.retention.mail_days:
-                self._keeps_mail_for = min(days * _DAY_MS, self._keeps_mail_for or float("inf"))
 
     def _fail(self, code: str, stream: str | None, sequence: int | None, message: str) -> bool:
         self.verdict.problem_count += 1

@@ -9,6 +9,8 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author
 from squadbus.bus.wire.links import BATCH, revocations_from
+from squadbus.control.budgets import Budgets
+from squadbus.control.core.rules.budgets import refusals_by_scope
 from squadbus.control.core.state import State
 from squadbus.control.ledger import Event
 from squadbus.control.linking import Link, RevokedDevice, revocations
@@ -37,6 +39,7 @@ def squad_entry(state: State, term: int) -> Squad:
         links={link.name: link.entry for link in links},
         restored=state.storage.restored,
         disk_full=state.storage.disk_full,
+        over_budget=refusals_by_scope(state),
         departed={name: at for at, name in sorted(departures)},
     )
 
@@ -56,7 +59,14 @@ class Publisher:
     def follow(self, event: Event) -> None:
         if event.table == Agent.table:
             self._names.add(event.key.partition("/")[2])
-        elif event.table in (Member.table, PauseRow.table, Link.table, RevokedDevice.table, StorageState.table):
+        elif event.table in (
+            Member.table,
+            PauseRow.table,
+            Link.table,
+            RevokedDevice.table,
+            StorageState.table,
+            Budgets.table,
+        ):
             self.squad_changed = True
 
     async def publish_names(self) -> None:

@@ -1,50 +1,49 @@
 """Copying a running squad into one ZIP file: its keys and settings, and a snapshot of each stream."""
 
-import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from fnmatch import fnmatch
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 from zipfile import ZipFile
 
 import msgspec
 
 from squadbus.base.errors import Refused
+from squadbus.base.files import sync, sync_folder
 from squadbus.bus import redaction
 from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
-from squadbus.bus.wire.frames import Model, Trust, now_ms
+from squadbus.bus.wire.frames import Trust, now_ms
 from squadbus.control.ledger import RECORD_FRAME
-from squadbus.hub.backup.snapshots import Snapshot, stream_infos, take_snapshot
+from squadbus.hub.backup.manifest import HOME_ENTRIES, MANIFEST, Manifest, Progress, stream_entry
+from squadbus.hub.backup.restore import restore_on_trial, server_version
+from squadbus.hub.backup.snapshots import stream_infos, take_snapshot
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.integrity.known import require_ledgers_end
 from squadbus.hub.run.disk import RESERVE
 from squadbus.identity.home import Home
 
-MANIFEST = "manifest.json"
-HOME_ENTRIES = ("hub", "keys", "profile.json")
-
 # What a running hub makes for itself.
-_LEFT_OUT = ("jetstream", "accounts", "indexes", "logs", "lock", RESERVE, "processes.*", "*.conf", "*.sock", "tmp*")
-
-Progress = Callable[[int, int], None]  # bytes done, and about how many there are
-
-
-class Manifest(Model, frozen=True):
-    version: Literal[1]
-    squad: str
-    time: int  # whatever was acknowledged before this is in the backup
-    told: int  # every notice up to this ledger record is in the inboxes' snapshots
-    streams: list[Snapshot]
-
-
-def stream_entry(name: str) -> str:
-    return f"streams/{name}"
+_LEFT_OUT = (
+    "jetstream",
+    "accounts",
+    "indexes",
+    "logs",
+    "lock",
+    RESERVE,
+    "streams.json",
+    "processes.*",
+    "*.conf",
+    "*.sock",
+    "tmp*",
+)
 
 
-async def back_up(home: Home, path: Path, progress: Progress) -> Manifest:
+async def back_up(home: Home, path: Path, progress: Progress) -> tuple[Manifest, list[str]]:
+    """The file gets its name only once it has been restored on trial. Also returns what the hub had already lost."""
     folder = HubFolder(home.hub)
     if not folder.exists:
         raise Refused("no_hub", f"{home.path} holds no hub. Run this where `squadbus up` runs.")
@@ -58,17 +57,34 @@ async def back_up(home: Home, path: Path, progress: Progress) -> Manifest:
             draft.touch(0o600)
             with draft.open("wb") as file:
                 with ZipFile(file, "w", strict_timestamps=False) as archive:
-                    manifest = await _write_streams(archive, connection, folder, progress)
+                    manifest = await _write_streams(archive, connection, folder, _half(progress, 0))
                     for kept in _kept_files(home):
                         archive.write(kept, f"home/{kept.relative_to(home.path)}")
                     archive.writestr(MANIFEST, msgspec.json.encode(manifest))
                 file.flush()
-                os.fsync(file.fileno())
+                sync(file.fileno())
+            lost = await _prove(draft, _half(progress, 1))
+            if lost and path.exists():
+                message = f"The hub has lost {' and '.join(lost)}, which {path} may still hold."
+                raise Refused("storage_damaged", f"{message} Back up to another name, or run `squadbus repair` first.")
             draft.replace(path)
-    return manifest
+    sync_folder(path.parent)
+    return manifest, lost
+
+
+async def _prove(draft: Path, progress: Progress) -> list[str]:
+    try:
+        return await restore_on_trial(Home(draft.with_name("trial")), draft, progress)
+    except Refused as refusal:
+        raise Refused(refusal.code, f"No backup was written, since it would not restore. {refusal.message}") from None
+
+
+def _half(progress: Progress, earlier_halves: int) -> Progress:
+    return lambda done, total: progress(earlier_halves * total + done, 2 * total)
 
 
 async def _write_streams(archive: ZipFile, connection: Connection, folder: HubFolder, progress: Progress) -> Manifest:
+    await require_ledgers_end(connection)
     started, told = now_ms(), await _told(connection, folder)
     infos = sorted(filter(_is_kept, await stream_infos(connection)), key=_turn)
     done, total = 0, sum(info["state"]["bytes"] for info in infos)
@@ -81,7 +97,7 @@ async def _write_streams(archive: ZipFile, connection: Connection, folder: HubFo
     for name in (info["config"]["name"] for info in infos):
         with archive.open(stream_entry(name), "w", force_zip64=True) as entry:
             snapshots.append(await take_snapshot(connection, name, entry, advance))
-    return Manifest(1, folder.settings.squad, started, told, snapshots)
+    return Manifest(2, folder.settings.squad, started, told, snapshots, await server_version(folder))
 
 
 async def _told(connection: Connection, folder: HubFolder) -> int:

@@ -4,7 +4,9 @@ A record's position is the microsecond at which it was stored, or the next one f
 positions, and a follower's place still holds after a rebuild.
 """
 
+import itertools
 import sqlite3
+import zlib
 from collections import Counter
 from collections.abc import Generator, Iterator
 from contextlib import closing
@@ -19,31 +21,34 @@ from msgspec import Raw
 from squadbus.base.errors import Refused
 from squadbus.bus.wire.history import Page, Record, Search
 from squadbus.bus.wire.limits import MAX_INTEGER
-from squadbus.hub.history import terms
+from squadbus.hub.history import blocks, terms
+from squadbus.hub.history.blocks import Blocks, Entry
 
-VERSION = 3
+VERSION = 4
 PAGE_BYTES = 900_000
 _SEARCH_SECONDS = 5
-_SCHEMA = """
+_MOST_KINDS = 1000
+_MERGE_PAGES = 500
+_SCHEMA = f"""
+PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = NORMAL;
-PRAGMA cache_size = -32000;
-PRAGMA wal_autocheckpoint = 8000;
+PRAGMA secure_delete = ON;
+PRAGMA cache_size = -16000;
+PRAGMA wal_autocheckpoint = 250;
+PRAGMA journal_size_limit = 1048576;
+{blocks.SCHEMA}
 CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, json BLOB);
-CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER) WITHOUT ROWID;
-CREATE TABLE IF NOT EXISTS records (position INTEGER PRIMARY KEY, time INTEGER, lane TEXT, place INTEGER, json BLOB);
+CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER, checksum INTEGER) WITHOUT ROWID;
 CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (terms, text, content = '', columnsize = 0);
 CREATE TABLE IF NOT EXISTS shown (
-    lane TEXT, stop INTEGER, start INTEGER, reader TEXT, time INTEGER, PRIMARY KEY (lane, stop, start, reader)
+    lane TEXT, stop INTEGER, start INTEGER, reader TEXT, time INTEGER, checksum INTEGER,
+    PRIMARY KEY (lane, stop, start, reader)
 ) WITHOUT ROWID;
 """
-_MATCHES = """
-SELECT json, lane, place, position FROM words CROSS JOIN records ON position = words.rowid
-WHERE words MATCH ? AND words.rowid BETWEEN ? AND ? AND time BETWEEN ? AND ? ORDER BY words.rowid {order} LIMIT ?
-"""
-_FIRST_MATCH = _MATCHES.format(order="ASC")
-_SHOWN = "SELECT time FROM shown WHERE lane = ?1 AND stop > ?2 AND start <= ?2"
-_decode_record = msgspec.json.Decoder(Record).decode
+_MATCHES = "SELECT rowid FROM words WHERE words MATCH ? AND rowid BETWEEN ? AND ? ORDER BY rowid {order}"
+_FIRST_MATCH = _MATCHES.format(order="ASC LIMIT 1")
+_SHOWN = "SELECT * FROM shown WHERE lane = ?1 AND stop > ?2 AND start <= ?2"
 
 
 class Progress(msgspec.Struct):
@@ -55,9 +60,12 @@ class Progress(msgspec.Struct):
     refused: dict[str, int] = {}
     names: dict[str, str] = {}  # member id -> name, for revoked members and those of linked squads too
     link_ids: dict[str, str] = {}  # by the linked squad's name
-    mail_days: float | None = None  # the squad's retention
-    expired: int = 0
+    last_record: int = 0  # the sequence of the last ledger record that was read
+    records_skipped: list[tuple[int, int]] = []
+    kinds: set[str] = set()
+    expire_before: int = 0  # retention has deleted the mail before this position from the streams
     expired_to: int = 0
+    merging: int = 0  # while the words of expired mail are being cleared out: how much to merge next
 
 
 class Located(NamedTuple):
@@ -78,7 +86,7 @@ class Span(NamedTuple):
 
 @dataclass
 class Batch:
-    records: list[tuple[int, int, str | None, int | None, bytes]] = field(default_factory=list)
+    records: list[Entry] = field(default_factory=list)
     words: list[tuple[int, str, str]] = field(default_factory=list)
     shown: list[Span] = field(default_factory=list)
     marks: dict[str, int] = field(default_factory=dict)
@@ -90,10 +98,17 @@ class Index:
 
     def __init__(self, path: Path | str = ":memory:") -> None:
         self._db = sqlite3.connect(path)
-        self._db.executescript(_SCHEMA)
-        saved = self._value("SELECT json FROM progress")
-        self.progress = msgspec.json.decode(saved, type=Progress) if saved else Progress()
+        try:
+            self._db.executescript(_SCHEMA)
+            saved = self._value("SELECT json FROM progress")
+            self.progress = msgspec.json.decode(blocks.unpack(saved), type=Progress) if saved else Progress()
+            if self.progress.version != VERSION:
+                raise sqlite3.DatabaseError("another version wrote it")
+        except (sqlite3.Error, ValueError) as error:
+            self._db.close()
+            raise (error if isinstance(error, sqlite3.Error) else sqlite3.DatabaseError(error)) from None
         self.batch = Batch()
+        self._blocks = Blocks(self._db)
 
     def close(self) -> None:
         self._db.close()
@@ -105,7 +120,7 @@ class Index:
     def mark(self, name: str) -> int | None:
         """A number kept by name, such as the last item of a session. Set it in `batch.marks`."""
         known = self.batch.marks.get(name)
-        return self._value("SELECT value FROM marks WHERE name = ?", name) if known is None else known
+        return self._last_checked("SELECT * FROM marks WHERE name = ?", name) if known is None else known
 
     def next_position(self, microseconds: int) -> int:
         progress = self.progress
@@ -114,20 +129,25 @@ class Index:
             progress.lateness = position - microseconds
         return position
 
-    def add(self, record: Record, shared: str, text: str, lane: str | None = None, place: int | None = None) -> None:
-        self.batch.records.append((record.position, record.time, lane, place, msgspec.json.encode(record)))
+    def add(
+        self, record: Record, shared: str, text: str, readers: tuple[str, ...], lane: str | None = None, place: int = 0
+    ) -> None:
+        json = Raw(msgspec.json.encode(record))
+        self.batch.records.append(Entry(record.position, record.time, lane, place, readers, json))
         self.batch.words.append((record.position, terms.terms_of(record, shared), text))
+        if len(self.progress.kinds) < _MOST_KINDS:
+            self.progress.kinds.add(record.kind)
 
     def save(self) -> None:
         batch, self.batch = self.batch, Batch()
         self.progress.records += len(batch.records)
         self.progress.refused = dict(batch.refused + Counter(self.progress.refused))
         with self._db as db:
-            db.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?)", batch.records)
+            self._blocks.append(batch.records)
             db.executemany("INSERT INTO words (rowid, terms, text) VALUES (?, ?, ?)", batch.words)
-            db.executemany("INSERT OR IGNORE INTO shown VALUES (?, ?, ?, ?, ?)", batch.shown)
-            db.executemany("REPLACE INTO marks VALUES (?, ?)", batch.marks.items())
-            db.execute("REPLACE INTO progress VALUES (1, ?)", (msgspec.json.encode(self.progress),))
+            db.executemany("INSERT OR IGNORE INTO shown VALUES (?, ?, ?, ?, ?, ?)", map(_with_checksum, batch.shown))
+            db.executemany("REPLACE INTO marks VALUES (?, ?, ?)", map(_with_checksum, batch.marks.items()))
+            self._save_progress()
 
     def search(self, search: Search, reader: str | None) -> Page:
         """The page's records are left as JSON."""
@@ -137,51 +157,103 @@ class Index:
         last = min(
             head, (until + 1) * 1000 + self.progress.lateness, head if search.before is None else search.before - 1
         )
-        rows = self._within_time(
-            _MATCHES.format(order="ASC" if forward else "DESC"),
-            (terms.query(search, reader), first, last, since, until, search.limit + 1),
-        )
+        query = _MATCHES.format(order="ASC" if forward else "DESC")
         records: list[Any] = []
         size, reached, more = 0, 0, False
-        for json, _, _, position in rows:
-            size += len(json)
-            if more := len(records) == search.limit or (size > PAGE_BYTES and bool(records)):
-                break
-            records.append(Raw(json))
-            reached = position
-        rows.close()
+        with closing(self._within_time(query, (terms.query(search, reader), first, last))) as rows:
+            for entry in (self._blocks.get(position) for (position,) in rows):
+                if reader is not None and entry.readers and reader not in entry.readers:
+                    raise sqlite3.DatabaseError("a word leads to another member's record")
+                if since <= entry.time <= until:
+                    size += len(entry.json)
+                    if more := len(records) == search.limit or (size > PAGE_BYTES and bool(records)):
+                        break
+                    records.append(entry.json)
+                    reached = entry.position
         if forward:
             return Page(records, reached if more else max(head, search.after or 0), more)
         return Page(records[::-1], head, more)
 
     def matching(self, query: str) -> Iterator[Located]:
         after = 0
-        while row := self._db.execute(_FIRST_MATCH, (query, after + 1, MAX_INTEGER, 0, MAX_INTEGER, 1)).fetchone():
-            json, lane, place, after = row
-            yield Located(_decode_record(json), lane, place)
+        while after := self._value(_FIRST_MATCH, query, after + 1, MAX_INTEGER):
+            entry = self._blocks.get(after)
+            yield Located(entry.record, entry.lane or "", entry.place)
+
+    def entries(self) -> Iterator[Entry]:
+        """Every record, found without the words."""
+        return (entry for _, block in self._blocks.since(0) for entry in block)
+
+    def has_read_record(self, sequence: int) -> bool:
+        """Of the ledger. An index that was built after a record was lost has passed over it."""
+        skipped = any(first <= sequence <= last for first, last in self.progress.records_skipped)
+        return sequence <= self.progress.last_record and not skipped
+
+    def ledger_events(self, number: int) -> Iterator[Entry]:
+        for count in itertools.count():
+            query = terms.match(None, terms.term(terms.ID, f"ledger.{number}.{count}"))
+            if not (position := self._value(_FIRST_MATCH, query, 0, MAX_INTEGER)):
+                return
+            yield self._blocks.get(position)
 
     def marks_from(self, prefix: str) -> list[tuple[str, int]]:
         """The rest of each name that starts so, and its number."""
-        rows = self._db.execute("SELECT name, value FROM marks WHERE name BETWEEN ?1 AND ?1 || '~'", (prefix,))
-        return [(name.removeprefix(prefix), value) for name, value in rows]
+        rows = self._db.execute("SELECT * FROM marks WHERE name BETWEEN ?1 AND ?1 || '~'", (prefix,))
+        return [(name.removeprefix(prefix), value) for name, value in map(_checked, rows)]
 
     def first_shown(self, lane: str, place: int, other_than: str = "") -> int | None:
-        time: int | None = self._value(f"{_SHOWN} AND reader != ?3 ORDER BY stop LIMIT 1", lane, place, other_than)
-        return time
+        return self._last_checked(f"{_SHOWN} AND reader != ?3 ORDER BY stop LIMIT 1", lane, place, other_than)
 
     def was_taken(self, lane: str, place: int, reader: str) -> bool:
-        return self._value(f"{_SHOWN} AND reader = ?3 LIMIT 1", lane, place, reader) is not None
+        return self._last_checked(f"{_SHOWN} AND reader = ?3 LIMIT 1", lane, place, reader) is not None
 
-    def expire_mail(self, before: int) -> None:
-        """Its words stay in the full-text table, where they lead nowhere, until the index is rebuilt."""
-        with self._db as db:
-            gone = db.execute(
-                "DELETE FROM records WHERE position BETWEEN ? AND ? AND lane IS NOT NULL",
-                (self.progress.expired_to, before * 1000),
-            ).rowcount
-        self.progress.expired_to = min(before * 1000, self.progress.position)
-        self.progress.records -= gone
-        self.progress.expired += gone
+    @property
+    def is_expiring(self) -> bool:
+        return self.progress.expired_to < self.progress.expire_before or self.progress.merging != 0
+
+    def expire(self, seconds: float) -> None:
+        """Does some of the work of deleting expired mail, clearing its words out, and giving its space back."""
+        progress, deadline = self.progress, monotonic() + seconds
+        with self._db:
+            if progress.expired_to < progress.expire_before:
+                self._delete_mail(deadline)  # a merge sees only the deletions that have been committed
+            else:
+                self._merge(deadline)
+            self._save_progress()
+        if not self.is_expiring:
+            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _merge(self, deadline: float) -> None:
+        while self.progress.merging and monotonic() < deadline:
+            changes = self._db.total_changes
+            self._db.execute("INSERT INTO words (words, rank) VALUES ('merge', ?)", (self.progress.merging,))
+            self.progress.merging = _MERGE_PAGES if self._db.total_changes - changes > 1 else 0
+
+    def _delete_mail(self, deadline: float) -> None:
+        progress = self.progress
+        for first, block in self._blocks.since(progress.expired_to):
+            if first >= progress.expire_before:
+                break
+            if monotonic() > deadline and first > progress.expired_to:
+                progress.expired_to = first
+                return
+            gone = {one.position: one for one in block if one.lane and one.position < progress.expire_before}
+            for entry in gone.values():
+                shared, text = terms.of_mail(record := entry.record, entry.readers)
+                words = entry.position, terms.terms_of(record, shared), text
+                self._db.execute("INSERT INTO words (words, rowid, terms, text) VALUES ('delete', ?, ?, ?)", words)
+            if gone:
+                self._blocks.replace(first, [entry for entry in block if entry.position not in gone])
+                progress.records -= len(gone)
+                progress.merging = -_MERGE_PAGES  # a negative count starts a merge of everything
+        progress.expired_to = progress.expire_before
+
+    def _save_progress(self) -> None:
+        self._db.execute("REPLACE INTO progress VALUES (1, ?)", (blocks.pack(self.progress),))
+
+    def _last_checked(self, query: str, *values: object) -> int | None:
+        row = self._db.execute(query, values).fetchone()
+        return _checked(row)[-1] if row else None
 
     def _within_time(self, query: str, values: tuple[object, ...]) -> Generator[Any, None, None]:
         """One process answers everybody, so no search may hold it for long."""
@@ -200,3 +272,13 @@ class Index:
     def _value(self, query: str, *values: object) -> Any:
         row = self._db.execute(query, values).fetchone()
         return row[0] if row else None
+
+
+def _with_checksum(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    return *row, zlib.crc32(repr([*row]).encode())
+
+
+def _checked(row: tuple[Any, ...]) -> tuple[Any, ...]:
+    if _with_checksum(row[:-1]) != row:
+        raise sqlite3.DatabaseError("a row fails its checksum")
+    return row[:-1]

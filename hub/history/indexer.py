@@ -4,8 +4,10 @@ import time
 from collections.abc import AsyncIterator
 
 from squadbus.bus.directory import Directory
+from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
 from squadbus.bus.wire.export import REFUSALS_SUBJECT
 from squadbus.bus.wire.frames import Author, Trust
 from squadbus.bus.wire.notes import Note
@@ -14,6 +16,7 @@ from squadbus.hub.history.intake import Intake
 from squadbus.hub.history.sources import Extent, Found, extents, read_merged
 
 _REFUSALS_PER_NOTE = 2000
+_OTHERS = FILES, subjects.DIRECTORY
 
 
 class Indexer:
@@ -21,11 +24,12 @@ class Indexer:
         self, connection: Connection, author: Author, trust: Trust, directory: Directory, index: Index
     ) -> None:
         self.extents: dict[str, Extent] = {}
+        self.bytes_taken = 0
         self._connection, self._trust, self._index = connection, trust, index
         self._author, self._directory = author, directory
         self._intake = Intake(index, trust)
         self._pass: AsyncIterator[Found] | None = None
-        self._pass_began = self._whole_until = float("-inf")
+        self._looked_at = self._pass_began = self._whole_until = float("-inf")
         self._reached = 0  # when the last frame taken in was stored, in microseconds
 
     @property
@@ -46,13 +50,15 @@ class Indexer:
         """Whether the index holds everything stored before this reading of the monotonic clock."""
         return moment <= self._whole_until
 
-    async def look(self) -> None:
-        self.extents = await extents(self._connection)
+    async def look(self) -> dict[str, Extent]:
+        """Returns the extents of the streams that history is not made of, too."""
+        began, present = time.monotonic(), await extents(self._connection, also=_OTHERS)
+        self.extents, self._looked_at = {name: end for name, end in present.items() if name not in _OTHERS}, began
+        return present
 
     async def begin(self) -> None:
-        """Starts a pass that takes in everything stored before this call."""
-        self._pass_began = time.monotonic()
-        await self.look()
+        """Starts a pass that takes in everything stored before the latest look."""
+        self._pass_began = self._looked_at
         if self.frames_behind:
             due = self.extents
             await self._directory.refresh()  # it now has every link and revocation that those frames need
@@ -60,14 +66,15 @@ class Indexer:
         else:
             self._whole_until = self._pass_began
 
-    async def work(self, seconds: float) -> None:
+    async def work(self, seconds: float, most_bytes: float) -> None:
         if self._pass is None:
             return
-        deadline = time.monotonic() + seconds
+        deadline, enough = time.monotonic() + seconds, self.bytes_taken + most_bytes
         async for found in self._pass:
             self._intake.take(found)
             self._reached = found.microseconds
-            if time.monotonic() > deadline:
+            self.bytes_taken += len(found.stored.data)
+            if time.monotonic() > deadline or self.bytes_taken > enough:
                 break
         else:
             self._pass = None

@@ -8,27 +8,39 @@ import msgspec
 
 from squadbus.bus.redaction import Reissue, reissue_in
 from squadbus.bus.wire import subjects
-from squadbus.bus.wire.export import refusal_mark
+from squadbus.bus.wire.export import EXPIRED_SUBJECT, refusal_mark
 from squadbus.bus.wire.frames import Body, Frame, Item, Trust, now_ms, session_tag
 from squadbus.bus.wire.history import Record
 from squadbus.bus.wire.limits import MAX_FRAME_ITEMS, MAX_INTEGER
 from squadbus.bus.wire.mail import INBOX, MAIL_FRAME, SEEN_FRAME, Cursor, Joined, Position, Taken
 from squadbus.bus.wire.notes import NOTE_FRAME
 from squadbus.control.core import rules  # noqa: F401  (defines every table)
-from squadbus.control.ledger import RECORD_FRAME, Event
+from squadbus.control.ledger import RECORD_FRAME, REPAIRED, Event
 from squadbus.control.linking import Link
 from squadbus.control.rows import TABLES, Agent, Handoff, Member, PauseRow
-from squadbus.control.storage_state import StorageState
 from squadbus.hub.history.deliveries import cursor_mark, reissue_mark
 from squadbus.hub.history.index import Index, Span
 from squadbus.hub.history.sources import Found
-from squadbus.hub.history.terms import shared_terms
+from squadbus.hub.history.terms import ABOUT, of_mail, shared_terms, term, words_in
 from squadbus.identity.certificates import Signer
 from squadbus.identity.names import NAME_PATTERN
 
-_HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", "redaction", "refused", *TABLES})
+_UPKEEP_KINDS = "redaction", "refused", "expired", "deleted", "lost", "repaired"
+_HUB_KINDS = frozenset({"mail", "notice", "ledger", "note", "presence", *_UPKEEP_KINDS, *TABLES})
 _NEW_MS = 86_400_000
-_WORDY_FIELDS = ("title", "text", "result", "reason", "deed", "details", "data", "result_data")
+_WORDY_FIELDS = (
+    "title",
+    "text",
+    "result",
+    "reason",
+    "deed",
+    "details",
+    "progress",
+    "review",
+    "branch",
+    "data",
+    "result_data",
+)
 
 
 class _Envelope(msgspec.Struct):
@@ -136,8 +148,7 @@ class Intake:
                 attachments=item.attachments,
                 redacted=found.redacted,
             )
-            text = mail.text if mail.data is None else _words_in([mail.text, mail.data])
-            index.add(record, shared_terms((kind,), sender, (to,), readers), text, lane, first_place + number)
+            index.add(record, *of_mail(record, readers), readers, lane, first_place + number)
 
     def _take_reissue(self, reissue: Reissue, wire: bytes, lane: str, found: Found) -> None:
         """Its stand-in gives the records. This says only where to look for whether they were shown."""
@@ -172,12 +183,19 @@ class Intake:
                 redacted=found.redacted,
             )
             kinds, parties = ((kind,), note.about) if by_hub else ((kind, "note"), ())
-            text = note.text if by_hub else _words_in([note.text, note.data])
-            self._index.add(record, shared_terms(kinds, signer.address, parties, ()), text)
+            text = note.text if by_hub else words_in([note.text, note.data])
+            self._index.add(record, shared_terms(kinds, signer.address, parties, ()), text, ())
+            if frame.to == EXPIRED_SUBJECT:
+                progress = self._index.progress
+                progress.expire_before = max(progress.expire_before, min(note.data["before"] * 1000, record.position))
 
     def _take_ledger(self, found: Found) -> None:
         if (opened := self._open(found, RECORD_FRAME)) is None:
             return
+        progress, sequence = self._index.progress, found.stored.sequence
+        if sequence > progress.last_record + 1:
+            progress.records_skipped.append((progress.last_record + 1, sequence - 1))
+        progress.last_record = sequence
         for _, _, item in self._fresh(*opened):
             callers = [_read_envelope(command)[1].on_behalf_of for command in item.body.frames]
             events = ((entry, event) for entry in item.body.entries for event in entry.events)
@@ -199,12 +217,12 @@ class Intake:
                     about=(event.key.rpartition(" ")[0], event.key) if event.table == PauseRow.table else (event.key,),
                     cause=entry.cause,
                     on_behalf_of=callers[entry.call[0]] if entry.call else None,
-                    redacted=found.redacted,
+                    redacted=found.redacted and item.body.rules != REPAIRED,
                 )
-                text = _words_in([event.text, *(fields.get(name) for name in _WORDY_FIELDS)])
-                self._index.add(
-                    record, shared_terms((event.table, "ledger"), entry.by, _parties(event), event.readers), text
-                )
+                keys, names = _keys_to_evidence(fields) if event.table == Handoff.table else ((), ())
+                shared = shared_terms((event.table, "ledger"), entry.by, _parties(event), event.readers)
+                text = words_in([event.text, *names, *(fields.get(name) for name in _WORDY_FIELDS)])
+                self._index.add(record, " ".join([shared, *(term(ABOUT, key) for key in keys)]), text, event.readers)
 
     def _learn(self, table: str, key: str, fields: dict[str, Any]) -> None:
         progress = self._index.progress
@@ -216,8 +234,6 @@ class Intake:
             for squad in (squad for squad, name in self._trust.linked.items() if name == key):
                 members = fields.get("theirs", {}).get("members", {})
                 progress.names |= {f"{id}@{squad}": f"{name}@{key}" for name, id in members.items()}
-        elif table == StorageState.table and "retention" in fields:
-            progress.mail_days = fields["retention"].get("mail_days")
 
     def _take_seen(self, found: Found) -> None:
         if (opened := self._open(found, SEEN_FRAME)) is None:
@@ -262,9 +278,9 @@ def _parties(event: Event) -> tuple[str, ...]:
     return (*event.tell, event.key) if event.table == Agent.table else event.tell
 
 
-def _words_in(value: Any) -> str:
-    if isinstance(value, dict):
-        value = [*value, *value.values()]
-    if isinstance(value, list):
-        return " ".join([_words_in(part) for part in value if part is not None])
-    return str(value)
+def _keys_to_evidence(fields: dict[str, Any]) -> tuple[list[str], list[str]]:
+    """What else a handoff's event is about, and the words that its evidence adds."""
+    proof = fields.get("proof") or ()
+    commits = [one["digest"] for one in proof if one.get("kind") == "commit"]
+    names = [one["attachment"]["name"] for one in proof if one.get("attachment")]
+    return commits + [f"batch:{batch}" for batch in [fields.get("batch")] if batch], commits + names

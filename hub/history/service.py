@@ -5,11 +5,12 @@ import sqlite3
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from contextlib import AsyncExitStack, closing
+from contextlib import AsyncExitStack
+from functools import partial
 
 import msgspec
 
-from squadbus.base.errors import Refused
+from squadbus.base.errors import Refused, best_effort
 from squadbus.base.files import private_folder
 from squadbus.base.tasks import wait_for
 from squadbus.bus.directory import Directory
@@ -17,57 +18,72 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.rpc.server import Request, RpcServer
 from squadbus.bus.wire.export import Export
 from squadbus.bus.wire.frames import Author, Trust, now_ms
-from squadbus.bus.wire.history import CATCHING_UP, Delivery, GetIndexHealth, IndexHealth, Redact, Search, Track
+from squadbus.bus.wire.history import (
+    CATCHING_UP,
+    DeleteStored,
+    Delivery,
+    GetIndexHealth,
+    IndexHealth,
+    Redact,
+    Search,
+    Track,
+)
+from squadbus.hub.activity import Activity
+from squadbus.hub.alerts import Announcer
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.history import database
 from squadbus.hub.history.deliveries import track, track_from
-from squadbus.hub.history.erasure import delete_database, finish_erasing, forget_redacted
+from squadbus.hub.history.erasure import delete_database, finish_erasing, forget_redacted, make_forget
 from squadbus.hub.history.exporting import export_page
-from squadbus.hub.history.index import VERSION, Index
+from squadbus.hub.history.index import Index
 from squadbus.hub.history.indexer import Indexer
 from squadbus.hub.history.questions import Key, Questions, key_of
 from squadbus.hub.history.redactor import Redactor
+from squadbus.hub.history.room import Room, index_unwritable
 from squadbus.hub.history.sources import extents
+from squadbus.hub.integrity.known import look
+from squadbus.hub.integrity.watch import Watch
 from squadbus.hub.links.inquiries import answer_inquiries, with_shown_abroad
+from squadbus.hub.storage.deletion import Deletion, accounts_named
 from squadbus.identity.certificates import Signer
 
 _SLICE_SECONDS = 0.2
 _FOLLOW_SECONDS = 0.05
 _SHARE_SECONDS = 0.1  # one member's part of a step, so that its searches cannot hold up another's
 _REST_SECONDS = 1.0
+_LAST_LOOK_SECONDS = 1.0
+_WORTH_A_REBUILD_BYTES = 1024 * 1024
 _BUSY_BYTES_PER_SECOND = 200_000
 _BUSY_SLICE_SECONDS = 0.02
 _MOST_SECONDS_BEHIND = 60  # it gives way to a burst, but this far behind it works at full speed
 _READS_ALL = ("operator", "auditor")
-_DAY_MS = 86_400_000
-_EXPIRED_WORTH_A_REBUILD = 100_000
 _DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
-    path, author = private_folder(folder.indexes) / "history.sqlite", Author(folder.credential)
+    path, author = private_folder(folder.indexes) / database.NAME, Author(folder.credential)
     try:
         async with AsyncExitStack() as stack:
             directory = await stack.enter_async_context(Directory(connection, trust))
             await finish_erasing(connection, author, trust)
             await stack.enter_async_context(forget_redacted(connection, "history", path))
-            index = stack.enter_context(closing(Index(path)))
+            index = stack.enter_context(database.opened(path))
+            watch = Watch(folder, connection, author, trust, directory, index)
+            await watch.begin()
             stored, reached = await extents(connection), index.progress.sequences
-            if index.progress.version != VERSION or any(
-                name not in stored or stored[name].last < reached[name] for name in reached
-            ):
+            if any(name not in stored or stored[name].last < reached[name] for name in reached):
                 raise sqlite3.DatabaseError("it does not match the streams")
-            rpc_server = RpcServer(
-                connection, author, trust, "history", [Search, Track, GetIndexHealth, Export, Redact]
-            )
+            actions = Search, Track, GetIndexHealth, Export, Redact, DeleteStored
+            rpc_server = RpcServer(connection, author, trust, "history", actions)
             stack.push_async_callback(rpc_server.close)
             await rpc_server.serve(directory.squad.members.values())
             ready()
-            await _Historian(connection, author, trust, rpc_server, directory, index).run()
+            await _Historian(connection, author, trust, rpc_server, directory, index, watch, Room(folder)).run()
     except* sqlite3.DatabaseError as errors:
         if errors.subgroup(lambda error: getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS)):
-            raise Refused("index_unwritable", "History's index cannot be written. Is the disk full?") from None
+            raise index_unwritable() from None
         delete_database(path)
-        raise Refused("index_rebuilding", "History's index is damaged or out of date, and is being rebuilt.") from None
+        raise Refused("index_rebuilding", f"History's index is being rebuilt: {errors.exceptions[0]}") from None
 
 
 class _Historian:
@@ -79,12 +95,16 @@ class _Historian:
         rpc_server: RpcServer,
         directory: Directory,
         index: Index,
+        watch: Watch,
+        room: Room,
     ) -> None:
         self._connection, self._author, self._trust = connection, author, trust
         self._rpc_server, self._directory, self._index = rpc_server, directory, index
         self._indexer = Indexer(connection, author, trust, directory, index)
         self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
-        self._redacting: Key | None = None
+        self._watch, self._room, self._activity = watch, room, Activity(connection, rpc_server.knock)
+        self._erasing: Key | None = None
+        self._size_when_stalled: int | None = None
         self._asked = Questions()
         self._following: dict[Key, Request] = {}
         self._awaiting_pass: list[tuple[float, asyncio.Event]] = []
@@ -94,20 +114,38 @@ class _Historian:
         directory.on_change.add(lambda _: rpc_server.knock.set())
 
     async def run(self) -> None:
-        async with self._jobs:
-            self._jobs.create_task(answer_inquiries(self._connection, self._track_from))
-            while True:
-                await self._rpc_server.serve(self._directory.squad.members.values())
-                self._take_calls()
-                await self._step()
+        try:
+            async with self._jobs:
+                self._jobs.create_task(answer_inquiries(self._connection, self._track_from))
+                self._jobs.create_task(self._watch.scan_daily())
+                while True:
+                    await self._rpc_server.serve(self._directory.squad.members.values())
+                    self._take_calls()
+                    await self._step()
+        except asyncio.CancelledError:
+            with best_effort():
+                async with asyncio.timeout(_LAST_LOOK_SECONDS):
+                    self._watch.compare(await look(self._connection))
+            raise
+        finally:
+            self._watch.save()
 
     async def _step(self) -> None:
-        wanted = bool(self._asked or self._following or self._awaiting_pass)
-        busy = not wanted and await self._bus_is_busy()
-        if not self._indexer.working:
-            await self._indexer.begin()
-        await self._indexer.work(_BUSY_SLICE_SECONDS if busy and self._may_give_way() else _SLICE_SECONDS)
-        self._expire_mail()
+        indexer, wanted = self._indexer, bool(self._asked or self._following or self._awaiting_pass)
+        busy = await self._look() and not wanted
+        if not indexer.working:
+            await indexer.begin()
+        if not (allowance := self._room.allowance(indexer.bytes_taken)) and (
+            indexer.working or self._index.is_expiring
+        ):
+            await self._stall()
+            return
+        self._size_when_stalled = None
+        await indexer.work(_BUSY_SLICE_SECONDS if busy and self._may_give_way() else _SLICE_SECONDS, allowance)
+        if self._index.is_expiring:
+            if self._index.size > allowance:  # clearing words out needs room for a second copy of them
+                raise sqlite3.DatabaseError("there is no room to clear expired mail out of it")
+            self._index.expire(_SLICE_SECONDS)
         if wanted:
             await self._directory.refresh()  # a role counts from the moment it is granted or taken away
             self._spent.clear()
@@ -116,9 +154,31 @@ class _Historian:
             self._rpc_server.flush()
             while self._awaiting_pass and self._indexer.has_all_from(self._awaiting_pass[0][0]):
                 self._awaiting_pass.pop(0)[1].set()
-        if not (self._asked or self._awaiting_pass) and ((busy and self._may_give_way()) or not self._indexer.working):
-            poll = max(_FOLLOW_SECONDS, len(self._indexer.extents) / 1000)  # listing many streams is work too
-            await wait_for(self._rpc_server.knock, poll if self._following else _REST_SECONDS)
+        has_work = indexer.working or self._index.is_expiring
+        if not (self._asked or self._awaiting_pass) and ((busy and self._may_give_way()) or not has_work):
+            poll = max(_FOLLOW_SECONDS, len(indexer.extents) / 1000)  # listing many streams is work too
+            await self._activity.rest(poll if self._following else _REST_SECONDS)
+
+    async def _look(self) -> bool:
+        """Whether the bus is busy. History yields by resting: a low priority would starve it on a busy machine."""
+        before = self._indexer.extents
+        self._watch.compare(await self._indexer.look())
+        if self._indexer.extents != before or self._indexer.working:
+            self._activity.note()
+        (then, size_then), now = self._last_look, time.monotonic()
+        self._last_look = now, sum(extent.size for extent in self._indexer.extents.values())
+        return self._last_look[1] - size_then > _BUSY_BYTES_PER_SECOND * (now - then)
+
+    async def _stall(self) -> None:
+        """With no room to index, it still answers what needs no index, deletions above all."""
+        size = self._last_look[1]
+        if size < (self._size_when_stalled or 0) - _WORTH_A_REBUILD_BYTES:
+            raise sqlite3.DatabaseError("it holds much that has been deleted")
+        self._size_when_stalled = max(size, self._size_when_stalled or 0)
+        for request in self._asked.ready(lambda *_: True):
+            self._rpc_server.refuse(request, index_unwritable())
+        self._rpc_server.flush()
+        await wait_for(self._rpc_server.knock, _REST_SECONDS)
 
     def _may_give_way(self) -> bool:
         return self._indexer.seconds_behind < _MOST_SECONDS_BEHIND
@@ -136,20 +196,6 @@ class _Historian:
         self._rpc_server.answer(request, await with_shown_abroad(self._connection, deliveries))
         self._rpc_server.flush()
 
-    def _expire_mail(self) -> None:
-        progress = self._index.progress
-        if progress.mail_days is not None and not self._indexer.working:
-            self._index.expire_mail(now_ms() - round(progress.mail_days * _DAY_MS))
-            if progress.expired > max(progress.records, _EXPIRED_WORTH_A_REBUILD):
-                raise sqlite3.DatabaseError("most of it has expired")
-
-    async def _bus_is_busy(self) -> bool:
-        """History yields by resting and not by a low priority, which would starve it on a busy machine."""
-        await self._indexer.look()
-        (then, size_then), now = self._last_look, time.monotonic()
-        self._last_look = now, sum(extent.size for extent in self._indexer.extents.values())
-        return self._last_look[1] - size_then > _BUSY_BYTES_PER_SECOND * (now - then)
-
     def _take_calls(self) -> None:
         for request in self._rpc_server.take():
             key = key_of(request)
@@ -159,14 +205,16 @@ class _Historian:
                     self._jobs.create_task(self._report_health(request))
                 case Export() as export:
                     self._jobs.create_task(self._export(request, export))
+                case Redact() | DeleteStored() if self._erasing is not None:
+                    if self._erasing != key:
+                        message = "Another redaction or deletion is under way. Try again."
+                        self._rpc_server.refuse(request, Refused("redacting", message))
                 case Redact() as redact:
-                    if self._redacting is None:
-                        self._redacting = key
-                        self._jobs.create_task(self._redact(request, redact))
-                    elif self._redacting != key:
-                        self._rpc_server.refuse(
-                            request, Refused("redacting", "Another redaction is under way. Try again.")
-                        )
+                    self._erasing = key
+                    self._jobs.create_task(self._redact(request, redact))
+                case DeleteStored() as delete:
+                    self._erasing = key
+                    self._jobs.create_task(self._delete(request, delete))
                 case _:
                     self._asked.add(request, time.monotonic())
         self._rpc_server.flush()
@@ -176,7 +224,16 @@ class _Historian:
         progress, behind = self._index.progress, self._indexer.frames_behind
         refused = dict(self._trust.refused + Counter(progress.refused))
         self._rpc_server.answer(
-            request, IndexHealth(progress.records, behind, self._index.size, refused, self._redactor.progress)
+            request,
+            IndexHealth(
+                progress.records,
+                behind,
+                self._index.size,
+                refused,
+                self._redactor.progress,
+                tuple(sorted(progress.kinds)),
+                self._watch.losses,
+            ),
         )
         self._rpc_server.flush()
 
@@ -197,7 +254,25 @@ class _Historian:
         self._rpc_server.flush()
         if self._redactor.has_erased:
             raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
-        self._redacting = self._redactor.progress = None
+        self._erasing = self._redactor.progress = None
+
+    async def _delete(self, request: Request, action: DeleteStored) -> None:
+        has_deleted = False
+        try:
+            await self._require_role(request.signer, ("operator",), "delete what another has stored")
+            accounts = accounts_named(action.name, self._directory.squad, self._index.progress.names)
+            deletion = Deletion(self._connection, accounts, action.since, partial(setattr, self._redactor, "progress"))
+            found = await deletion.plan()
+            if has_deleted := bool(found.frames) and not action.dry_run:
+                text = f"{request.signer.address} deleted what {action.name} had stored"
+                await deletion.carry_out(Announcer(self._connection, self._author), text)
+            self._rpc_server.answer(request, found)
+        except Refused as refusal:
+            self._rpc_server.refuse(request, refusal)
+        self._rpc_server.flush()
+        if has_deleted:
+            await make_forget(self._connection, self._author, "history")
+        self._erasing = self._redactor.progress = None
 
     async def _require_role(self, signer: Signer, roles: tuple[str, ...], doing: str) -> None:
         await self._directory.refresh()

@@ -1,6 +1,7 @@
 """Every filter is a term in the full-text index, so any mix of filters is one intersection of sorted lists."""
 
 from functools import lru_cache
+from typing import Any
 
 from squadbus.base.errors import Refused
 from squadbus.bus.wire.history import Record, Search
@@ -10,7 +11,7 @@ PUBLIC = "public"
 LISTED = "listed"  # everything but notices, which repeat the ledger
 
 # The first letter of a term says what it filters by. The value follows in hex, so that it stays one word.
-ID, KIND, PARTY, SENDER, TO, CHANNEL, THREAD, ANSWERS, ABOUT, READER = tuple("ikpstchabr")
+ID, KIND, PARTY, SENDER, TO, CHANNEL, THREAD, ANSWERS, ABOUT, READER, EVENT = tuple("ikpstchabre")
 
 
 def term(filter: str, value: str) -> str:
@@ -33,6 +34,8 @@ def terms_of(record: Record, shared: str) -> str:
     terms = f"{shared} {ID}{record.id.encode().hex()}"
     if record.to:
         terms += f" {TO}{record.to.encode().hex()}"
+    if record.event:
+        terms += f" {term(EVENT, record.event)}"
     if record.thread:
         terms += f" {term(THREAD, record.thread)}"
     if record.reply_to:
@@ -40,6 +43,20 @@ def terms_of(record: Record, shared: str) -> str:
     for key in record.about:
         terms += f" {term(ABOUT, key)}"
     return terms
+
+
+def of_mail(mail: Record, readers: tuple[str, ...]) -> tuple[str, str]:
+    """Its shared terms and its text. They are needed again to delete it."""
+    text = mail.text if mail.data is None else words_in([mail.text, mail.data])
+    return shared_terms((mail.kind,), mail.sender, (mail.to or "",), readers), text
+
+
+def words_in(value: Any) -> str:
+    if isinstance(value, dict):
+        value = [*value, *value.values()]
+    if isinstance(value, list):
+        return " ".join([words_in(part) for part in value if part is not None])
+    return str(value)
 
 
 def match(reader: str | None, *conditions: str) -> str:
@@ -57,12 +74,16 @@ def query(search: Search, reader: str | None) -> str:
         TO: search.to and search.to.lower(),
         CHANNEL: search.channel and search.channel.lower().removeprefix("#"),
         ABOUT: search.about,
+        EVENT: search.event and search.event.lower(),
     }
     conditions = [term(filter, value) for filter, value in filters.items() if value is not None]
     if search.thread:
         conditions.append(f"({term(THREAD, search.thread)} OR {term(ID, search.thread)})")
     if search.id is None and search.kind is None:
         conditions.append(LISTED)
+    skipped = [term(KIND, kind.lower()) for kind in search.skip_kinds]
+    if skipped := [*skipped, *(term(EVENT, event.lower()) for event in search.skip_events)]:
+        conditions[0] = f"({conditions[0]} NOT ({' OR '.join(skipped)}))"
     words = f" AND text: ({_words(search.text)})" if search.text and not search.text.isspace() else ""
     return match(reader, *conditions) + words
 

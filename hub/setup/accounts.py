@@ -31,17 +31,23 @@ _LIMITS = {**UNLIMITED, "imports": -1, "exports": -1, "wildcards": True, "conn":
 _JETSTREAM = {"mem_storage": -1, "disk_storage": -1, "streams": -1, "consumer": -1}
 
 
+def member_stores_on(member_id: str) -> list[str]:
+    """What a member loses while it may store no more."""
+    return [
+        subjects.mail(ANY, ANY, member_id),
+        subjects.channel(ANY, member_id),
+        subjects.note(ANY, member_id),
+        chunk_subject(ANY, ANY, member_id),
+        subjects.across(ANY, subjects.mail(ANY, ANY, member_id)),
+    ]
+
+
 def member_sends_to(member_id: str) -> list[str]:
     streams = subjects.inbox_stream(member_id), subjects.CHANNELS, subjects.DIRECTORY, FILES
     return [
-        subjects.mail(ANY, ANY, member_id),
         subjects.seen(member_id, ANY, ANY),
-        subjects.channel(ANY, member_id),
-        subjects.note(ANY, member_id),
         subjects.call(ANY, ANY, member_id),
         subjects.heartbeat(member_id),
-        chunk_subject(ANY, ANY, member_id),
-        subjects.across(ANY, subjects.mail(ANY, ANY, member_id)),
         subjects.across(ANY, subjects.call("control", ANY, member_id)),
         *map(subjects.fetch, streams),
         *map(subjects.fetch_from_leader, streams),
@@ -92,9 +98,13 @@ class Accounts:
     def closed_jwt(self, account: str) -> str:
         return self._account(account, {"conn": 0}, _LAST_EDITION, revocations={"*": 2})
 
-    def member_jwt(self, member_id: str, revoked_logins: Collection[str] = ()) -> str:
+    def member_jwt(
+        self, member_id: str, revoked_logins: Collection[str] = (), may_store: bool = True, changes: int = 0
+    ) -> str:
+        """`changes` must rise whenever `may_store` changes."""
         limits = {"payload": 2 * MAX_FRAME_BYTES, "conn": MAX_CONNECTIONS_PER_MEMBER}
-        return self.confined_jwt(member_id, member_sends_to(member_id), member_hears(member_id), limits, revoked_logins)
+        sends_to = member_sends_to(member_id) + member_stores_on(member_id) * may_store
+        return self.confined_jwt(member_id, sends_to, member_hears(member_id), limits, revoked_logins, changes)
 
     def link_jwt(self, wire: str) -> str:
         """A linked hub can talk to ours, and that is all: it reaches no stream, and no member."""
@@ -106,7 +116,13 @@ class Accounts:
         return self._master.derive(f"link {squad_id(root)}")
 
     def confined_jwt(
-        self, account: str, sends_to: list[str], hears: list[str], limits: dict[str, int], revoked: Collection[str] = ()
+        self,
+        account: str,
+        sends_to: list[str],
+        hears: list[str],
+        limits: dict[str, int],
+        revoked: Collection[str] = (),
+        changes: int = 0,
     ) -> str:
         imports = [
             {"account": self.public("hub"), "subject": subject, "type": kind}
@@ -116,7 +132,7 @@ class Accounts:
         revocations = {nkey("user", from_text(login)): 2 for login in sorted(revoked)}
         # A login's own permissions are fixed when it is issued, so the account keeps older ones from the server's API.
         mappings = {_SYSTEM: [{"subject": "denied.>", "weight": 100}]}
-        edition = _EDITION + len(revoked)
+        edition = _EDITION + len(revoked) + changes
         return self._account(account, limits, edition, imports=imports, revocations=revocations, mappings=mappings)
 
     def member_login(self, member_id: str, login: bytes) -> str:

@@ -31,10 +31,10 @@ def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
 
 def shared_streams() -> list[dict[str, Any]]:
     return [
-        _stream(subjects.LEDGER, subjects.LEDGER_RECORD, republish=None),
-        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY), allow_atomic=True),
-        _stream(subjects.NOTES, subjects.note(ANY, ANY), allow_atomic=True),
-        _stream(subjects.LINKS, subjects.across(ANY, "mail.>")),  # what we send to linked squads
+        _stream(subjects.LEDGER, subjects.LEDGER_RECORD, republish=None, compression="s2"),
+        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY), allow_atomic=True, compression="s2"),
+        _stream(subjects.NOTES, subjects.note(ANY, ANY), allow_atomic=True, compression="s2"),
+        _stream(subjects.LINKS, subjects.across(ANY, "mail.>"), allow_atomic=True),  # what we send to linked squads
         _stream(subjects.LINK_CURSORS, subjects.link_cursor(ANY, ANY), max_msgs_per_subject=1, republish=None),
         _stream(FILES, chunk_subject(ANY, ANY, ANY), republish=None),
         _stream(redaction.STREAM, redaction.SUBJECTS),
@@ -53,7 +53,7 @@ def shared_streams() -> list[dict[str, Any]]:
 def inbox_stream(member_id: str) -> dict[str, Any]:
     """One for each member: a member can read only its own, and they fsync side by side."""
     captures = subjects.mail(member_id, ANY, ANY), subjects.seen(member_id, ANY, ANY)
-    return _stream(subjects.inbox_stream(member_id), *captures, allow_atomic=True)
+    return _stream(subjects.inbox_stream(member_id), *captures, allow_atomic=True, compression="s2")
 
 
 def replicas(connection: Connection) -> int:

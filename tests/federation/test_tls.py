@@ -1,3 +1,5 @@
+import asyncio
+import select
 import ssl
 from datetime import timedelta
 
@@ -14,7 +16,7 @@ from squadbus.identity.home import Home
 from squadbus.identity.invites import HubLocation
 from squadbus.identity.keys import SecretKey
 from tests.federation.linked import refused
-from tests.squad import Member, Squad, eventually, receive
+from tests.squad import PATIENCE, Member, Squad, eventually, receive
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,19 @@ async def test_an_operators_own_certificate_is_checked_by_name_and_reloaded(tmp_
 async def test_a_call_made_as_the_tls_socket_closes_is_sent_again(tmp_path):
     with with_tls(tmp_path) as squad:
         async with squad.alice.connect("coder") as coder:
-            socket = coder.session.connection._client._transport
+            socket = coder.session.connection.transport.client._transport
             socket.close()
             socket.close()  # as nats-py does, which makes asyncio drop the transport's protocol
             assert (await coder.status()).me == "alice/coder"
+
+
+async def test_a_client_reconnects_when_the_servers_last_ping_and_its_goodbye_are_read_together(tmp_path):
+    """A program whose event loop was busy owes a PONG to a socket that has closed."""
+    with with_tls(tmp_path) as squad:
+        async with Connection(squad.folder.endpoint()) as connection:
+            back, socket = asyncio.Event(), connection.transport.client._transport._io_writer.get_extra_info("socket")
+            connection.on_reconnect.add(back.set)
+            assert select.select([socket], [], [], PATIENCE)[0]
+            squad.down()
+            squad.up()
+            await asyncio.wait_for(back.wait(), 10)

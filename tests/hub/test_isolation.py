@@ -8,6 +8,7 @@ import pytest
 from squadbus import Refused, Unreachable
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.bus.rpc.calls import SCHEMA
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Item, encode, now_ms
 from squadbus.bus.wire.history import GetIndexHealth
@@ -120,7 +121,7 @@ async def test_a_senders_headers_cannot_move_or_stop_a_reader(squad, live):
         for headers in lies:
             await mallory.store(to, mallory.author.seal_one(to, Mail("lie")), headers)
         for head in (b"NATS/1.0 404 Message Not Found\r\n\r\n", b"NATS/1.0 503\r\n\r\n", b"\xff\xfe\x00"):
-            mallory.connection._write(b"HPUB %s %d %d\r\n%s\r\n" % (to.encode(), len(head), len(head), head))
+            mallory.connection.transport._write(b"HPUB %s %d %d\r\n%s\r\n" % (to.encode(), len(head), len(head), head))
         await mallory.agent.send(coder.name, "after")
         assert [message.text for message in await receive(coder, 3)] == ["lie", "lie", "after"]
 
@@ -144,7 +145,7 @@ async def test_bad_commands_are_refused_and_counted(squad):
         offer = {"action": "offer", "title": "x", "batch": batch}
         answered = {
             "expired": mallory.call_frame(offer, expires=now_ms() - 1),
-            "unknown_schema": mallory.call_frame(offer, schema=2),
+            "unknown_schema": mallory.call_frame(offer, schema=SCHEMA + 1),
             "unknown_action": mallory.call_frame({"action": "lapse", "id": "acme-1", "fence": 1}),
             "invalid": mallory.call_frame(offer | {"sudo": True}),
             "too_large": mallory.call_frame(offer | {"text": "x" * 600_000}),

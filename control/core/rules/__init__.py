@@ -3,6 +3,7 @@
 from squadbus.control.core.rules import (
     approvals,
     batches,
+    budgets,
     claims,
     clocks,
     expiry,
@@ -21,6 +22,7 @@ from squadbus.control.core.rules import (
 __all__ = [
     "approvals",
     "batches",
+    "budgets",
     "claims",
     "clocks",
     "expiry",

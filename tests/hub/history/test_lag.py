@@ -1,6 +1,7 @@
 """History under a load that does not let up."""
 
 import asyncio
+from contextlib import nullcontext
 
 from squadbus.base.tasks import stop
 from squadbus.bus.nats.connection import Connection
@@ -28,8 +29,9 @@ async def test_history_stops_giving_way_once_it_is_far_behind(own_squad, monkeyp
     """This second service finds the bus always busy, and giving way would stop it after one frame."""
     index, folder = Index(), own_squad.folder
     settings = {"_BUSY_BYTES_PER_SECOND": -1, "_BUSY_SLICE_SECONDS": 0, "_REST_SECONDS": 3600}
-    for name, value in (settings | {"_MOST_SECONDS_BEHIND": 1e-6, "Index": lambda path: index}).items():
+    for name, value in (settings | {"_MOST_SECONDS_BEHIND": 1e-6}).items():
         monkeypatch.setattr(service, name, value)
+    monkeypatch.setattr(service.database, "opened", lambda path: nullcontext(index))
     async with own_squad.alice.connect("a", presence=False) as a:
         for number in range(20):
             await a.send("alice", str(number))

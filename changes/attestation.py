@@ -3,7 +3,8 @@
 from typing import Annotated, Any, Literal
 
 import msgspec
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from securesystemslib import dsse
 from securesystemslib.exceptions import VerificationError
 from securesystemslib.signer import CryptoSigner, SSlibKey  # type: ignore[attr-defined]
@@ -64,6 +65,11 @@ def verify(envelope: object, root: str) -> Attestation:
     except VerificationError:
         raise Refused("wrongly_signed", f"The attestation was altered, or not signed by {signer.address}.") from None
     return Attestation(statement, signer, opened.to_dict())
+
+
+def public_key_pem(signer: Signer) -> str:
+    key = Ed25519PublicKey.from_public_bytes(signer.key)
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
 
 
 def _read_statement(payload: bytes) -> Statement:

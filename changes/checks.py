@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from squadbus.changes.processes import Outcome, environment, run_command, run_git
+from squadbus.changes.processes import NO_HOOKS, Outcome, environment, run_command, run_git
 
 __all__ = ["CleanCheckout", "Outcome", "run_command"]
 
@@ -37,7 +37,7 @@ class CleanCheckout(msgspec.Struct, frozen=True):
                 self.repository, "clone", "--quiet", "--shared", "--no-checkout", "--template=", ".", str(folder)
             )
             await run_git(folder, "remote", "remove", "origin")
-            await run_git(folder, "-c", "core.hooksPath=/dev/null", "checkout", "--quiet", "--detach", commit)
+            await run_git(folder, "checkout", "--quiet", "--detach", commit, env=NO_HOOKS)
             if self.setup and not (outcome := await run_command(self.setup, folder, self.seconds, variables)).passed:
                 return outcome
             return await run_command(self.command, folder, self.seconds, variables)

@@ -58,8 +58,10 @@ class Decision(msgspec.Struct, frozen=True):
     to_run: tuple[str, ...] = ()  # Checks that the gate itself must still run, and see pass.
     rejections: tuple[Signed, ...] = ()  # Those that stand.
     overrides: tuple[str, ...] = ()
-    proposal: Signed | None = None  # The newest, of this very head.
+    proposals: Sequence[Signed] = ()  # Of any of its heads, oldest first.
+    proposal: Signed | None = None  # The newest of this very head.
     authors: frozenset[str] = frozenset()  # Addresses.
+    reviewers: frozenset[str] = frozenset()  # Those who have given a verdict on any of its heads.
 
     @property
     def allowed(self) -> bool:

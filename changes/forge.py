@@ -1,6 +1,7 @@
 """What the gate needs from the place where a repository lives."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Literal, Protocol
 
 import msgspec
@@ -8,6 +9,7 @@ import msgspec
 from squadbus.base.errors import Refused
 
 CheckState = Literal["success", "pending", "failure"]
+USUAL_TRUNKS = ("main", "master")
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -36,26 +38,62 @@ class RequiredCheck(msgspec.Struct, frozen=True):
     app: int | None = None  # When set, only this GitHub App's result counts.
 
 
+class Commit(msgspec.Struct, frozen=True):
+    id: str
+    contents: tuple[str, ...]  # Digests of its tree and of its difference from the base.
+
+
+class Prepared(msgspec.Struct, frozen=True):
+    """A commit on this machine, where a check can be run on it."""
+
+    repository: Path
+    commit: str
+
+
 class Forge(Protocol):
+    def default_branch(self) -> str | None: ...
+
     def tip(self, branch: str) -> str:
         """The commit that the branch points to now."""
 
+    def commit(self, id: str, base_tip: str) -> Commit:
+        """The commit with this full or short id, or a refusal."""
+
     def change(self, name: str, base: str) -> Change: ...
+
+    def open_change(self, name: str, base: str, title: str | None, body: str | None) -> Change:
+        """Like `change`, but it opens a pull request for a branch that has none, if the forge has those."""
 
     def read(self, commit: str, path: str) -> bytes | None: ...
 
-    def checks(self, commit: str) -> list[Check]: ...
+    def accounts(self, role: str) -> tuple[str, ...]:
+        """Whom the forge knows us as, in this role or otherwise."""
+
+    def checks(self, commit: str, wanted: Collection[RequiredCheck]) -> list[Check]: ...
 
     def required_checks(self, branch: str) -> list[RequiredCheck]: ...
 
     def show_roles(self, commit: str, roles: Mapping[str, tuple[CheckState, str]]) -> None:
         """Display each role's state and its reason on the commit, if the forge has a place for that."""
 
-    def merge(self, change: Change, message: str) -> str:
-        """Merge exactly `change.head`, or refuse. Returns the merge commit."""
+    def fetch(self, commit: str) -> Prepared: ...
+
+    def prepare(self, change: Change, message: str, squash: bool) -> Prepared:
+        """The result of merging, which no branch has yet."""
+
+    def merge(self, change: Change, message: str, squash: bool, prepared: Prepared | None) -> str:
+        """Merge exactly `change.head`, or refuse. Returns the new commit."""
 
     def advance(self, branch: str, old: str, new: str) -> None:
         """Fast-forward the branch from `old` to `new`, or refuse."""
+
+
+def conflict(name: str, base: str, where: str = "") -> tuple[str, str]:
+    return "merge_conflict", f"{name} conflicts with {base}{where}. Merge {base} into it, and propose it again."
+
+
+def unknown_commit(id: str) -> Refused:
+    return Refused("unknown_commit", f"The repository has no commit {id!r}. Push it first, or give more of its id.")
 
 
 def moved(code: Literal["head_moved", "base_moved"], name: str, checked: str) -> Refused:

@@ -29,7 +29,7 @@ class GateClosed(Refused):
 def judge_merge(change: Change, policy: Policy, findings: Findings, now: float, *, rerun: bool = False) -> Decision:
     """With `rerun`, a check that the gate has seen fail on this very merge is run again."""
     if not change.commits:
-        return Decision(change.head, [Cause("already_merged", f"{change.base} already has all of {change.name}.")])
+        return Decision(change.head, [already_merged(change)])
     judge = _Judge.of(change, policy, findings, now)
     own = [signed for signed in judge.proposals if signed.commit == change.head and not signed.revoked]
     causes = []
@@ -47,7 +47,9 @@ def judge_merge(change: Change, policy: Policy, findings: Findings, now: float, 
     reviews = judge.reviews(policy.rules.roles)
     causes += [*reviews.causes, *judge.checks(), *(() if rerun else judge.failed_runs())]
     proposal = max(own, key=lambda signed: signed.said.signed_at, default=None)
-    return replace(reviews, causes=causes, to_run=tuple(policy.rules.commands), proposal=proposal)
+    return replace(
+        reviews, causes=causes, to_run=tuple(policy.rules.commands), proposals=judge.proposals, proposal=proposal
+    )
 
 
 def judge_reviews(change: Change, policy: Policy, findings: Findings, now: float) -> Decision:
@@ -64,6 +66,10 @@ def judge_promotion(tip: str, policy: Policy, findings: Findings, now: float) ->
     reviews = judge.reviews(rules.release_roles)
     to_run = tuple(name for name in rules.commands if not judge.has_passed(name))
     return replace(reviews, causes=reviews.causes + judge.checks(), to_run=to_run)
+
+
+def already_merged(change: Change) -> Cause:
+    return Cause("already_merged", f"{change.base} already has all of {change.name}.")
 
 
 def promotion_of(tip: str) -> Change:
@@ -151,6 +157,7 @@ class _Judge(msgspec.Struct, frozen=True):
             rejections=tuple(rejections),
             overrides=tuple(overrides),
             authors=frozenset(self.authors),
+            reviewers=frozenset(signed.said.signer for signed in self.findings.signed if signed.said.role in roles),
         )
 
     def checks(self) -> list[Cause]:

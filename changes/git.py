@@ -1,65 +1,89 @@
-"""A plain git remote as a forge."""
+"""Plain git as a forge: a remote, or the repository on this machine."""
 
-import fcntl
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
-from squadbus.base.errors import Refused, Unreachable
-from squadbus.changes.forge import Change, Check, CheckState, RequiredCheck, moved, not_fast_forward
-from squadbus.changes.policy import POLICY_BYTES_MAX, sha256
-from squadbus.changes.processes import git, run_git, text
+from squadbus.base.errors import Refused
+from squadbus.changes.forge import (
+    USUAL_TRUNKS,
+    Change,
+    Check,
+    CheckState,
+    Commit,
+    Prepared,
+    RequiredCheck,
+    conflict,
+    moved,
+    not_fast_forward,
+    unknown_commit,
+)
+from squadbus.changes.mirror import Mirror
+from squadbus.changes.policy import POLICY_BYTES_MAX
+from squadbus.changes.processes import NO_HOOKS, git, text
+from squadbus.changes.trees import merge_trees
 
-__all__ = ["GitRemote", "git", "remote_url", "run_git", "text"]
-
-
-def remote_url(remote: str, folder: Path) -> str:
-    """The address behind a remote's name, a path or a URL."""
-    named = git(folder, "remote", "get-url", "--", remote, check=False)
-    url = text(named.stdout) if named.returncode == 0 else remote
-    if (folder / url).exists():
-        return str((folder / url).resolve())
-    if ":" not in url:
-        raise Refused("unknown_remote", f"{url!r} is not a remote of this folder, a path or a URL. Pass --remote.")
-    return url
+PATHS_NAMED_MAX = 10
 
 
 class GitRemote:
-    """Works in a private bare mirror, so that no working copy's hooks, grafts or settings sway the gate."""
-
     def __init__(self, url: str, cache: Path) -> None:
-        self._url = url
-        self._mirror = cache / sha256(url.encode())[:16]
-        self._mirror.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._mirror = Mirror(url, cache)
+
+    def default_branch(self) -> str | None:
+        listed = text(self._mirror.attempt("ls-remote", "--symref", "--", self._mirror.url, "HEAD").stdout)
+        return found[1] if (found := re.match(r"ref: refs/heads/(\S+)", listed)) else None
 
     def tip(self, branch: str) -> str:
         ref = f"refs/heads/{branch}"
-        if git(self._mirror, "check-ref-format", ref, check=False).returncode:
+        if self._mirror.attempt("check-ref-format", ref).returncode:
             raise Refused("unknown_branch", f"{branch!r} is not a valid branch name.")
-        with (self._mirror / "squadbus.lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            if not (self._mirror / "HEAD").exists():
-                self._git("init", "--quiet", "--bare", "--template=")
-            fetched = git(self._mirror, "fetch", "--no-tags", "--", self._url, f"+{ref}:{self._copy(ref)}", check=False)
-            if b"couldn't find remote ref" in fetched.stderr:
-                raise Refused("unknown_branch", f"The remote has no branch {branch}. Push it first.")
-            if fetched.returncode:
-                raise Unreachable("forge_unreachable", f"The remote could not be read: {text(fetched.stderr)}")
-            return self._git("rev-parse", self._copy(ref))
+        if (tip := self._mirror.fetch(ref)) is None:
+            raise Refused("unknown_branch", self._no_such(branch))
+        return tip
+
+    def commit(self, id: str, base_tip: str) -> Commit:
+        find = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{id}^{{commit}}")
+        if not (full := text(self._mirror.attempt(*find).stdout)):
+            self._mirror.fetch_all()
+            if not (full := text(self._mirror.attempt(*find).stdout)):
+                raise unknown_commit(id)
+        return Commit(full, self._contents(full, base_tip))
 
     def change(self, name: str, base: str) -> Change:
-        base_tip, head = self.tip(base), self.tip(name)
-        commits = tuple(self._git("rev-list", f"{base_tip}..{head}").split())
-        return Change(name, head, base, base_tip, commits, behind=not self._is_ancestor(base_tip, head))
+        mirror, base_tip, head = self._mirror, self.tip(base), self.tip(name)
+        listed = mirror.output(
+            "rev-list", "--topo-order", "--no-commit-header", "--format=%H%x00%ae%x00%s", f"{base_tip}..{head}"
+        )
+        log = [line.split("\0", 2) for line in listed.split("\n") if line]
+        behind = not mirror.is_ancestor(base_tip, head)
+        squashed = behind and mirror.output("rev-list", "-1", f"--grep=^Reviewed-head: {head}$", f"{head}..{base_tip}")
+        if not log or squashed:
+            return Change(name, head, base, base_tip, (), behind)
+        obstacle = None
+        if behind and not (merged := merge_trees(mirror.folder, base_tip, head)).clean:
+            obstacle = conflict(name, base, f" in {', '.join(merged.conflicts[:PATHS_NAMED_MAX])}")
+        description = mirror.output("rev-list", "-1", "--no-commit-header", "--format=%B", log[-1][0])
+        description += "\n\n" + "".join(f"* {subject}\n" for *_, subject in reversed(log[:-1]))
+        commits, accounts = tuple(commit for commit, *_ in log), {email.lower(): commit for commit, email, _ in log}
+        contents = self._contents(head, base_tip)
+        return Change(name, head, base, base_tip, commits, behind, obstacle, contents, accounts, description)
+
+    def open_change(self, name: str, base: str, title: str | None, body: str | None) -> Change:
+        return self.change(name, base)
 
     def read(self, commit: str, path: str) -> bytes | None:
-        entry = self._git("ls-tree", "--long", commit, "--", path).split()
+        entry = self._mirror.output("ls-tree", "--long", commit, "--", path).split()
         if not entry or entry[1] != "blob":
             return None
         if int(entry[3]) > POLICY_BYTES_MAX:
             raise Refused("too_large", f"{path} is larger than {POLICY_BYTES_MAX} bytes.")
-        return git(self._mirror, "cat-file", "blob", entry[2]).stdout
+        return git(self._mirror.folder, "cat-file", "blob", entry[2]).stdout
 
-    def checks(self, commit: str) -> list[Check]:
+    def accounts(self, role: str) -> tuple[str, ...]:
+        return ()
+
+    def checks(self, commit: str, wanted: Collection[RequiredCheck]) -> list[Check]:
         return []  # Plain git runs nothing: results come as attestations.
 
     def required_checks(self, branch: str) -> list[RequiredCheck]:
@@ -68,21 +92,22 @@ class GitRemote:
     def show_roles(self, commit: str, roles: Mapping[str, tuple[CheckState, str]]) -> None:
         """Plain git has no statuses."""
 
-    def merge(self, change: Change, message: str) -> str:
-        merged = git(
-            self._mirror, "merge-tree", "--write-tree", "--name-only", change.base_tip, change.head, check=False
-        )
-        if merged.returncode:
-            cause = text(merged.stdout).partition("\n\n")[2] or text(merged.stderr)
-            raise Refused("merge_conflict", f"{change.name} does not merge into {change.base}: {cause}")
-        commit = self._git(
-            *("-c", "user.name=squadbus", "-c", "user.email=squadbus@localhost"),
-            *("commit-tree", text(merged.stdout), "-p", change.base_tip, "-p", change.head, "-m", message),
-        )
-        # Git compares only the refs that a push changes. Moving both branches to the merge commit in one
-        # transaction makes the remote itself check, under its own locks, that neither has moved.
-        if failure := self._push(commit, {change.base: change.base_tip, change.name: change.head}):
-            if self._is_ancestor(commit, base_tip := self.tip(change.base)):
+    def fetch(self, commit: str) -> Prepared:
+        return Prepared(self._mirror.folder, commit)
+
+    def prepare(self, change: Change, message: str, squash: bool) -> Prepared:
+        return self._mirror.prepare(change, message, squash)
+
+    def merge(self, change: Change, message: str, squash: bool, prepared: Prepared | None) -> str:
+        commit, expected = (prepared or self.prepare(change, message, squash)).commit, {change.base: change.base_tip}
+        if self._moves_change(squash):
+            # Git compares only the refs that a push changes. Moving both branches to the merge commit in one
+            # transaction makes the remote itself check, under its own locks, that neither has moved.
+            expected[change.name] = change.head
+        elif self.tip(change.name) != change.head:
+            raise moved("head_moved", change.name, change.head)
+        if failure := self._push(commit, expected):
+            if self._mirror.is_ancestor(commit, base_tip := self.tip(change.base)):
                 return commit  # It landed, and only the answer was lost.
             if self.tip(change.name) != change.head:
                 raise moved("head_moved", change.name, change.head)
@@ -90,26 +115,66 @@ class GitRemote:
         return commit
 
     def advance(self, branch: str, old: str, new: str) -> None:
-        if not self._is_ancestor(old, new):
+        if not self._mirror.is_ancestor(old, new):
             raise not_fast_forward(branch, new)
         if (failure := self._push(new, {branch: old})) and (now := self.tip(branch)) != new:
             raise failure if now == old else moved("base_moved", branch, old)
 
+    def _moves_change(self, squash: bool) -> bool:
+        return not squash  # A squashed commit lacks the branch's own commits, which would be lost.
+
+    def _no_such(self, branch: str) -> str:
+        return f"The remote has no branch {branch}. Push it first."
+
     def _push(self, commit: str, expected: Mapping[str, str]) -> Refused | None:
         leases = [f"--force-with-lease=refs/heads/{branch}:{old}" for branch, old in expected.items()]
         updates = [f"{commit}:refs/heads/{branch}" for branch in expected]
-        pushed = git(self._mirror, "push", "--atomic", "--no-verify", *leases, "--", self._url, *updates, check=False)
+        pushed = self._mirror.attempt("push", "--atomic", "--no-verify", *leases, "--", self._mirror.url, *updates)
         if pushed.returncode:
             return Refused("push_rejected", f"The remote rejected the push: {text(pushed.stderr)}")
         return None
 
-    @staticmethod
-    def _copy(ref: str) -> str:
-        """A flat local name, so that `fix` today and `fix/more` tomorrow do not collide in the mirror."""
-        return f"refs/copies/{sha256(ref.encode())}"
+    def _contents(self, commit: str, base_tip: str) -> tuple[str, ...]:
+        mirror = self._mirror
+        patch = mirror.attempt("diff-tree", "--patch", "--full-index", "--merge-base", base_tip, commit).stdout
+        ids = text(git(mirror.folder, "patch-id", "--stable", input=patch).stdout).split()
+        return f"tree:{mirror.output('rev-parse', f'{commit}^{{tree}}')}", *(f"patch:{id}" for id in ids[:1])
 
-    def _is_ancestor(self, older: str, newer: str) -> bool:
-        return git(self._mirror, "merge-base", "--is-ancestor", older, newer, check=False).returncode == 0
 
-    def _git(self, *arguments: str) -> str:
-        return text(git(self._mirror, *arguments).stdout)
+class LocalRepository(GitRemote):
+    """A repository with no remote. Only the branch that is merged into ever moves."""
+
+    def __init__(self, folder: Path, cache: Path) -> None:
+        self._folder = Path(text(git(folder, "rev-parse", "--path-format=absolute", "--git-common-dir").stdout))
+        super().__init__(str(self._folder), cache)
+
+    def default_branch(self) -> str | None:
+        """HEAD here is just whatever is checked out, so it comes last."""
+        usual = (name for name in USUAL_TRUNKS if self._ask("for-each-ref", f"refs/heads/{name}"))
+        return next(usual, None) or super().default_branch()
+
+    def _moves_change(self, squash: bool) -> bool:
+        return False
+
+    def _no_such(self, branch: str) -> str:
+        return f"This repository has no branch {branch}."
+
+    def _push(self, commit: str, expected: Mapping[str, str]) -> Refused | None:
+        [(branch, old)], ref = expected.items(), f"refs/heads/{next(iter(expected))}"
+        source = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", str(self._mirror.folder))
+        git(self._folder, "-c", "protocol.version=2", "fetch", *source, commit, env=NO_HOOKS)
+        tip, _, checkout = self._ask("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
+        if not checkout or tip != old:
+            done = git(self._folder, "update-ref", "-m", "squadbus: merge", ref, commit, old, check=False, env=NO_HOOKS)
+        elif text(git(Path(checkout), "--no-optional-locks", "status", "--porcelain", "--untracked-files=no").stdout):
+            advice = "Stash them, or switch to another branch there, and merge again."
+            return Refused("checkout_busy", f"{branch} is checked out in {checkout} with uncommitted edits. {advice}")
+        else:  # Moving only the ref would leave the files looking as if the change had been undone.
+            forward = ("merge", "--quiet", "--ff-only", "--no-squash", "--no-overwrite-ignore", commit)
+            done = git(Path(checkout), *forward, check=False, env=NO_HOOKS)
+        return (
+            Refused("push_rejected", f"{branch} could not be moved: {text(done.stderr)}") if done.returncode else None
+        )
+
+    def _ask(self, *arguments: str) -> str:
+        return text(git(self._folder, *arguments).stdout)

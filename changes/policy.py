@@ -105,6 +105,11 @@ class Rules(BaseModel):
             return OPERATOR in granted and address == member_of(address)
         return _names(self.mergers, address)
 
+    def takes_part(self, member: str, granted: Collection[str]) -> bool:
+        """Whether the member, or any agent of it, may review or merge."""
+        listed = [*(self.mergers or ()), *(who for holders in self.holders.values() for who in holders)]
+        return bool({OPERATOR, CI, *self.roles} & {*granted}) or any(member_of(who) in (member, "*") for who in listed)
+
     def party(self, address: str) -> str:
         """Two signers are independent if their parties differ."""
         return member_of(address) if self.independence == "member" else address

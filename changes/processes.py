@@ -19,6 +19,8 @@ GRACE_SECONDS = 2
 REPOSITORY_VARIABLES = {
     *("GIT_DIR", "GIT_COMMON_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY", "GIT_QUARANTINE_PATH")
 }
+# What `git -c` sets. The person's hooks expect a person, and may do anything.
+NO_HOOKS = {"GIT_CONFIG_PARAMETERS": "'core.hooksPath=/dev/null'"}
 
 Done = subprocess.CompletedProcess[bytes]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from squadbus.base.errors import Refused
-from squadbus.changes.git import git, text
+from squadbus.changes.processes import git, text
 
 MARK = "# Written by `squadbus change protect`."
 HOOK = """#!/bin/sh

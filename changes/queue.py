@@ -17,7 +17,7 @@ from squadbus.changes.findings import Authorship, Findings, Signed
 from squadbus.changes.forge import Change
 from squadbus.changes.gate import GateClosed, judge_reviews
 from squadbus.changes.policy import queue_policy
-from squadbus.changes.processes import Done, run_git, text
+from squadbus.changes.processes import NO_HOOKS, Done, run_git, text
 from squadbus.changes.signing import MERGE, Landed, record, sign_result
 from squadbus.changes.trees import merge_trees, trailers_of, with_trailers, write_commit
 from squadbus.sdk.agent import Agent
@@ -25,9 +25,6 @@ from squadbus.sdk.agent import Agent
 log = logging.getLogger(__name__)
 
 TASK_TRAILER = "Squadbus-task"
-_NO_HOOKS = {
-    "GIT_CONFIG_PARAMETERS": f"{os.environ.get('GIT_CONFIG_PARAMETERS', '')} 'core.hooksPath=/dev/null'".strip()
-}
 
 
 class Merged(msgspec.Struct, frozen=True):
@@ -277,4 +274,4 @@ class MergeQueue:
         return tuple(os.fsdecode(path) for path in found.stdout.split(b"\0") if path)
 
     async def _git(self, *arguments: str, check: bool = True) -> Done:
-        return await run_git(self.folder, *arguments, check=check, env=_NO_HOOKS)
+        return await run_git(self.folder, *arguments, check=check, env=NO_HOOKS)

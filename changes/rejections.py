@@ -21,7 +21,7 @@ def weigh_rejections(
         return signed.commit == change.head or not set(signed.said.contents).isdisjoint(change.contents)
 
     def concerns_change(signed: Signed) -> bool:
-        named = signed.said.change == change.name if signed.said.change else signed.commit in earlier_heads
+        named = signed.said.change == change.name or signed.commit in earlier_heads
         return named or signed.commit in age or same_contents(signed)
 
     def takes_back(answer: Signed, rejection: Signed) -> bool:
@@ -52,8 +52,9 @@ def weigh_rejections(
         counts = said.role in roles and rules.holds(said.signer, rejection.roles, said.role)
         if not counts or not concerns_change(rejection) or any(takes_back(answer, rejection) for answer in answers):
             continue
-        if override := next((answer for answer in answers if overrides(answer, rejection)), None):
-            overridden.append(f"{said.signer} ({said.role}), by {override.said.signer}: {override.said.summary[:200]}")
-        else:
+        override = next((answer for answer in answers if overrides(answer, rejection)), None)
+        if override is None:
             standing.append(rejection)
+        elif override.filed:  # Otherwise it was for an earlier change of the same name.
+            overridden.append(f"{said.signer} ({said.role}), by {override.said.signer}: {override.said.summary[:200]}")
     return standing, overridden

@@ -1,215 +1,490 @@
-"""Change control on the bus: attestations are notes in history, and a review is a handoff."""
+"""Change control on the bus: proposing, reviewing and landing, and telling those whom it concerns."""
 
 import asyncio
-import time
-from collections.abc import Iterable, Sequence
+import re
+import textwrap
+from asyncio import to_thread
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
-import psutil
 
 from squadbus.base.errors import Refused, SquadbusError, Unreachable
-from squadbus.base.process import ProcessId
-from squadbus.bus.wire.history import Record
-from squadbus.changes.attestation import Attestation, seal, verify
-from squadbus.changes.findings import Cause, Decision, Signed
-from squadbus.changes.landing import Landed, Repository
-from squadbus.changes.policy import Policy, sha256
-from squadbus.changes.statement import CI, DRIVER, Evidence, Origin, Predicate, Verdict, state
+from squadbus.base.text import shorten
+from squadbus.bus.wire.history import Search
+from squadbus.changes import records, requests, signing
+from squadbus.changes.attestation import Attestation
+from squadbus.changes.findings import Cause, Decision
+from squadbus.changes.gate import PROMOTION_NAME, already_merged
+from squadbus.changes.landing import Judged, Landed, Repository
+from squadbus.changes.policy import POLICY_PATH, Policy
+from squadbus.changes.records import attestations
+from squadbus.changes.signing import describe, key
+from squadbus.changes.statement import CI, DRIVER, OPERATOR, SUMMARY_CHARACTERS_MAX, Evidence, Origin, Verdict
 from squadbus.identity.names import member_of
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.work import Offered
 
-ATTESTATION = "attestation"
-QUERIES_AT_ONCE = 16
-EARLIER_HEADS = 3
-REVIEW_TEXT = """\
-Review {name} of {repository} as {role}, at exactly commit {head}, against {base} at {base_tip}.
-Then sign your verdict, with the attest tool if you have it, or else with:
-  squadbus change attest {head} --role {role} --verdict approve|reject --summary TEXT
-Then complete this handoff."""
+__all__ = ["ChangeControl", "OpenChange", "Step", "attestations", "describe", "narrate", "narrate_merge"]
+
+_GONE = ("already_merged", "change_closed", "unknown_branch", "unknown_change")
+_MAIL_CHARACTERS_MAX = 4000
 
 
-class _Launch(msgspec.Struct):
-    """The part of a supervisor's launch record that an attestation cites."""
+class Step(Attestation, frozen=True):
+    """A proposal or a verdict, and what followed from it."""
 
-    id: str
-    process: ProcessId
-    model: str | None = None
-    instructions_sha256: str | None = None
+    remarks: list[str] = []
+    lacks: list[Cause] = []
+    requests: dict[str, str] = {}  # The handoff for each role that is asked to review.
+    landed: list[Landed] = []
 
 
-def _key(kind: str, value: str) -> str:
-    return f"{kind}:{sha256(value.encode())}"
+class OpenChange(msgspec.Struct, frozen=True):
+    name: str
+    head: str
+    author: str
+    merge_when_ready: bool
+    approvals: dict[str, str]
+    lacks: list[Cause]
+    checks_to_run: tuple[str, ...] = ()
 
 
 class ChangeControl:
-    """One connected person or agent, at work on one repository."""
+    """One connected person or agent, at work on one repository. It quotes only the members that it `hears`."""
 
-    def __init__(self, agent: Agent, repository: Repository) -> None:
-        self.agent, self.repository = agent, repository
+    def __init__(self, agent: Agent, repository: Repository, hears: Callable[[str], bool] = lambda _: True) -> None:
+        self.agent, self.repository, self.hears = agent, repository, hears
+        self._lookup = partial(records.lookup, agent, hears)
+        self._report = partial(signing.sign_result, agent)
+        self._open = records.OpenChanges(agent)
 
-    async def propose(self, name: str, origin: Origin | None = None) -> Attestation:
-        """Sign the change's live head as your own work."""
-        change, policy = await self.repository.change(name)
-        key = _key("change", f"{policy.rules.repository} {change.name}")
-        return await self._sign(change.head, policy, origin, [key], role=DRIVER, verdict="approve")
+    async def propose(
+        self,
+        name: str,
+        origin: Origin | None = None,
+        *,
+        to: Sequence[str] = (),
+        merge_when_ready: bool | None = None,
+        title: str | None = None,
+        body: str | None = None,
+    ) -> Step:
+        """Signs the change's live head as your own work, and asks for each review that it lacks.
+
+        Each of `to` is a reviewer, as `WHO` or `ROLE=WHO`. `merge_when_ready` is by default as you last proposed it.
+        `title` and `body` are for a pull request that this opens.
+        """
+        agent = self.agent
+        change, policy = await self.repository.change(name, opening=(title, body))
+        if not change.commits:
+            raise Refused(*msgspec.structs.astuple(already_merged(change)))
+        before = await self.repository.judge(change, policy, self._lookup)
+        authors = before.decision.authors | {agent.name}
+        named = await self._named(
+            before._replace(decision=msgspec.structs.replace(before.decision, authors=authors)), to
+        )
+        if merge_when_ready is None:
+            own = [each.said for each in before.decision.proposals if each.filed and each.said.signer == agent.name]
+            merge_when_ready = bool(own) and own[-1].merge_when_ready
+        await signing.record_commits(agent, change.head, change.commits)
+        said = {"role": DRIVER, "verdict": "approve", "change": change.name, "merge_when_ready": merge_when_ready}
+        said["accounts"] = await to_thread(self.repository.forge.accounts, DRIVER)
+        about = [key("repository", policy.rules.repository)]
+        step = _step(await signing.sign(agent, policy, change.head, origin=origin, about=about, **said))
+        judged = await self.repository.judge(change, policy, self._lookup)
+        await self._ask(judged, named, step)
+        await self._carry_on(judged, step)
+        return step
 
     async def request_review(self, name: str, role: str, **terms: Any) -> Offered:
-        """The terms are those of `Agent.offer`."""
-        change, policy = await self.repository.change(name)
-        _require_known(role, policy)
-        facts = {"repository": policy.rules.repository, "name": change.name, "role": role, "head": change.head}
-        facts |= {"base": change.base, "base_tip": change.base_tip}
-        title = f"Review {change.name[:200]} at {change.head[:12]} as {role}"
-        return await self.agent.offer(title, REVIEW_TEXT.format(**facts), data=facts, **terms)
+        """Takes the place of a request for this role that nobody has claimed. The terms are those of `Agent.offer`."""
+        judged = await self.repository.check(name, self._lookup)
+        _require_known(role, judged.policy.rules.roles)
+        waiting = await requests.settle_requests(self.agent, judged)
+        offered = await requests.offer_review(self.agent, judged, role, **terms)
+        replaced = [each for each in waiting if each.data["role"] == role and not each.owner and each.id != offered.id]
+        await requests.cancel_requests(self.agent, replaced, f"{offered.id} takes its place")
+        return offered
 
     async def attest(
         self,
         commit: str,
-        role: str,
+        role: str | None,
         verdict: Verdict,
         *,
         check: str | None = None,
         summary: str = "",
         evidence: Iterable[Evidence] = (),
         origin: Origin | None = None,
-    ) -> Attestation:
-        """Sign a verdict on the commit that you examined, given by its full id. `origin` is your own word."""
-        _, policy = await self.repository.policy(self.repository.integration)
-        if (role == CI) != (check is not None):
-            raise Refused("invalid", f"The role {CI} attests a named check, and no other role does.")
-        if role != CI:
-            _require_known(role, policy)
-        await self._require_role(role, "role_not_granted")
-        said = {"role": role, "verdict": verdict, "check": check, "summary": summary, "evidence": tuple(evidence)}
-        return await self._sign(commit, policy, origin, [], **said)
+    ) -> Step:
+        """Signs a verdict on the commit that you examined, tells its author, and merges it if it was waiting for that.
 
-    async def check(self, name: str, *, publish: bool = False) -> Decision:
-        *_, decision = await self.repository.check(name, self._lookup, publish=publish)
-        return decision
+        With no `role`, it is the one that you hold. `origin` is your own word.
+        """
+        agent, forge = self.agent, self.repository.forge
+        if not re.fullmatch(r"[0-9a-f]{4,64}", commit := commit.strip().lower()):
+            raise Refused(
+                "unknown_commit", f"{commit!r} is not a commit's id. A name may have moved since you read it."
+            )
+        if len(summary) > SUMMARY_CHARACTERS_MAX:
+            raise Refused(
+                "too_large", f"A summary has at most {SUMMARY_CHARACTERS_MAX} characters. Give the rest as evidence."
+            )
+        tip, policy = await self.repository.policy()
+        found = await to_thread(forge.commit, commit, tip)
+        proposals = await records.proposals_of(agent, policy.rules.repository, found.id)
+        names = list(dict.fromkeys(filter(None, (each.statement.predicate.change for each in reversed(proposals)))))
+        await agent.session.directory.refresh()
+        if check is not None or role == CI:
+            if role not in (None, CI) or check is None:
+                raise Refused("invalid", f"The role {CI} attests a named check, and no other role does.")
+            role, name = CI, next(iter(names), None)
+        else:
+            role, policy, is_release = await self._role(role, policy, may_release=not proposals)
+            name = PROMOTION_NAME if is_release else next(iter(names), None)
+        if not policy.rules.holds(agent.name, records.roles_of(agent, agent.name), role):
+            advice = policy.rules.how_to_hold(agent.name, role)
+            raise Refused("role_not_granted", f"{agent.name} does not hold the role {role}. {advice}")
+        said: dict[str, Any] = {"role": role, "verdict": verdict, "check": check, "summary": summary}
+        said["evidence"] = tuple(evidence)
+        said |= {"change": name, "contents": found.contents, "accounts": await to_thread(forge.accounts, role)}
+        step = _step(await signing.sign(agent, policy, found.id, origin=origin, about=(), **said))
+        if found.id != tip and not proposals:
+            step.remarks.append(f"{found.id[:12]} is neither a proposed head nor the tip, which is {tip[:12]}.")
+        await self._after_verdict(step, names, [each.signer.address for each in proposals])
+        return step
+
+    async def lift(self, name: str | None, reason: str = "") -> Step:
+        """Takes back your own rejections of a change, or with no name, of the promotion. That is no approval."""
+        return await self._lift(name, reason, own=True)
+
+    async def override(self, name: str | None, reason: str) -> Step:
+        """As an operator in person, sets aside every rejection that stands. The merge records who did, and why."""
+        await self.agent.session.directory.refresh()
+        if self.agent.session.me.agent or OPERATOR not in records.roles_of(self.agent, self.agent.name):
+            raise Refused("not_operator", "Only an operator, in person, may override a rejection.")
+        if not reason.strip():
+            raise Refused("invalid", "An override goes on the record, so it needs a reason.")
+        return await self._lift(name, reason, own=False)
+
+    async def check(self, name: str, *, publish: bool = False, run: bool = False) -> Decision:
+        """With `run`, the policy's commands are run on the merged tree now, and a failure is raised."""
+        judged = await self.repository.check(name, self._lookup, publish=publish, rerun=run)
+        await requests.settle_requests(self.agent, judged)
+        if run and not judged.change.obstacle:
+            await self.repository.run_checks(judged, self._report)
+        return judged.decision
 
     async def merge(self, name: str) -> Landed:
-        await self._require_gatekeeper()
-        return await self._record("merge", await self.repository.merge(name, self._lookup))
+        return await self._merge(name, when_ready=False)
 
     async def promote(self) -> Landed:
-        await self._require_gatekeeper()
-        landed = await self.repository.promote(self._lookup)
-        return landed if landed.commit == landed.previous else await self._record("promotion", landed)
+        landed = await self.repository.promote(self._lookup, partial(self._permit, when_ready=False), self._report)
+        if landed.commit != landed.previous:
+            await self._record(signing.PROMOTION, landed)
+        return landed
 
-    async def _require_gatekeeper(self) -> None:
-        await self._require_role("operator", "not_operator")
+    async def close(self, name: str) -> str:
+        """Withdraws a change, and the requests to review it. Its branch stays, and so do its rejections."""
+        _, policy = await self.repository.policy()
+        with suppress(Refused):
+            name = (await self.repository.change(name))[0].name
+        for proposal in await self._open.read(policy):
+            if (found := proposal.statement.predicate.change) in (name, f"#{name}"):
+                assert found is not None
+                if not await self._close(policy, found, proposal.signer.address, f"{self.agent.name} closed {found}"):
+                    raise Refused("not_author", f"Only {proposal.signer.member} or a merger may close {found}.")
+                return found
+        raise Refused("unknown_change", f"{name} is not open. `squadbus change open` lists those that are.")
+
+    async def open_changes(self) -> list[OpenChange]:
+        """With what each lacks. It closes those that were merged or deleted elsewhere, and outdated requests."""
+        return [entry async for entry in self._survey()]
+
+    async def serve(self, seconds: float) -> AsyncIterator[Landed | Cause]:
+        """Merges what was proposed to merge when ready, for ever. It yields each merge, and each trouble once.
+
+        It looks after each attestation, and at the forge every so many `seconds`.
+        """
+        known: set[Cause] = set()
+        while True:
+            troubles = set()
+            try:
+                position = (await self.agent.ask_history(Search(limit=1))).position
+                async for result in self._merge_ready():
+                    if isinstance(result, Landed) or result not in known:
+                        yield result
+                    if isinstance(result, Cause):
+                        troubles.add(result)
+                await self.agent.ask_history(Search(after=position, kind=signing.ATTESTATION, limit=1), wait=seconds)
+            except SquadbusError as error:
+                troubles.add(trouble := Cause(error.code, error.message))
+                if trouble not in known:
+                    yield trouble
+                await asyncio.sleep(seconds)
+            known = troubles
+
+    async def require_merger(self) -> None:
+        await self.agent.session.directory.refresh()
+        if not self._may_merge(policy := (await self.repository.policy())[1], self.agent.name):
+            raise self._not_merger(policy)
+
+    async def _merge_ready(self) -> AsyncIterator[Landed | Cause]:
+        async for entry in self._survey():
+            if entry.merge_when_ready and not entry.lacks:
+                try:
+                    yield await self._merge(entry.name, when_ready=True)
+                except SquadbusError as error:
+                    trouble = Cause(error.code, f"{entry.name} did not merge: {error.message}")
+                    if error.code == "check_failed":  # That is on record, so it is neither run nor told again.
+                        await self._tell(entry.author, trouble.message)
+                    yield trouble
+
+    async def _survey(self) -> AsyncIterator[OpenChange]:
+        _, policy = await self.repository.policy()
+        for proposal in await self._open.read(policy):
+            name, author, judged = str(proposal.statement.predicate.change), proposal.signer.address, None
+            try:
+                judged = await self.repository.check(name, self._lookup)
+                decision = judged.decision
+            except Refused as refusal:
+                decision = Decision(proposal.statement.commit, [Cause(refusal.code, refusal.message)])
+            if decision.causes and decision.causes[0].code in _GONE:
+                await self._close(policy, name, author, decision.causes[0].message)
+                continue
+            if judged:
+                await requests.settle_requests(self.agent, judged)
+            wanted = bool(decision.proposal and decision.proposal.said.merge_when_ready)
+            yield OpenChange(
+                name, decision.commit, author, wanted, decision.approvals, decision.causes, decision.to_run
+            )
+
+    async def _named(self, judged: Judged, to: Sequence[str]) -> dict[str, str]:
+        """The reviewer that the author named for each role."""
+        named: dict[str, str] = {}
+        for role, _, typed in sorted((each.rpartition("=") for each in to), key=lambda parts: not parts[0]):
+            address, roles = await self.agent.full_name(typed), judged.policy.rules.roles
+            free = [_require_known(role, roles)] if role else [each for each in roles if each not in named]
+            faults = {each: requests.why_not_reviewer(self.agent, judged, address, each) for each in free}
+            if not (fit := [each for each in free if not faults[each]]):
+                raise next(filter(None, faults.values()), Refused("invalid", f"No role is left for {address}."))
+            named[fit[0]] = address
+        return named
+
+    async def _ask(self, judged: Judged, named: dict[str, str], step: Step) -> None:
+        agent, rules, decision = self.agent, judged.policy.rules, judged.decision
+        waiting = await requests.settle_requests(agent, judged)
+        replaced = [
+            each
+            for each in waiting
+            if each.state in ("blocked", "orphaned") or named.get(each.data["role"], each.to) != each.to
+        ]
+        await requests.cancel_requests(agent, replaced, "it was asked for again")
+        asked = {each.data["role"]: each for each in waiting if each not in replaced}
+        step.requests.update({role: each.id for role, each in asked.items()})
+        lacking = [role for role in rules.roles if role not in decision.approvals and role not in asked]
+        taken = decision.approvals | {role: each.to for role, each in asked.items() if each.to} | named
+        chosen = named | await requests.choose_reviewers(agent, judged, [r for r in lacking if r not in named], taken)
+        for role in lacking:
+            if role in chosen:
+                step.requests[role] = (await requests.offer_review(agent, judged, role, to=chosen[role])).id
+                step.remarks.append(f"Asked {chosen[role]} to review it as {role} ({step.requests[role]}).")
+            else:
+                need = f"another {rules.independence} who holds that role"
+                step.remarks.append(f"Nobody can be asked to review it as {role}. That takes {need}.")
+
+    async def _role(self, role: str | None, policy: Policy, *, may_release: bool) -> tuple[str, Policy, bool]:
+        """The role, the policy that will judge the verdict, and whether it is a verdict on the promotion."""
+        verified, granted = (await self.repository.branches()).verified, records.roles_of(self.agent, self.agent.name)
+        options = {each: (each, policy, False) for each in policy.rules.roles}
+        if verified and (may_release or (role and role not in options)):
+            with suppress(Refused):  # Then nothing can be promoted either.
+                _, release = await self.repository.policy(verified)
+                for_release = {each: (each, release, True) for each in release.rules.release_roles}
+                options = for_release | {each: option for each, option in options.items() if each not in for_release}
+        held = [each for each in options if options[each][1].rules.holds(self.agent.name, granted, each)]
+        return options[_require_known(role or next(iter(held or options)), list(options))]
+
+    async def _after_verdict(self, step: Step, names: Sequence[str], authors: Sequence[str]) -> None:
+        """The verdict is stored by now, so what fails here is only remarked on."""
+        said, commit = step.statement.predicate, step.statement.commit
+        if said.verdict == "pending":
+            return
+        word = (
+            {"approve": "passed", "reject": "failed"} if said.check else {"approve": "approved", "reject": "rejected"}
+        )
+        what = f"{next(iter(names), 'the change')} at {commit[:12]}"
+        news = f"{said.signer} ({said.check or said.role}) {word[said.verdict]} {what}. {said.summary}".strip()
+        for name in names:
+            try:
+                waiting = await requests.open_requests(self.agent, step.statement.repository, name)
+                mine = [each for each in waiting if (each.data["role"], each.data["head"]) == (said.role, commit)]
+                await requests.answer_requests(self.agent, mine, shorten(news, _MAIL_CHARACTERS_MAX))
+                judged = await self.repository.check(name, self._lookup)
+                await requests.settle_requests(self.agent, judged)
+                if judged.change.head != commit:
+                    step.remarks.append(
+                        f"{name} has moved to {judged.change.head[:12]}. That head needs its own approval."
+                    )
+                await self._show(judged, [said.role], step)
+                await self._carry_on(judged, step)
+            except SquadbusError as error:
+                step.remarks.append(error.message)
+        if not step.landed:  # Otherwise the news of the merge says who approved.
+            news += "".join(f"\nIt still lacks: {cause.message}" for cause in step.lacks if cause.code != "rejected")
+            if names and not step.lacks and not step.remarks:
+                news += f"\nIt lacks nothing. `squadbus change merge {names[0].removeprefix('#')}` merges it."
+            for author in dict.fromkeys(authors):
+                if not await self._tell(author, news):
+                    step.remarks.append(f"{author} could not be told.")
+
+    async def _show(self, judged: Judged, roles: Iterable[str], step: Step) -> None:
+        shown = {role: state for role, state in judged.decision.roles.items() if role in roles}
+        try:
+            await to_thread(self.repository.forge.show_roles, judged.change.head, shown)
+        except SquadbusError as error:
+            step.remarks.append(f"The forge's status may be out of date: {error.message}")
+
+    async def _lift(self, name: str | None, reason: str, *, own: bool) -> Step:
+        agent, lookup = self.agent, self._lookup
+        judge = (
+            partial(self.repository.check, name, lookup) if name else partial(self.repository.check_promotion, lookup)
+        )
+        change, policy, decision = await judge()
+        standing = [each for each in decision.rejections if not own or each.said.signer == agent.name]
+        if not standing:
+            raise Refused(
+                "no_rejection", f"No rejection {'by ' + agent.name + ' ' if own else ''}stands against {change.name}."
+            )
+        said = {"role": standing[0].said.role if own else OPERATOR, "verdict": "lift", "change": change.name}
+        lifts, about = tuple(each.as_rejection for each in standing), [each.commit for each in standing][-20:]
+        summary = shorten(reason, SUMMARY_CHARACTERS_MAX)
+        step = _step(
+            await signing.sign(
+                agent, policy, change.head, origin=None, about=about, lifts=lifts, summary=summary, **said
+            )
+        )
+        signers = dict.fromkeys(each.said.signer for each in standing)
+        verb = "lifted" if own else "overrode"
+        news = f"{agent.name} {verb} the rejection of {change.name} by {', '.join(signers)}. {reason}"
+        for address in {*signers, *decision.authors}:
+            await self._tell(address, news.strip())
+        if name:
+            await self._show(judged := await judge(), [each.said.role for each in standing], step)
+            await self._carry_on(judged, step)
+        return step
+
+    async def _carry_on(self, judged: Judged, step: Step) -> None:
+        """Merges a change that waited only for this step, if that is within our rights."""
+        change, policy, decision = judged
+        step.lacks.extend(decision.causes)
+        if not (decision.proposal and decision.proposal.said.merge_when_ready):
+            return
+        if self._may_merge_when_ready(judged):
+            if decision.allowed:
+                try:
+                    step.landed.append(await self._merge(change.name, when_ready=True))
+                except SquadbusError as error:
+                    step.lacks.append(Cause(error.code, error.message))
+            return
+        mergers = [name for name in self.agent.squad.members if self._may_merge(policy, name)]
+        command = f"squadbus change merge {change.name.removeprefix('#')}"
+        if decision.allowed and mergers:
+            news = f"{change.name} of {policy.rules.repository} is ready, and waits for you to merge it: `{command}`."
+            await self._tell(mergers[0], news)
+            step.remarks.append(f"It is ready, and {mergers[0]}, who may merge it, has been told.")
+        elif step.statement.predicate.role == DRIVER:
+            step.remarks.append(
+                "You may not merge, so that falls to a merger's review, or their `squadbus change serve`."
+            )
+
+    async def _merge(self, name: str, *, when_ready: bool) -> Landed:
+        agent, authors = self.agent, set[str]()
+
+        async def permit(judged: Judged) -> None:
+            await self._permit(judged, when_ready=when_ready)
+            authors.update([judged.decision.proposal.said.signer] if judged.decision.proposal else [])
+
+        landed = await self.repository.merge(name, self._lookup, permit, self._report)
+        await self._record(signing.MERGE, landed)
+        news = f"{landed.change} has merged into {landed.branch} as {landed.commit[:12]}."
+        news += "".join(f" {signer} ({role}) approved it." for role, signer in landed.approvals.items())
+        with suppress(SquadbusError):  # It has merged, whatever happens here.
+            waiting = await requests.open_requests(agent, landed.repository, landed.change)
+            await requests.answer_requests(agent, waiting, news, claimed=True)
+            await requests.cancel_requests(agent, [each for each in waiting if each.owner != agent.name], news)
+        for author in authors:
+            await self._tell(author, news)
+        return landed
+
+    async def _permit(self, judged: Judged, *, when_ready: bool) -> None:
+        if when_ready:
+            judged.require_allowed()
+        if not (self._may_merge_when_ready(judged) if when_ready else self._may_merge(judged.policy, self.agent.name)):
+            raise self._not_merger(judged.policy)
         if self.agent.session.me.agent and self.agent.pauses:
             raise Refused("paused", f"{self.agent.name} is paused, so it lands nothing.")
 
-    async def _require_role(self, role: str, code: str) -> None:
-        member = self.agent.session.me.member
-        squad = await self.agent.session.directory.refresh()
-        held = squad.members[member].roles if member in squad.members else ()
-        if role not in held:
-            advice = f"An operator can run `squadbus grant {member} {role}`."
-            raise Refused(code, f"{member} lacks the role {role} (it holds: {', '.join(held) or 'none'}). {advice}")
+    def _may_merge(self, policy: Policy, address: str) -> bool:
+        return policy.rules.may_merge(address, records.roles_of(self.agent, address))
 
-    async def _sign(self, commit: str, policy: Policy, own: Origin | None, keys: list[str], **said: Any) -> Attestation:
-        agent = self.agent
-        credential = agent.session.credential
-        own = msgspec.structs.replace(own or Origin(), source="self_reported", launch=None)
-        origin = await self._launch_origin() or own
-        said |= {"signer": agent.name, "chain": credential.chain, "signed_at": time.time(), "origin": origin}
-        predicate = Predicate(policy_sha256=policy.digest, **said)
-        attestation = seal(state(policy.rules.repository, commit, predicate), credential)
-        about = {*keys, commit, agent.name, member_of(agent.name)}
-        if origin.model:
-            about.add(_key("model", origin.model))
-        await agent.note(ATTESTATION, describe(attestation), about=about, data=attestation.envelope)
-        return attestation
+    def _may_merge_when_ready(self, judged: Judged) -> bool:
+        """A proposer's right to merge serves its own member's agents too. It never runs code on another's machine."""
+        if not (proposal := judged.decision.proposal) or not proposal.said.merge_when_ready:
+            return False
+        lent = proposal.member == member_of(self.agent.name) and self._may_merge(judged.policy, proposal.said.signer)
+        return lent or self._may_merge(judged.policy, self.agent.name)
 
-    async def _launch_origin(self) -> Origin | None:
-        """A launch record counts only if this very process runs under the one that it names."""
-        for record in reversed(await self.agent.history(kind="launch", about=self.agent.name, limit=20)):
-            with suppress(msgspec.ValidationError):
-                launch = msgspec.convert(record.data, _Launch)
-                process = member_of(record.sender) == member_of(self.agent.name) and launch.process.find()
-                if process and (process == psutil.Process() or process in psutil.Process().parents()):
-                    return Origin("launch_record", launch.model, launch.instructions_sha256, launch.id)
-        return None
+    def _not_merger(self, policy: Policy) -> Refused:
+        if (mergers := policy.rules.mergers) is None:
+            advice = f"To let others, or agents, list them as `mergers` in {POLICY_PATH}."
+            return Refused("not_operator", f"Only an operator, in person, may merge here. {advice}")
+        return Refused("not_merger", f"{self.agent.name} is not among the policy's `mergers`: {', '.join(mergers)}.")
 
-    async def _lookup(self, repository: str, commits: Sequence[str], name: str | None) -> list[Signed | Cause]:
-        agent, wanted = self.agent, list(commits)
-        if name:  # So that a refusal can say that the approvals are of an earlier head.
-            proposals = await agent.history(kind=ATTESTATION, about=_key("change", f"{repository} {name}"), limit=20)
-            heads = dict.fromkeys(found.statement.commit for found in _verified(agent, reversed(proposals)))
-            wanted += [head for head in heads if head not in commits][:EARLIER_HEADS]
-        turns = asyncio.Semaphore(QUERIES_AT_ONCE)
+    async def _close(self, policy: Policy, name: str, proposer: str, reason: str) -> bool:
+        agent, repository = self.agent, policy.rules.repository
+        if not records.may_close(agent, policy, agent.name, [proposer]):
+            return False
+        await requests.cancel_requests(agent, await requests.open_requests(agent, repository, name), reason)
+        await agent.note(signing.CLOSED, reason, about=[key("repository", repository), key("change", repository, name)])
+        return True
 
-        async def about(commit: str) -> list[Record]:
-            async with turns:
-                return await agent.history(kind=ATTESTATION, about=commit, after=0, limit=2**31)
-
-        records = [record for found in await asyncio.gather(*map(about, wanted)) for record in found]
-        await agent.session.directory.refresh()
-        return [self._weigh(record) for record in records]
-
-    def _weigh(self, record: Record) -> Signed | Cause:
+    async def _tell(self, address: str, news: str) -> bool:
+        if len(news) > _MAIL_CHARACTERS_MAX:  # A check's output ends with its summary.
+            news = f"{news[: _MAIL_CHARACTERS_MAX // 2]}\n…\n{news[-_MAIL_CHARACTERS_MAX // 2 :]}"
         try:
-            attestation = verify(record.data, self.agent.home.profile.root)
-        except Refused as refusal:
-            return Cause(refusal.code, f"record {record.id} from {record.sender}: {refusal.message}")
-        signer = attestation.signer
-        member = self.agent.squad.members.get(signer.member)
-        roles = frozenset(member.roles if member else ())
-        return Signed(attestation.statement, signer.member, roles, is_revoked(self.agent, attestation))
+            if address != self.agent.name:
+                await self.agent.send(address, news)
+        except SquadbusError:
+            return False
+        return True
 
-    async def _record(self, kind: str, landed: Landed) -> Landed:
-        text = f"{landed.branch} of {landed.repository} is now at {landed.commit}"
+    async def _record(self, kind: str, landed: Landed) -> None:
         try:
-            await self.agent.note(kind, text, about={landed.commit, landed.head}, data=msgspec.to_builtins(landed))
+            await signing.record(self.agent, kind, landed)
         except SquadbusError as error:
-            raise Unreachable("unrecorded", f"{text}, but history may not show it: {error.message}") from None
-        return landed
+            done = f"{landed.branch} of {landed.repository} is now at {landed.commit}"
+            raise Unreachable("unrecorded", f"{done}, but history may not show it: {error.message}") from None
 
 
-def _require_known(role: str, policy: Policy) -> None:
-    if role not in policy.rules.roles:
-        raise Refused("unknown_role", f"The policy has no role {role!r}. It has: {', '.join(policy.rules.roles)}.")
+def _step(signed: Attestation) -> Step:
+    return Step(signed.statement, signed.signer, signed.envelope)
 
 
-def is_revoked(agent: Agent, attestation: Attestation) -> bool:
-    """A signer's clock proves nothing, so a revocation also voids what was signed before it."""
-    signer = attestation.signer
-    member = agent.squad.members.get(signer.member)
-    return member is None or member.id != signer.member_id or agent.session.trust.revoked_at(signer) is not None
+def _require_known(role: str, roles: Sequence[str]) -> str:
+    if (role := role.strip().lower()) not in roles:
+        raise Refused("unknown_role", f"The policy has no role {role!r}. It has: {', '.join(roles)}.")
+    return role
 
 
-def describe(attestation: Attestation) -> str:
-    statement, said = attestation.statement, attestation.statement.predicate
-    verdict = "authored" if said.role == DRIVER else f"{said.check or said.role}: {said.verdict}"
-    return f"{statement.repository} {statement.commit[:12]} {verdict}, signed by {said.signer}"
+def narrate(step: Step) -> str:
+    lines = [describe(step), *step.remarks, *map(narrate_merge, step.landed)]
+    if step.lacks:
+        lines += ["It still lacks:", *(textwrap.indent(cause.message, "  ") for cause in step.lacks)]
+    return "\n".join(lines)
 
 
-async def attestations(
-    agent: Agent, *, commit: str | None = None, signer: str | None = None, model: str | None = None, limit: int = 100
-) -> list[Attestation]:
-    """The latest that verify and match, oldest first. `signer` is an agent's address, or a member's name."""
-    about = commit or signer or (model and _key("model", model))
-    found: list[Attestation] = []
-    before = None
-    while len(found) < limit and (page := await agent.history(kind=ATTESTATION, about=about, before=before)):
-        before = page[0].position
-        # The keys of a note are only its sender's claim. What was signed decides.
-        found[:0] = [
-            each
-            for each in _verified(agent, page)
-            if commit in (None, each.statement.commit)
-            and signer in (None, each.signer.address, each.signer.member)
-            and model in (None, each.statement.predicate.origin.model)
-        ]
-    return found[-limit:]
-
-
-def _verified(agent: Agent, records: Iterable[Record]) -> Iterable[Attestation]:
-    for record in records:
-        with suppress(Refused):
-            yield verify(record.data, agent.home.profile.root)
+def narrate_merge(landed: Landed) -> str:
+    return f"Merged {landed.head[:12]} into {landed.branch}, which is now at {landed.commit}"

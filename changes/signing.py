@@ -15,6 +15,7 @@ from squadbus.changes.policy import Policy, queue_policy, sha256
 from squadbus.changes.statement import (
     CI,
     DRIVER,
+    OPERATOR,
     SUMMARY_CHARACTERS_MAX,
     Evidence,
     Independence,
@@ -133,6 +134,8 @@ async def record_commits(agent: Agent, head: str, commits: Sequence[str]) -> Non
 def describe(attestation: Attestation) -> str:
     statement, said = attestation.statement, attestation.statement.predicate
     verdict = "authored" if said.role == DRIVER else f"{said.check or said.role}: {said.verdict}"
+    if said.role == OPERATOR:
+        verdict = "rejection overridden"
     return f"{statement.repository} {statement.commit[:12]} {verdict}, signed by {said.signer}"
 
 

@@ -1,8 +1,12 @@
 """What an attestation says: an in-toto statement about one commit."""
 
+import hashlib
+from pathlib import Path
 from typing import Annotated, Final, Literal
 
 import msgspec
+
+from squadbus.base.text import one_line, shorten
 
 STATEMENT_TYPE: Final = "https://in-toto.io/Statement/v1"
 PREDICATE_TYPE: Final = "urn:squadbus:attestation:change:v2"
@@ -37,6 +41,11 @@ class Origin(Part, frozen=True):
 class Evidence(Part, frozen=True):
     name: Label
     sha256: Sha256
+
+    @classmethod
+    def of(cls, path: Path) -> "Evidence":
+        with path.open("rb") as file:
+            return cls(shorten(one_line(path.name), 200), hashlib.file_digest(file, "sha256").hexdigest())
 
 
 class Rejection(Part, frozen=True):

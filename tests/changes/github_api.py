@@ -16,7 +16,9 @@ EXCERPT = Path(__file__).with_name("github_api.json")
 OPERATIONS = {
     *("pulls/get", "pulls/merge", "git/get-ref", "git/update-ref", "checks/list-for-ref", "repos/get-content"),
     *("repos/compare-commits", "repos/get-branch-rules", "repos/create-commit-status"),
-    "repos/get-combined-status-for-ref",
+    *("repos/list-commit-statuses-for-ref", "repos/get", "repos/get-branch", "repos/get-commit", "pulls/list"),
+    *("pulls/create", "repos/list-activities", "actions/list-workflow-runs-for-repo", "users/get-authenticated"),
+    *("apps/get-by-slug", "apps/get-repo-installation", "apps/create-installation-access-token"),
 }
 
 
@@ -34,8 +36,9 @@ def resolve(node, document=None):
 
 def find(method, path):
     """The operation that serves a request, and the values in its path."""
-    for template, methods in description()["paths"].items():
-        pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", template.replace(".", r"\."))
+    for template, methods in sorted(description()["paths"].items(), key=lambda item: -len(item[0])):
+        pattern = re.sub(r"\{(owner|repo)\}", r"(?P<\1>[^/]+)", template.replace(".", r"\."))
+        pattern = re.sub(r"\{(\w+)\}", r"(?P<\1>.+)", pattern)
         if method.lower() in methods and (match := re.fullmatch(pattern, path)):
             return methods[method.lower()], match.groupdict()
     raise AssertionError(f"GitHub has no {method} {path}")
@@ -46,7 +49,7 @@ def check(value, schema):
 
 
 def check_request(operation, query, body):
-    declared = {resolve(parameter)["name"] for parameter in operation["parameters"]}
+    declared = {resolve(parameter)["name"] for parameter in operation.get("parameters", [])}
     assert set(query) <= declared
     if body is not None:
         schema = operation["requestBody"]["content"]["application/json"]["schema"]
@@ -56,6 +59,8 @@ def check_request(operation, query, body):
 
 def response(operation, status, facts):
     """`facts`, filled out with every other field that GitHub promises, and checked."""
+    if status >= 400 and str(status) not in operation["responses"]:
+        return facts  # The description leaves out many of the refusals that GitHub gives.
     schema = resolve(operation["responses"][str(status)])["content"]["application/json"]["schema"]
     body = _fill(schema, facts)
     check(body, schema)
@@ -67,6 +72,8 @@ def _fill(schema, facts):
     if "oneOf" in schema:
         options = [option for option in schema["oneOf"] if isinstance(facts, dict) and _is_kind(option, facts)]
         return _fill((options or schema["oneOf"])[0], facts)
+    if "anyOf" in schema:
+        return None if facts is None else _fill(schema["anyOf"][0], facts)
     if "allOf" in schema:
         return facts
     kinds = schema.get("type", "string")

@@ -3,16 +3,17 @@ import time
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.changes.findings import Cause, Findings, Signed
+from squadbus.changes.findings import Authorship, Cause, Findings, Signed
 from squadbus.changes.forge import Change, Check, RequiredCheck
 from squadbus.changes.gate import judge_merge, judge_promotion
 from squadbus.changes.policy import GRANTED_ROLES, parse_policy
 from tests.changes.world import POLICY, everything, signed, statement
 
 HEAD, PARENT, OTHER = "a" * 40, "b" * 40, "c" * 40
-CHANGE = Change("fix", HEAD, "integration", "d" * 40, (HEAD, PARENT), behind=True)
+CHANGE = Change("fix", HEAD, "integration", "d" * 40, (HEAD, PARENT), behind=True, contents=("tree:head",))
 DRIVER, REVIEWER, SECURITY, TESTS = everything(HEAD)
 UNREVIEWED = [DRIVER, SECURITY, TESTS]
 WEEK = 7 * 24 * 3600
@@ -56,6 +57,82 @@ def review(signer="rita/bot", verdict="approve", commit=HEAD, **options):
 )
 def test_reviews(reviews, expected):
     assert codes([*UNREVIEWED, *reviews]) == expected
+
+
+def objection(commit=PARENT, **options):
+    return review("max/bot", "reject", commit, age=60, **options)
+
+
+def lifting(signer, role, rejection, change="fix"):
+    return signed(signer, role, HEAD, "lift", lifts=(rejection.as_rejection,), change=change, filed=True)
+
+
+OBJECTION = objection()
+
+
+@pytest.mark.parametrize(
+    ("records", "stands"),
+    [
+        pytest.param([OBJECTION], True, id="under an empty commit"),
+        pytest.param([objection(OTHER, change="fix")], True, id="amended"),
+        pytest.param([objection(OTHER), signed("dave/coder", "driver", OTHER, filed=True)], True, id="an earlier head"),
+        pytest.param([objection(OTHER, change="old", contents=("tree:head",))], True, id="renamed"),
+        pytest.param([objection(OTHER, change="old", contents=("tree:other",))], False, id="of another change"),
+        pytest.param([objection(revoked=True)], True, id="its key was replaced"),
+        pytest.param([OBJECTION, review("max/bot", "pending", PARENT)], True, id="looking again"),
+        pytest.param([OBJECTION, review("max/other")], True, id="a sibling approves"),
+        pytest.param([OBJECTION, review("max/bot")], False, id="its signer approves"),
+        pytest.param([objection(HEAD), review("max/bot", commit=PARENT)], True, id="an older commit is approved"),
+        pytest.param([objection(OTHER, change="fix"), review("max/bot", commit=PARENT)], False, id="mended since"),
+        pytest.param(
+            [objection(OTHER, change="fix", contents=("tree:head",)), review("max/bot", commit=PARENT, change="fix")],
+            True,
+            id="mended, then reverted",
+        ),
+        pytest.param([OBJECTION, lifting("max/bot", "reviewer", OBJECTION)], False, id="lifted"),
+        pytest.param([OBJECTION, lifting("rita/bot", "reviewer", OBJECTION)], True, id="lifted by another"),
+        pytest.param([OBJECTION, lifting("alice", "operator", OBJECTION)], False, id="overridden"),
+        pytest.param([OBJECTION, lifting("alice/bot", "operator", OBJECTION)], True, id="by an operator's agent"),
+        pytest.param([OBJECTION, lifting("alice", "operator", OBJECTION, "old")], True, id="for another change"),
+        pytest.param([objection(HEAD), lifting("alice", "operator", OBJECTION)], True, id="rejected again"),
+    ],
+)
+def test_a_rejection_stands_until_it_is_lifted_or_overridden(records, stands):
+    assert codes([*UNREVIEWED, REVIEWER, *records]) == ["rejected"] * stands
+
+
+ALONE = 'version = 1\nrepository = "acme/widgets"\nindependence = "agent"\nroles = ["reviewer"]\n'
+NAMED = ALONE.replace('"agent"', '"member"').replace("reviewer", "design") + '[holders]\ndesign = ["eve", "sam/*"]'
+
+
+@pytest.mark.parametrize(
+    ("policy", "role", "reviewer", "expected"),
+    [
+        (ALONE, "reviewer", "alice/codex", []),
+        (ALONE, "reviewer", "alice", []),
+        (ALONE, "reviewer", "alice/claude", ["self_review"]),
+        (ALONE, "reviewer", "eve/bot", ["role_not_granted"]),
+        (ALONE + '[holders]\nreviewer = "alice"', "reviewer", "alice/codex", ["role_not_granted"]),
+        (NAMED, "design", "eve", []),
+        (NAMED, "design", "sam/bot", []),
+        (NAMED, "design", "eve/bot", ["role_not_granted"]),
+        (NAMED, "design", "sam", ["role_not_granted"]),
+    ],
+    ids=range(9),
+)
+def test_levels_and_holders(policy, role, reviewer, expected):
+    records = [signed("alice/claude", "driver", HEAD, policy=policy), signed(reviewer, role, HEAD, policy=policy)]
+    assert codes(records, policy) == expected
+
+
+def test_other_signs_of_authorship():
+    approved = [*UNREVIEWED, REVIEWER]
+    assert codes(approved, authors=[Authorship("rita/coder", "wrote it")]) == ["self_review"]
+    assert codes([*approved, signed("rita/coder", "driver", OTHER, filed=True)]) == ["self_review"]
+    policy = parse_policy((text := POLICY + '[accounts]\nrita = "Rita@example.org"').encode(), "base")
+    change = replace(CHANGE, accounts={"rita@example.org": PARENT})
+    [cause] = judge_merge(change, policy, Findings(everything(HEAD, policy=text)), time.time()).causes
+    assert cause.code == "self_review"
 
 
 def test_unreadable_evidence_is_named_but_cannot_veto():
@@ -130,9 +207,12 @@ def test_a_policy_saved_on_windows_reads_the_same():
         (POLICY.encode() + b"role = []", "unknown field `role`"),
         (POLICY.encode() + b"roles = []", "at least one"),
         (POLICY.encode() + b'roles = ["reviewers"]', "nobody holds the role reviewers"),
+        (POLICY.encode() + b'[commands]\ntest = "make"', "test, which is not in `checks`"),
+        (POLICY.encode() + b'mergers = ["@alice"]', "like rita"),
+        (POLICY.encode() + b"Roles = []", "did you mean `roles`"),
         (b"a = " + b"[" * 5000, "cannot be read"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_a_bad_policy_names_its_fault(content, cause):
     with pytest.raises(Refused, match=cause):

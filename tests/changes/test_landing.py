@@ -3,54 +3,15 @@
 import os
 import shlex
 import subprocess
-import time
 
 import pytest
 
 from squadbus.base.errors import Refused, Unreachable
-from squadbus.changes.git import GitRemote
-from squadbus.changes.github import GitHub
+from squadbus.changes.git import GitRemote, LocalRepository
 from squadbus.changes.landing import Repository
 from squadbus.changes.policy import POLICY_PATH
 from squadbus.changes.protect import protect
-from tests.changes.github_stand_in import TOKEN, StandIn
-from tests.changes.world import POLICY, Remote, everything, git, lookup, signed
-
-
-@pytest.fixture
-def remote(tmp_path):
-    return Remote(tmp_path)
-
-
-@pytest.fixture
-def plain(remote, tmp_path):
-    return Repository(GitRemote(str(remote.bare), tmp_path / "mirrors"))
-
-
-@pytest.fixture
-def stand_in(remote):
-    server = StandIn(remote.bare)
-    server.pulls[1] = "fix", "integration"
-    yield server
-    server.close()
-    assert not server.faults
-
-
-@pytest.fixture
-def github(stand_in):
-    return Repository(GitHub("acme/widgets", TOKEN, stand_in.url))
-
-
-@pytest.fixture(params=["plain", "github"])
-def either(request):
-    """A repository, and what the branch `fix` is called there."""
-    return request.getfixturevalue(request.param), {"plain": "fix", "github": "1"}[request.param]
-
-
-async def refusal(attempt):
-    with pytest.raises(Refused) as raised:
-        await attempt
-    return raised.value.code
+from tests.changes.world import POLICY, Remote, everything, git, lookup, refusal, signed
 
 
 async def test_a_change_lands_on_a_base_that_moved_earlier_and_is_promoted(remote, either):
@@ -113,9 +74,6 @@ async def test_promotion_never_drops_a_commit(remote, either):
 
 
 async def test_plain_git_refusals(remote, plain, tmp_path):
-    head = remote.commit("fix", {"a": "1"})
-    remote.commit("integration", {"a": "2"})
-    assert await refusal(plain.merge("fix", lookup(everything(head)))) == "merge_conflict"
     assert await refusal(plain.merge("main", lookup([]))) == "protected_branch"
     assert await refusal(plain.merge("nothing", lookup([]))) == "unknown_branch"
     assert await refusal(plain.merge("a:b", lookup([]))) == "unknown_branch"
@@ -159,43 +117,87 @@ def test_somebody_elses_hook_is_kept(remote):
     assert hook.read_text() == "mine"
 
 
-async def test_github_rulesets_statuses_and_paging(remote, stand_in, github):
-    first = remote.commit("fix", {"a": "1"})
-    remote.commit("fix", {"a": "2"}, onto="fix")
-    head = remote.commit("fix", {"a": "3"}, onto="fix")
-    stand_in.require("integration", {"context": "squadbus/security"}, {"context": "build", "integration_id": 7})
-    stand_in.statuses[head, "squadbus/security"] = stand_in.statuses[head, "build"] = "success"
-    stand_in.statuses[head, "tests"] = "success"
-    stand_in.runs += [(head, "build", "success", 8), (head, "docs", "failure", 7)]
-    driver, reviewer, security, _ = everything(head)
-
-    change, _, decision = await github.check("1", lookup([driver, reviewer]), publish=True)
-    assert len(change.commits) == 3 and first in change.commits
-    assert [cause.code for cause in decision.causes] == ["missing", "check_absent"]
-    assert [stand_in.statuses[head, f"squadbus/{role}"] for role in ("reviewer", "security")] == ["success", "pending"]
-
-    approved = lookup([driver, reviewer, security])
-    for conclusion, code in [(None, "check_pending"), ("skipped", "check_failed")]:
-        stand_in.runs[2:] = [(head, "build", conclusion, 7)]
-        assert await refusal(github.merge("1", approved)) == code
-    stand_in.runs[2:] = [(head, "build", "success", 7)]
-    assert (await github.merge("#1", approved)).commit == remote.tip("integration")
-    assert await refusal(github.merge("1", approved)) == "change_closed"
+async def test_a_change_that_conflicts_may_not_merge(remote, either):
+    repository, name = either
+    approved = lookup(everything(remote.commit("fix", {"a": "1"})))
+    remote.commit("integration", {"a": "2"})
+    assert [cause.code for cause in (await repository.check(name, approved)).decision.causes] == ["merge_conflict"]
 
 
-async def test_github_refusals(remote, stand_in, github):
-    stand_in.pulls[2] = "fix", "main"
+async def test_a_squash_is_checked_as_merged_and_lands_once(remote, either):
+    repository, name = either
+    policy = POLICY + 'merge_method = "squash"\n[commands]\ntests = "test -e a -a -e b -a -e needed"'
+    remote.commit("integration", {POLICY_PATH: policy})
     remote.commit("fix", {"a": "1"})
-    assert await refusal(github.check("2", lookup([]))) == "wrong_base"
-    assert await refusal(github.check("3", lookup([]))) == "unknown_change"
-    assert github.forge.read(remote.start, "absent") is None
-    with pytest.raises(Refused, match="Bad credentials"):
-        GitHub("acme/widgets", "wrong", stand_in.url).tip("main")
+    head = remote.commit("fix", {"b": "2"}, onto="fix")
+    approved, results = lookup(everything(head, policy=policy)), []
+
+    async def report(policy, commit, check, failure, merges):
+        results.append(failure is None)
+        if len(results) == 2:
+            remote.commit("integration", {"meanwhile": ""})
+
+    assert await refusal(repository.merge(name, approved, report=report)) == "check_failed"
+    remote.commit("integration", {"needed": ""})
+    landed = await repository.merge(name, approved, report=report)
+    assert results == [False, True, True] and landed.checks_run == ("tests",)
+    assert git(remote.bare, "log", "-1", "--format=%H %P", "integration").split() == [landed.commit, landed.previous]
+    assert remote.tip("fix") == head
+    assert await refusal(repository.merge(name, approved)) in ("already_merged", "change_closed")
 
 
-def test_github_short_rate_limits_are_sat_out_and_long_ones_reported(remote, stand_in, github):
-    stand_in.limits = [{"Retry-After": 0}]
-    assert github.forge.tip("main") == remote.start
-    stand_in.limits = [{"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": int(time.time()) + 3000}]
-    with pytest.raises(Refused, match="rate_limited"):
-        github.forge.tip("main")
+async def test_a_rejection_that_arrives_while_the_checks_run(remote, plain):
+    policy = POLICY + '[commands]\ntests = "true"'
+    remote.commit("integration", {POLICY_PATH: policy})
+    records = everything(head := remote.commit("fix", {"a": "1"}), policy=policy)
+
+    async def object_meanwhile(*_):
+        records.append(signed("sam/bot", "security", head, "reject"))
+
+    assert await refusal(plain.merge("fix", lookup(records), report=object_meanwhile)) == "rejected"
+
+
+async def test_contents_survive_a_rebase_and_short_ids_are_found(remote, either):
+    forge, name = either[0].forge, either[1]
+    before = forge.commit(remote.commit("fix", {"a": "1"})[:8], remote.start)
+    remote.commit("integration", {"b": "2"})
+    assert remote.commit("fix", {"a": "1"}) != before.id
+    assert set(before.contents) & set(forge.change(name, "integration").contents)
+    remote.commit("fix", {"a": "mended"})
+    assert not set(before.contents) & set(forge.change(name, "integration").contents)
+    with pytest.raises(Refused, match="unknown_commit"):
+        forge.commit("1" * 40, remote.start)
+
+
+async def test_pushing_a_branch_cannot_redirect_where_changes_land(tmp_path):
+    remote = Remote(tmp_path, POLICY + 'branch = "trunk"')
+    git(remote.bare, "branch", "--move", "main", "trunk")
+    git(remote.bare, "symbolic-ref", "HEAD", "refs/heads/trunk")
+    remote.commit("main", {POLICY_PATH: POLICY + 'branch = "main"'})
+    repository = Repository(GitRemote(str(remote.bare), tmp_path / "mirrors"))
+    assert await repository.branches() == ("trunk", None)
+    assert await refusal(repository.promote(lookup([]))) == "no_promotion"
+
+
+async def test_with_no_remote_only_the_base_moves_and_no_edit_is_touched(tmp_path):
+    policy = POLICY + 'branch = "main"'
+    work = Remote(tmp_path, policy).work
+    repository = Repository(LocalRepository(work, tmp_path / "mirrors"))
+    heads = {}
+    for name in ("one", "two"):
+        git(work, "switch", "-c", name, "main")
+        (work / name).write_text("")
+        git(work, "add", ".")
+        git(work, "commit", "-m", name)
+        heads[name] = git(work, "rev-parse", "HEAD")
+    await repository.merge("one", lookup(everything(heads["one"], policy=policy)))
+    assert not (work / "one").exists() and git(work, "rev-parse", "one") == heads["one"]
+
+    git(work, "switch", "main")
+    (work / "one").write_text("unsaved")
+    approved = lookup(everything(heads["two"], policy=policy))
+    assert await refusal(repository.merge("two", approved)) == "checkout_busy"
+    assert (work / "one").read_text() == "unsaved"
+    git(work, "stash")
+    assert (await repository.merge("two", approved)).commit == git(work, "rev-parse", "HEAD")
+    assert (work / "two").exists() and not git(work, "status", "--porcelain")

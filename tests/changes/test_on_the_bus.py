@@ -1,24 +1,27 @@
 """Four members, a real hub and a real remote."""
 
+import hashlib
 import json
 import time
+from contextlib import AsyncExitStack
 
 import pytest
 from mcp import Client, StdioServerParameters
+from mcp.types import Implementation
 
-from squadbus.base.errors import Refused
 from squadbus.changes.git import GitRemote
 from squadbus.changes.landing import Repository
+from squadbus.changes.policy import POLICY_PATH
 from squadbus.changes.reviews import ChangeControl, attestations
 from squadbus.changes.statement import Origin
 from squadbus.identity.home import Home
-from tests.changes.world import Remote
-from tests.squad import SQUADBUS, unique
+from tests.changes.world import POLICY, Remote, git, refusal
+from tests.squad import SQUADBUS, receive, unique
 
 
 @pytest.fixture
 def remote(tmp_path):
-    remote = Remote(tmp_path)
+    remote = Remote(tmp_path, POLICY.replace("acme/widgets", unique("acme/widgets")))
     remote.head = remote.commit("fix", {"a": unique("text")})
     remote.repository = Repository(GitRemote(str(remote.bare), tmp_path / "mirrors"))
     return remote
@@ -30,12 +33,6 @@ async def member_with(squad, *roles):
         for role in roles:
             await operator.grant(member.name, role)
     return member
-
-
-async def refusal(attempt):
-    with pytest.raises(Refused) as raised:
-        await attempt
-    return raised.value.code
 
 
 async def test_from_proposal_to_promotion(squad, remote, tmp_path):
@@ -97,6 +94,8 @@ async def test_evidence_that_no_longer_holds(squad, remote):
             assert await causes() == ["rejected"]
 
             head = remote.commit("fix", {"a": "rewritten"})
+            assert await causes() == ["rejected"]
+            await review.lift("fix")
             assert set(await causes()) == {"stale_head"}
             await review.attest(head, "reviewer", "approve")
         await operator.revoke(rita.name)
@@ -104,11 +103,107 @@ async def test_evidence_that_no_longer_holds(squad, remote):
         assert await causes() == ["revoked", "malformed"]
 
 
-async def test_the_mcp_tool_signs_as_its_agent(squad, remote):
-    rita = await member_with(squad, "reviewer")
-    arguments = ["change", "mcp", "--as", "bot", "--remote", str(remote.bare)]
-    async with Client(StdioServerParameters(command=SQUADBUS, args=arguments, env=rita.env)) as client:
-        review = {"commit": remote.head, "role": "reviewer", "verdict": "reject", "summary": "No test"}
-        assert f"signed by {rita.name}/bot" in (await client.call_tool("attest", review)).content[0].text
-        refused = await client.call_tool("attest", review | {"role": "security"})
-        assert refused.is_error and "role_not_granted" in refused.content[0].text
+async def test_a_rejection_follows_the_change_until_an_operator_overrides_it(squad, remote):
+    dave, rita, sam, other = [
+        await member_with(squad, *roles) for roles in ([], ["reviewer"], ["security"], ["security"])
+    ]
+    async with AsyncExitStack() as stack:
+        agents = [await stack.enter_async_context(each.connect()) for each in (dave, rita, sam, other, squad.alice)]
+        driver, review, security, second, operator = (ChangeControl(agent, remote.repository) for agent in agents)
+        first = await driver.propose("fix", to=[rita.name, sam.name])
+        await security.attest(remote.head, None, "reject", summary="It leaks the key")
+        while "It leaks the key" not in (told := (await receive(driver.agent))[0]).text or told.notice:
+            pass
+
+        git(remote.work, "commit", "--amend", "-m", "Something new")
+        git(remote.work, "commit", "--allow-empty", "-m", "Nothing")
+        git(remote.work, "push", "origin", "HEAD:refs/heads/renamed", "+HEAD:fix")
+        head = remote.tip("renamed")
+        renamed = await driver.propose("renamed")
+        assert (await driver.agent.handoff(renamed.requests["security"])).to == sam.name
+        await second.attest(head, None, "approve")
+        await review.attest(head, None, "approve")
+        assert [(each.name, each.lacks[0].code) for each in await driver.open_changes()] == [
+            ("fix", "rejected"),
+            ("renamed", "rejected"),
+        ]
+        states = {role: (await driver.agent.handoff(id)).state for role, id in first.requests.items()}
+        assert states == {"reviewer": "cancelled", "security": "done"}
+        deaf = ChangeControl(driver.agent, remote.repository, hears=lambda member: member != sam.name)
+        assert "leaks" not in (await deaf.check("renamed")).causes[0].message
+
+        assert await refusal(second.lift("renamed")) == "no_rejection"
+        assert await refusal(second.override("renamed", "I disagree")) == "not_operator"
+        assert await refusal(review.close("fix")) == "not_author"
+        await driver.close("fix")
+        await operator.override("renamed", "The key is a dummy")
+        await operator.agent.grant(other.name, "ci")
+        await second.attest(head, None, "approve", check="tests")
+        landed = await operator.merge("renamed")
+        assert "by alice: The key is a dummy" in git(remote.bare, "log", "-1", landed.commit)
+        assert (await driver.agent.handoff(renamed.requests["security"])).state == "cancelled"
+        assert await driver.open_changes() == []
+
+
+async def test_a_fix_up_that_its_reviewer_gave_as_her_work(squad, remote):
+    dave, rita = await member_with(squad), await member_with(squad, "reviewer")
+    async with dave.connect("coder") as coder, rita.connect("bot") as bot:
+        driver, review = ChangeControl(coder, remote.repository), ChangeControl(bot, remote.repository)
+        asked = await driver.propose("fix", to=[bot.name])
+        claim = await bot.claim(asked.requests["reviewer"])
+        await claim.add_evidence(f"commit:{remote.head}", folder=str(remote.work.parent))
+        assert "self_review" not in [cause.code for cause in (await review.attest(remote.head, None, "approve")).lacks]
+
+        remote.commit("fix", {"a": "her fix-up"}, onto="fix")
+        await claim.complete(evidence=["commit:HEAD"], folder=str(remote.work))
+        head = remote.commit("fix", {"b": "his last word"}, onto="fix")
+        assert await refusal(driver.propose("fix", to=[bot.name])) == "self_review"
+        await driver.propose("fix")
+        assert "self_review" in [cause.code for cause in (await review.attest(head, None, "approve")).lacks]
+
+
+async def test_a_release_approval_and_who_may_merge(squad, tmp_path):
+    rel = await member_with(squad)
+    policy = f'version = 1\nrepository = "{unique("r")}"\nrelease_roles = ["release"]\nchecks = ["tests"]\n'
+    policy += f'mergers = ["alice/lander"]\n[holders]\nrelease = ["{rel.name}"]\n[commands]\ntests = "test -e a"\n'
+    remote = Remote(tmp_path, policy)
+    tip = remote.commit("integration", {"a": "", POLICY_PATH: policy + "# newer"})
+    repository = Repository(GitRemote(str(remote.bare), tmp_path / "mirrors"))
+    async with squad.alice.connect("lander") as agent, squad.alice.connect("other") as other, rel.connect() as person:
+        lander, release = ChangeControl(agent, repository), ChangeControl(person, repository)
+        assert await refusal(ChangeControl(other, repository).promote()) == "not_merger"
+        assert await refusal(lander.promote()) == "missing"
+        await release.attest(tip, None, "reject")
+        tip = remote.commit("integration", {"b": ""})
+        assert await refusal(lander.promote()) == "rejected"
+        await release.attest(tip, "release", "approve")
+        landed = await lander.promote()
+    assert (landed.approvals, landed.checks_run, remote.tip("main")) == ({"release": rel.name}, ("tests",), tip)
+
+
+async def test_the_mcp_tool(squad, remote):
+    dave, rita = await member_with(squad), await member_with(squad, "reviewer")
+    (remote.work / "notes.md").write_text("Read")
+    server = StdioServerParameters(command=SQUADBUS, args=["change", "mcp"], env=rita.env, cwd=remote.work)
+    async with (
+        Client(server, client_info=Implementation(name="codex-mcp-client", version="1")) as client,
+        dave.connect("coder") as coder,
+        rita.connect("codex", presence=False),
+    ):
+        asked = await ChangeControl(coder, remote.repository).propose("fix", to=[f"{rita.name}/codex"])
+        review = {"commit": remote.head[:7], "verdict": "reject", "summary": "No test", "model": "gpt-5"}
+        review["evidence"] = ["notes.md"]
+        for wrong, code in [
+            ({"role": "security"}, "role_not_granted"),
+            ({"commit": "1" * 40}, "unknown_commit"),
+            ({"commit": "fix"}, "unknown_commit"),
+            ({"evidence": ["../elsewhere"]}, "no_such_file"),
+        ]:
+            refused = await client.call_tool("attest", review | wrong)
+            assert refused.is_error and code in refused.content[0].text
+        assert f"signed by {rita.name}/codex" in (await client.call_tool("attest", review)).content[0].text
+        [found], request = await attestations(coder, signer=rita.name), await coder.handoff(asked.requests["reviewer"])
+    said = found.statement.predicate
+    assert (found.statement.commit, request.state) == (remote.head, "done")
+    assert said.origin == Origin("self_reported", "gpt-5", hashlib.sha256(request.text.encode()).hexdigest())
+    assert [each.sha256 for each in said.evidence] == [hashlib.sha256(b"Read").hexdigest()]

@@ -5,6 +5,8 @@ import time
 from functools import cache
 
 import pytest
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
 
 from squadbus.base.errors import Refused
 from squadbus.changes.attestation import seal, verify
@@ -20,6 +22,7 @@ ROLES = {
     "rita": {"reviewer"},
     "sam": {"security"},
     "olga": {"ci"},
+    "alice": {"operator"},
     "dave": {"reviewer"},
     "max": {"reviewer", "security"},
 }
@@ -27,12 +30,12 @@ ROLES = {
 
 @cache
 def credential(address, root=ROOT):
-    member, agent = address.split("/")
+    member, _, agent = address.partition("/")
     hub_key, device_key, key = root.derive("hub"), root.derive(member), root.derive(address)
     hub = Credential.of(hub_key, certificate(root, "hub", "acme", hub_key.public), root.public)
     chain = hub.certify("device", f"{member}.{fingerprint(member, 10)}", device_key.public)
     device = Credential.of(device_key, chain, root.public)
-    return Credential.of(key, device.certify("agent", agent, key.public), root.public)
+    return Credential.of(key, device.certify("agent", agent, key.public), root.public) if agent else device
 
 
 def statement(signer, role, commit, verdict="approve", *, policy=POLICY, repository="acme/widgets", age=0, **more):
@@ -41,10 +44,10 @@ def statement(signer, role, commit, verdict="approve", *, policy=POLICY, reposit
     return state(repository, commit, Predicate(role, verdict, signer, chain, time.time() - age, digest, **more))
 
 
-def signed(signer, *arguments, revoked=False, **options):
+def signed(signer, *arguments, revoked=False, filed=False, **options):
     attestation = verify(seal(statement(signer, *arguments, **options), credential(signer)).envelope, ROOT.public)
     member = attestation.signer.member
-    return Signed(attestation.statement, member, frozenset(ROLES.get(member, ())), revoked)
+    return Signed(attestation.statement, member, frozenset(ROLES.get(member, ())), revoked, filed)
 
 
 def everything(commit, **options):
@@ -77,7 +80,7 @@ class Remote:
     """A bare repository with `main` and `integration`, and a working copy that pushes to it."""
 
     def __init__(self, folder, policy=POLICY):
-        self.bare, self.work = folder / "remote.git", folder / "work"
+        self.bare, self.work = folder / "acme" / "widgets.git", folder / "work"
         git(folder, "init", "--bare", "--template=", self.bare)
         git(folder, "init", "-b", "main", "--template=", self.work)
         git(self.work, "remote", "add", "origin", self.bare)
@@ -99,6 +102,13 @@ class Remote:
 
     def tip(self, branch):
         return git(self.bare, "rev-parse", branch)
+
+
+def app_key():
+    """A GitHub App's public key, and the private one as GitHub hands it out."""
+    key = rsa.generate_private_key(65537, 2048)
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    return key.public_key(), key.private_bytes(*form)
 
 
 async def refusal(attempt):

@@ -79,8 +79,9 @@ async def delays(store, sandbox, person):
         heard = {}
         while len(heard) < len(VENDORS):
             [letter] = await receive(person)
-            assert letter.data["state"] == trouble, letter.text
-            heard[letter.data["vendor"]] = time.monotonic() - began[letter.data["vendor"]]
+            assert letter.data["kind"] == trouble, letter.text
+            vendor = letter.data["about"].partition("/")[2]
+            heard[vendor] = time.monotonic() - began[vendor]
         print(f"{trouble}{target}: " + ", ".join(f"{vendor} {heard[vendor]:.1f} s" for vendor in VENDORS))
 
     def ask(vendor):
@@ -105,8 +106,9 @@ async def measure():
         home = Home(squad.alice.home)
         sandbox.env["TMUX_TMPDIR"] = str(sandbox.tmp)
         service.start(home)
-        async with squad.alice.connect() as person:
-            await delays(Store(home.path), sandbox, person)
+        if "--cpu-only" not in sys.argv:
+            async with squad.alice.connect() as person:
+                await delays(Store(home.path), sandbox, person)
         await cost_of_watching(Store(home.path), sandbox)
         service.shut_down(home)
 
@@ -118,4 +120,8 @@ elif __name__ == "__main__":
         find_or_fetch(server)
     environment = {"PATH": f"{os.environ['PATH']}:/usr/sbin:/sbin", "HOME": str(Path.home()), "LANG": "C.UTF-8"}
     environment[CLI_FOLDERS] = os.pathsep.join(str(install(vendor)) for vendor in VENDORS)
-    sys.exit(subprocess.run([*ENTER, sys.executable, "-m", "benchmarks.supervisor"], env=environment).returncode)
+    sys.exit(
+        subprocess.run(
+            [*ENTER, sys.executable, "-m", "benchmarks.supervisor", *sys.argv[1:]], env=environment
+        ).returncode
+    )

@@ -144,6 +144,8 @@ class Store:
             if record.id not in live and not status.has_ended:
                 status.state, status.detail = "unknown", "not seen yet" if watching else "no supervisor is watching"
                 status.load = 0
+                if record.vendor and not watching:
+                    status.usage = status.usage.plus(Usage(uncounted=1))
             status.name = status.name or record.name
             found.append((record, status))
         return [pair for pair in found if not shared_only or is_shared(*pair)]

@@ -5,25 +5,26 @@ import os
 import shutil
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import reduce
-from typing import Literal
 
 import msgspec
 import psutil
 
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
-from squadbus.base.process import ProcessId, environment_of, is_alive
+from squadbus.base.process import is_alive
 from squadbus.base.process_tree import is_suspended
+from squadbus.supervisor.conclusions import conclude
+from squadbus.supervisor.discovery import discover
 from squadbus.supervisor.launch import Budget, WatchedProcess
 from squadbus.supervisor.probe import Heard, Probe
 from squadbus.supervisor.process_table import ProcessTable
 from squadbus.supervisor.processes import continue_tree, suspend_tree
 from squadbus.supervisor.sessions import START_TIME_ERROR_SECONDS
-from squadbus.supervisor.states import PATIENCE_SECONDS, Diagnosis, diagnose, diagnose_end
-from squadbus.supervisor.store import AgentStatus, Announcement, Store, is_shared, read_number
+from squadbus.supervisor.states import Diagnosis, diagnose, diagnose_end
+from squadbus.supervisor.store import AgentStatus, Store, read_number
 from squadbus.supervisor.usage import Span, Usage, dollars, overspent
 from squadbus.vendors.records import AgentRecord, load_records
 from squadbus.vendors.transcripts import TRANSCRIPTS, Source
@@ -32,11 +33,8 @@ TICK_SECONDS = 0.5
 SAMPLE_SECONDS = 2
 ACTIVE_SECONDS = 30  # For this long after its last progress, an agent under a budget is metered at every tick.
 SLEEP_SECONDS = 60
-USAGE_NOTE_SECONDS = 60
 SWEEP_SECONDS = 24 * 3600
 KEEP_SECONDS = 30 * 24 * 3600
-LAST_WORDS_MAX = 2000
-REPORTED = ("state", "detail", "since", "progress_at", "cpu_percent", "memory_mb", "handoffs", "usage", "ended_at_cap")
 
 log = logging.getLogger(__name__)
 
@@ -136,35 +134,10 @@ class Watch:
             self._ended.add(record_id)
 
     def _discover(self, now: float) -> None:
-        """A CLI under one of this home's launches is always watched, since it spends that launch's budget."""
-        table = self._process_table
-        watched = {probe.record.process.pid for probe in self.probes.values()}
-        unwatched = [entry for entry in table.agents() if entry.process.pid not in watched]
-        for entry in unwatched:
-            if entry.launch is None and (not self._discovers or now - entry.started < SAMPLE_SECONDS):
-                continue
-            if entry.launch and not self._is_under_launch(entry.launch, entry.process.pid):
-                continue
-            if not entry.vendor or not is_alive(entry.process):
-                continue
-            with suppress(psutil.Error):
-                process, data = (
-                    ProcessId.of(entry.process),
-                    TRANSCRIPTS[entry.vendor].folder(environment_of(entry.process)),
-                )
-                name, where = f"{entry.vendor}-{process.pid}", (entry.process.cwd(), process, str(data))
-                record_id = f"{name}-{process.started:.0f}"
-                record = WatchedProcess(1, record_id, name, entry.vendor, *where, parent=entry.launch)
-                write_json(self.store.folder(record.id).record, record)
-                self._adopt(record.id, now)
-
-    def _is_under_launch(self, launch: str, pid: int) -> bool:
-        """Not so for a launch's own process, nor for one of another home's launches, or of a program that drives it."""
-        if launch not in self.probes:
-            return launch in self._ended
-        # A vendor's command may be a wrapper script, with the agent below it.
-        record, table = self.probes[launch].record, self._process_table
-        return all(entry.process.pid != pid for entry in table.own(table.family(record.process.pid), record.vendor))
+        watched = {key: probe.record for key, probe in self.probes.items()}
+        for record in discover(self._process_table, watched, self._ended, now, everything=self._discovers):
+            write_json(self.store.folder(record.id).record, record)
+            self._adopt(record.id, now)
 
     def _share_out(self, record: WatchedProcess, candidates: list[Source]) -> list[Source]:
         """With several agents of one vendor in one folder, each takes one session, in the order they started."""
@@ -209,7 +182,7 @@ class Watch:
             continue_tree(record.process, record.id, hooked.suspended if hooked and hooked.paused else ())
             status.progress_at, signs = now, msgspec.structs.replace(signs, frozen=False, quiet=0)
         diagnosis = diagnose(msgspec.structs.replace(signs, overspent=excess))
-        self._conclude(probe, diagnosis, now, save=(len(status.sources), len(status.handoffs)) != known)
+        conclude(self.store, probe, diagnosis, now, save=(len(status.sources), len(status.handoffs)) != known)
 
     def _excess(self, probe: Probe) -> str | None:
         """Why the agent may not go on under its budget, if it may not."""
@@ -255,41 +228,10 @@ class Watch:
             spent = f"spent {probe.status.usage.cost} of a budget of {dollars(record.vendor_cap_usd)}, and has exited"
             end, probe.status.ended_at_cap = Diagnosis("over_budget", spent), True
         probe.status.cpu_percent = probe.status.memory_mb = 0
-        self._conclude(probe, end, now, save=True)
+        conclude(self.store, probe, end, now, save=True)
         self._taken.update(probe.status.sources)
         self._ended.add(record.id)
         del self.probes[record.id]
-
-    def _conclude(self, probe: Probe, diagnosis: Diagnosis, now: float, *, save: bool) -> None:
-        status = probe.status
-        # Trouble is the same trouble until it clears, or the agent has got something done in between.
-        episode = f"{diagnosis.state} {probe.sessions.latest.progress_at if diagnosis.state == 'at_prompt' else ''}"
-        if diagnosis.state != status.state or probe.episode not in (None, episode):
-            status.since = now
-        probe.episode = episode
-        status.state, status.detail, status.quote = diagnosis.state, diagnosis.detail, diagnosis.quote
-        if status.state in ("dead", "stalled") and not status.quote:
-            status.quote = "".join(probe.last_output()[-1:])
-        patience = PATIENCE_SECONDS.get(status.state)
-        event = None
-        if patience is not None and episode != status.reported and now - status.since >= patience:
-            evidence = [diagnosis.quote] if diagnosis.quote else probe.last_output()
-            status.reported, event = episode, _announce(probe, "alert", evidence=evidence)
-            if status.state == "at_prompt" and probe.heard.state == "waiting":
-                event.done.append("person")  # Its hooks have put the prompt before its person already.
-            else:
-                status.alerted = True
-        elif patience is None and (status.reported or status.has_ended):
-            status.reported, event = None, _announce(probe, "supervision", clears=status.alerted)
-            status.alerted = False
-        elif patience is None and status.usage != status.noted and now - status.noted_at >= USAGE_NOTE_SECONDS:
-            event = _announce(probe, "supervision")
-        if event:
-            self.store.post(event)
-            status.noted_at, status.noted = now, status.usage
-            status.charged_usd = max(status.charged_usd, status.usage.usd if event.is_shared else 0)
-        if event or save:
-            write_json(probe.folder.status, status)
 
 
 def _number_in_use(process: psutil.Process) -> bool:
@@ -298,18 +240,3 @@ def _number_in_use(process: psutil.Process) -> bool:
     except OSError as error:
         return isinstance(error, PermissionError)
     return True
-
-
-def _announce(
-    probe: Probe, kind: Literal["alert", "supervision"], *, evidence: Sequence[str] = (), clears: bool = False
-) -> Announcement:
-    record, status = probe.record, probe.status
-    report = {name: getattr(status, name) for name in REPORTED}
-    report |= {"version": 1, "id": record.id, "vendor": record.vendor, "cwd": record.cwd, "process": record.process}
-    report |= {"launched": record.spec is not None, "budget": probe.budget}
-    data = dict(msgspec.to_builtins(report), new_usd=max(0, status.usage.usd - status.charged_usd))
-    words = None
-    if status.state == "exited" and record.is_headless and not status.connected:  # A connected agent's hooks tell.
-        words = (probe.sessions.last_words() or "\n".join(probe.last_output()))[-LAST_WORDS_MAX:]
-    shared = is_shared(record, status)
-    return Announcement(kind, status.name, data, list(evidence), shared=shared, clears=clears, last_words=words)

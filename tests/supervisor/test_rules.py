@@ -17,6 +17,7 @@ from squadbus.supervisor.states import Signs, diagnose, diagnose_end
 from squadbus.supervisor.usage import Meter, Span, Spend, Usage, overspent, price
 from squadbus.supervisor.usage_file import UsageFile
 from squadbus.vendors.claude.transcripts import ClaudeFeed
+from squadbus.vendors.codex.transcripts import CodexFeed
 from squadbus.vendors.launch import recognise
 from squadbus.vendors.opencode.transcripts import OpencodeFeed
 from squadbus.vendors.transcripts import Source
@@ -215,3 +216,49 @@ def test_ownership_follows_a_transfer():
     for owner, at in [("alice/one", 1), ("alice/two", 2), ("bob/one", 3), (None, 4)]:
         ownership.change("h", owner, at)
     assert ownership.spans == {"one": (Span("h", 1, 2),), "two": (Span("h", 2, 3),)}
+
+
+def metered_codex(tmp_path, *rows):
+    def line(second, kind, payload):
+        return json.dumps({"timestamp": f"2027-01-01T00:00:{second:02}Z", "type": kind, "payload": payload}) + "\n"
+
+    start = [("turn_context", {"model": "gpt-5"}), ("event_msg", {"type": "task_started"})]
+    end = [("event_msg", {"type": "task_complete"})]
+    (path := tmp_path / "rollout.jsonl").write_text(
+        "".join(line(n, *row) for n, row in enumerate([*start, *rows, *end]))
+    )
+    (feed := CodexFeed(Source(str(path)))).poll()
+    (meter := Meter(since=0)).record(feed.spends)
+    return meter
+
+
+REPLY = ("response_item", {"type": "message", "role": "assistant", "content": []})
+MILLION = {"input_tokens": 1_000_000, "output_tokens": 0}
+TOKEN_COUNT = (
+    "event_msg",
+    {"type": "token_count", "info": {"total_token_usage": MILLION, "last_token_usage": MILLION}},
+)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cost"),
+    [
+        ([("token_usage_record", {"response_id": "r", "usage": MILLION}), TOKEN_COUNT], "$1.25"),
+        ([TOKEN_COUNT, TOKEN_COUNT], "$1.25"),
+        ([("token_usage_record", {"response_id": "r", "usage": {"tokens": 5}})], "unknown"),
+        ([("token_usage_record", {"response_id": "r", "usage": MILLION | {"input_tokens": -1}})], "unknown"),
+        ([], "unknown"),
+    ],
+)
+def test_codex_rows_of_other_versions_are_priced_or_unknown_but_never_free(tmp_path, rows, cost):
+    meter = metered_codex(tmp_path, REPLY, *rows)
+    assert (meter.total.cost, meter.has_lost_count(3)) == (cost, cost == "unknown")
+
+
+def test_a_vendors_own_total_is_preferred_unless_it_is_behind():
+    meter = Meter(since=0)
+    meter.record({"a": Spend("new-model", 1, 100, 0), "b": Spend("new-model", 2, 300, 0)})
+    meter.prefer([Spend("new-model", 3, 800, 0, usd=2)])
+    assert (meter.total.cost, meter.by_handoff([Span("h", 0, 1)])["h"].cost) == ("$2.00", "$0.50")
+    meter.record({"c": Spend("new-model", 4, 1000, 0)})
+    assert (meter.total.tokens, meter.total.cost) == (1400, "unknown")

@@ -24,10 +24,10 @@ def next_load(load: float, cpus_used: float, seconds: float) -> float:
     return cpus_used + (load - cpus_used) * math.exp(-seconds / LOAD_SECONDS)
 
 
-def check_room(spec: Spec, tenants: Sequence[RunningLaunch], cpus: float, free_mb: float) -> None:
-    """Each tenant counts for what it declared or what it uses, whichever is more."""
-    free_mb -= sum(max(0, (each.spec.memory_mb or 0) - each.memory_mb) for each in tenants)
-    cpus -= sum(max(each.spec.cpus, each.load) for each in tenants)
+def check_room(spec: Spec, running: Sequence[RunningLaunch], cpus: float, free_mb: float) -> None:
+    """Each running launch counts for what it declared or what it uses, whichever is more."""
+    free_mb -= sum(max(0, (each.spec.memory_mb or 0) - each.memory_mb) for each in running)
+    cpus -= sum(max(each.spec.cpus, each.load) for each in running)
     if (spec.memory_mb or 0) > free_mb:
         need = f"It needs {spec.memory_mb:.0f} MB of memory, and {max(free_mb, 0):.0f} MB are free."
         raise Refused("no_room", f"{need} Stop an agent, or lower --memory-mb.")

@@ -44,7 +44,7 @@ class DrivenLaunch(msgspec.Struct, kw_only=True):
 
     def environment(self, base: Mapping[str, str] = os.environ) -> dict[str, str]:
         """What to start its process with."""
-        return {**base, **processes.marks(Path(self.home), self.id, self.name)}
+        return processes.inheritable(base) | processes.marks(Path(self.home), self.id, self.name)
 
     def started(self, pid: int) -> None:
         try:

@@ -24,7 +24,7 @@ from squadbus.identity.keys import random_token
 from squadbus.supervisor.capacity import RunningLaunch, check_room
 from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
 from squadbus.supervisor.process_table import Entry, ProcessTable
-from squadbus.supervisor.processes import end_tree, marks
+from squadbus.supervisor.processes import end_tree, inheritable, marks
 from squadbus.supervisor.store import AgentStatus, Announcement, Folder, Store, read_number
 from squadbus.supervisor.usage import dollars, overspent
 from squadbus.vendors.catalog import VENDORS
@@ -57,12 +57,11 @@ def spawn(
     terms = _terms(spec, session, environment, _server(spec.name, extra) if lacks == ("hooks",) else None)
     argv = LAUNCH[spec.vendor].command_line(terms) if spec.vendor and terms else list(spec.command)
     argv[0] = program
-    inherited = {name: value for name, value in environment.items() if name not in ("TMUX", "TMUX_PANE")}
     with locked(store.path / "spawn.lock"):
         _admit(store, spec, successor)
         script = SCRIPT.format(cwd=shlex.quote(spec.cwd), folder=shlex.quote(str(folder.path)), argv=shlex.join(argv))
         write_private(folder.script, script.encode())
-        process, shell = _start(folder, spec, inherited | extra | _variables(spec, terms, folder))
+        process, shell = _start(folder, spec, inheritable(environment) | extra | _variables(spec, terms, folder))
         record = WatchedProcess(
             version=1,
             id=launch,
@@ -176,12 +175,12 @@ def _admit(store: Store, spec: Spec, successor: bool) -> None:
     # Memory is read now, with what is free. The last sample of an agent that is starting would count it twice.
     process_table = ProcessTable()
     process_table.refresh(time.time())
-    tenants = [
+    running = [
         RunningLaunch(record.spec, status.load, _memory_mb(process_table.family(record.process.pid)))
         for record, status in live
         if record.spec
     ]
-    check_room(spec, tenants, psutil.cpu_count() or 1, psutil.virtual_memory().available / MEGABYTE)
+    check_room(spec, running, psutil.cpu_count() or 1, psutil.virtual_memory().available / MEGABYTE)
 
 
 def _memory_mb(family: list[Entry]) -> float:

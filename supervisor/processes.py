@@ -1,7 +1,7 @@
 """Signals that reach one agent's process tree and nothing else."""
 
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import psutil
@@ -10,6 +10,7 @@ from squadbus.base.errors import Refused
 from squadbus.base.process import ProcessId, command_of, end_all, environment_of, send_signal
 from squadbus.base.process_tree import suspend_all, tree
 from squadbus.identity.home import HOME_VARIABLE, LAUNCH_VARIABLE
+from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE
 from squadbus.vendors.launch import daemon_vendor
 
 GRACE_SECONDS = 5
@@ -18,6 +19,13 @@ GRACE_SECONDS = 5
 def marks(home: Path, launch: str, name: str) -> dict[str, str]:
     """The variables by which a launch's processes are known, also once they have left its tree."""
     return {LAUNCH_VARIABLE: launch, "SQUADBUS_AGENT": name, HOME_VARIABLE: str(home)}
+
+
+def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without the passphrase of the person's key, and without the person's own terminal."""
+    return {
+        name: value for name, value in environment.items() if name not in (PASSPHRASE_VARIABLE, "TMUX", "TMUX_PANE")
+    }
 
 
 def is_shared(argv: list[str]) -> bool:

@@ -27,6 +27,7 @@ async def test_a_launch_is_suspended_and_continued_and_outlasts_no_driver(tmp_pa
     subprocess.run([sys.executable, "-c", CRASHING_DRIVER, tmp_path])
     [abandoned] = driven_launches(tmp_path)
     launch = DrivenLaunch.begin(tmp_path, "other", tmp_path)
+    assert "secret" not in launch.environment({"SQUADBUS_PASSPHRASE": "secret"}).values()
     process = subprocess.Popen(["sh", "-c", "env -i sleep 600; exit"], env=launch.environment())
     try:
         launch.started(process.pid)

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 
 from squadbus.base.errors import best_effort
@@ -46,7 +46,9 @@ class OutOfTurn:
 class _Question:
     answerer: str | None  # None for a question put to a channel, which anyone may answer
     answer: "asyncio.Future[Letter]"
+    is_final: Callable[[Letter], bool] | None
     letter: Letter | None = None
+    interim: set[str] = field(default_factory=set)  # the ids of replies that `is_final` was shown, and turned down
 
 
 class Answers:
@@ -74,11 +76,13 @@ class Answers:
         tail = await asyncio.shield(self._starting)
         self._listener = self._listener or asyncio.create_task(self._listen(tail))
 
-    def expect(self, question_id: str, answerer: str | None) -> "asyncio.Future[Letter]":
+    def expect(
+        self, question_id: str, answerer: str | None, is_final: Callable[[Letter], bool] | None
+    ) -> "asyncio.Future[Letter]":
         answer: asyncio.Future[Letter] = asyncio.get_running_loop().create_future()
         if not self._waiting:
             self._shown_marker.note_asking(self._session.author.tag)
-        self._waiting[question_id] = _Question(answerer, answer)
+        self._waiting[question_id] = _Question(answerer, answer, is_final)
         return answer
 
     def offer(self, letter: Letter) -> bool:
@@ -86,9 +90,16 @@ class Answers:
         question = self._waiting.get(letter.item.body.reply_to or "")
         if question is None or question.answerer not in (None, letter.signer.address):
             return False
-        if not question.answer.done():
-            question.letter = letter
-            question.answer.set_result(letter)
+        if not (question.answer.done() or letter.id in question.interim):
+            try:
+                if question.is_final is None or question.is_final(letter):
+                    question.letter = letter
+                    question.answer.set_result(letter)
+                else:
+                    question.interim.add(letter.id)
+                    self._settle(letter, shown=True)
+            except Exception as error:  # the asker's own code failed
+                question.answer.set_exception(error)
         return question.letter is not None and question.letter.position == letter.position
 
     def settle(self, question_id: str, answer: "asyncio.Future[Letter]", shown: bool) -> None:
@@ -96,8 +107,10 @@ class Answers:
         question = self._waiting.get(question_id)
         if question is None or question.answer is not answer:  # the same request has been put again meanwhile
             return
-        if (letter := self._waiting.pop(question_id).letter) is None:
-            return
+        if (letter := self._waiting.pop(question_id).letter) is not None:
+            self._settle(letter, shown)
+
+    def _settle(self, letter: Letter, shown: bool) -> None:
         if shown:
             self._furthest = max(letter.position, self._furthest)
             self._shown_marker.note(ANSWER, self._furthest)

@@ -7,7 +7,7 @@ from squadbus.bus.nats.streams import Stored
 from squadbus.bus.redaction import Reissue, reissue_in
 from squadbus.bus.wire.frames import Trust, session_tag
 from squadbus.bus.wire.limits import MAX_FRAME_ITEMS
-from squadbus.bus.wire.mail import COURIER_SESSION, MAIL_FRAME, Letter, Position
+from squadbus.bus.wire.mail import MAIL_FRAME, NOTICE_SESSION, Letter, Position
 
 _STORED_MARKS = 128
 _LIVE_MARKS = 50_000
@@ -93,7 +93,7 @@ class Progress:
 
 def _mark_of(letter: Letter) -> str:
     notice = None if letter.reissued_for else letter.item.body.notice
-    return f"{COURIER_SESSION}.{letter.signer.squad}.{notice.restored}" if notice else letter.tag
+    return f"{NOTICE_SESSION}.{letter.signer.squad}.{notice.restored}" if notice else letter.tag
 
 
 def _remember(marks: dict[str, int], letter: Letter, most: int) -> None:
@@ -101,4 +101,4 @@ def _remember(marks: dict[str, int], letter: Letter, most: int) -> None:
     marks.pop(mark, None)
     marks[mark] = letter.item.n
     if len(marks) > most:
-        del marks[next(old for old in marks if not old.startswith(f"{COURIER_SESSION}."))]
+        del marks[next(old for old in marks if not old.startswith(f"{NOTICE_SESSION}."))]

@@ -220,12 +220,13 @@ class Mailbox:
         if not progress.admit(letter):
             self._session.trust.refused["replayed"] += 1
             return
+        is_answer = letter.lane == INBOX and self._answers.offer(letter)
         if self._needs_no_showing(letter):
             progress.pass_over(letter)
             self._writer.poke()
             return
         letter.possible_repeat = self._repeats.may_have_been_shown(letter)
-        if letter.lane == INBOX and self._answers.offer(letter):
+        if is_answer:
             self._answering[letter.position] = letter
         elif self.failure is None:
             self.unread[letter] = None

@@ -6,6 +6,7 @@ others' frames. While traffic is light, each frame goes at once and by itself.
 """
 
 import asyncio
+import math
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakValueDictionary
@@ -20,6 +21,8 @@ _WORTH_A_BATCH = 6
 _BATCH_FRAMES = 256
 _BATCH_BYTES = 1024 * 1024
 _BUSY_SECONDS = 0.2  # after a batch, for so long another is expected
+_QUICK_SECONDS = 0.01  # where a batch can be stored so soon, CPU is the limit and not the disk:
+_QUICK_BATCH_FRAMES = 24  # there, a smaller one lets its readers work while we make the next
 _GATHERING_TURNS = 3  # of the event loop: from a socket to a frame that answers it takes several
 
 
@@ -53,6 +56,7 @@ class _Writer:
         self._queue: list[_Write] = []
         self._urgent = 0  # how many of those
         self._in_flight = 0
+        self._quickest = math.inf  # the least time that a batch has taken
         self._gathering = False
         self._busy: asyncio.TimerHandle | None = None
 
@@ -62,6 +66,8 @@ class _Writer:
             return
         self._queue.append(write)
         self._urgent += urgent
+        if not self._in_flight and self._quickest < _QUICK_SECONDS and self._urgent >= _QUICK_BATCH_FRAMES:
+            self._send_queued()
         self._send_soon()
 
     def _send_soon(self) -> None:
@@ -77,14 +83,19 @@ class _Writer:
         if quiet_turns < _GATHERING_TURNS and len(self._queue) < _BATCH_FRAMES:
             self._loop.call_soon(self._gather, len(self._queue), quiet_turns)
             return
+        self._gathering = False
+        if not self._in_flight:
+            self._send_queued()
+        self._send_soon()
+
+    def _send_queued(self) -> None:
         count = size = 0
         while count < min(len(self._queue), _BATCH_FRAMES) and size < _BATCH_BYTES:
             count, size = count + 1, size + len(self._queue[count].wire)
         writes, self._queue = self._queue[:count], self._queue[count:]
-        self._gathering, self._urgent = False, len(self._queue)
+        self._urgent = len(self._queue)
         for group in [writes] if count >= _WORTH_A_BATCH else [[write] for write in writes]:
             self._send(group)
-        self._send_soon()
 
     def _send(self, writes: list[_Write]) -> None:
         for write in writes:
@@ -97,13 +108,15 @@ class _Writer:
         ahead = [(write.subject, write.wire, _batch_headers(id, number)) for number, write in enumerate(others, 1)]
         headers = _batch_headers(id, len(writes)) | {"Nats-Batch-Commit": "1"} if others else None
         answer = last.connection.request(last.subject, last.wire, headers, ahead=ahead)
-        answer.add_done_callback(partial(self._on_answer, writes))
+        answer.add_done_callback(partial(self._on_answer, writes, self._loop.time()))
         self._in_flight += 1
         if others:
             self._stay_busy()
 
-    def _on_answer(self, writes: list[_Write], answer: "asyncio.Future[Received]") -> None:
+    def _on_answer(self, writes: list[_Write], sent_at: float, answer: "asyncio.Future[Received]") -> None:
         self._in_flight -= 1
+        if len(writes) > 1:
+            self._quickest = min(self._quickest, self._loop.time() - sent_at)
         try:
             last = streams.sequence_in(writes[-1].connection, answer)
         except SquadbusError as error:

@@ -76,7 +76,8 @@ class RpcServer:
     def __init__(
         self, connection: Connection, author: Author, trust: Trust, service: str, actions: Iterable[type[Action[Any]]]
     ) -> None:
-        self.knock = asyncio.Event()  # set while calls wait to be taken
+        self.has_calls = asyncio.Event()  # set while calls wait to be taken
+        self.knock = self.has_calls
         self._connection, self._author, self._trust, self._service = connection, author, trust, service
         self._reader = ActionReader(actions)
         self._queues: dict[tuple[str, str], _Queue] = {}
@@ -131,7 +132,7 @@ class RpcServer:
                 if not (queue.opened or queue.postponed):
                     del self._ready[queue]
         if not self._ready:
-            self.knock.clear()
+            self.has_calls.clear()
 
     def reply(self, request: Request, reply: Reply) -> None:
         self._queue_reply(request.signer, request.session, reply)
@@ -189,5 +190,5 @@ class RpcServer:
                 queue.frames.extend(await tail.read())
                 queue.emptied.clear()
                 self._ready[queue] = None
-                self.knock.set()
+                self.has_calls.set()
                 await queue.emptied.wait()

@@ -146,6 +146,24 @@ async def test_the_reply_to_a_cancelled_ask_is_unread_mail(hub):
 
 
 @seeded
+async def test_ask_can_wait_past_replies_that_are_not_the_answer(hub):
+    seen = []
+
+    async def chatter(agent):
+        async for message in agent.inbox():
+            await asyncio.gather(*(message.reply(text) for text in ("On it.", "Nearly.", "42", "Anything else?")))
+
+    async with hub.agent("one") as answerer, running(chatter(answerer)):
+        async with hub.agent("asker") as asker:
+            if hub.random.random() < 0.5:
+                await asker.mailbox()
+            reply = await asker.ask("one", "Well?", until=lambda reply: seen.append(reply.text) or reply.text == "42")
+            await asyncio.sleep(5)
+        async with hub.agent("asker") as asker:
+            assert (reply.text, seen, await texts(asker)) == ("42", ["On it.", "Nearly.", "42"], ["Anything else?"])
+
+
+@seeded
 async def test_a_reader_gets_new_posts_from_a_stream_that_began_again(hub):
     async with hub.agent("one") as poster, AsyncExitStack() as stack:
         reader = await stack.enter_async_context(hub.agent("reader"))
@@ -302,7 +320,7 @@ async def test_a_call_gets_its_own_answer_however_often_it_must_be_sent(hub):
     receipts = {}
 
     async def serve(server):
-        while await server.knock.wait():
+        while await server.has_calls.wait():
             for request in server.take():
                 server.answer(request, receipts.setdefault(request.item.body.request, request.action.amount + 1))
             server.flush()

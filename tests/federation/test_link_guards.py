@@ -135,10 +135,10 @@ def test_they_cannot_write_our_members_files(link_policy):
 
 
 def test_their_answers_are_put_in_our_words():
-    visit = RemoteCall(Linked("beta", THEIRS.root), "acme", Show("beta-1"))
+    call = RemoteCall(Linked("beta", THEIRS.root), "acme", Show("beta-1"))
 
     def translate(**result):
-        return visit.translate(Reply(1, msgspec.Raw(encode(result))))
+        return call.translate(Reply(1, msgspec.Raw(encode(result))))
 
     said = translate(id="beta-1", offerer="alice@acme", owner="alice/coder@acme", to="alice", batch="release")
     assert msgspec.json.decode(said.result) == {

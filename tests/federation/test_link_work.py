@@ -3,7 +3,7 @@ import io
 
 import pytest
 
-from squadbus.adapters.senders import EVERYONE, choose
+from squadbus.adapters.senders import choose
 from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.base.errors import Unreachable
 from squadbus.bus import files
@@ -131,7 +131,7 @@ async def test_the_mcp_tools_reach_across_the_link(acme, beta):
     batch = unique("open")
     async with shared_agents(acme, beta) as (planner, coder), Toolbox(coder) as toolbox:
         model = Model(coder, toolbox)
-        choose(coder.home.path, EVERYONE, "allowed")
+        choose(coder.home.path, "alice@acme", "allowed")
         await share(acme, beta, f"batch:{batch}")
         assert planner.abroad in await model("who")
         await model("send_mail", to=planner.abroad, text="Hello")

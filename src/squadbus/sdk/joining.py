@@ -42,17 +42,17 @@ async def join(code: str, *, home: str | os.PathLike[str] | None = None, passphr
     return device.device
 
 
-async def follow(place: HubLocation, device: Home) -> None:
+async def follow(location: HubLocation, device: Home) -> None:
     """Points a device at its hub's new address. If the hub has new keys, the device gets new certificates from it."""
-    if not place.is_from(device.profile.root):
+    if not location.is_from(device.profile.root):
         raise Refused(
             "wrong_hub", "That code is not signed by the present keys of this squad's hub. Ask for a new one."
         )
-    if place.lobby is None or place.root == device.profile.root:
-        device.save_profile(replace(device.profile, address=place.address, tls_pin=place.tls_pin))
+    if location.lobby is None or location.root == device.profile.root:
+        device.save_profile(replace(device.profile, address=location.address, tls_pin=location.tls_pin))
     else:
         keys = device.public_keys
-        await _take_welcome(device, keys, place.lobby, RENEW_SUBJECT, keys)
+        await _take_welcome(device, keys, location.lobby, RENEW_SUBJECT, keys)
 
 
 async def _take_welcome(device: Home, keys: DeviceKeys, invite: Invite, subject: str, request: object) -> None:

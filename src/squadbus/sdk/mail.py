@@ -1,6 +1,7 @@
 """Messages, and sending them."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import Any
@@ -156,6 +157,7 @@ class Mailing(Client):
         text: str,
         *,
         timeout: float = 60,
+        until: Callable[[Message], bool] | None = None,
         data: Any = None,
         thread: str | None = None,
         attachments: Attachables = (),
@@ -163,7 +165,10 @@ class Mailing(Client):
         cause: str | None = None,
         trace: str | None = None,
     ) -> Message:
-        """Sends, and returns the first reply. After a time-out or a cancellation, the reply goes to the inbox."""
+        """Sends, and returns the first reply. After a time-out or a cancellation, the reply goes to the inbox.
+
+        With `until`, it returns the first reply for which that is true. The earlier ones count as shown.
+        """
         answers = self._answers
         if answers.is_listening:
             subject, address = await self._route(to)
@@ -171,7 +176,8 @@ class Mailing(Client):
             (subject, address), _ = await asyncio.gather(self._route(to), answers.listen())
         extras = await self._extras(attachments, cause, trace)
         id, stored = self._queue(subject, address, Mail(text, data, thread, asking=True), request_id, extras)
-        answer = answers.expect(id, None if address.startswith("#") else address)
+        is_final = None if until is None else lambda letter: until(Message(self, letter))
+        answer = answers.expect(id, None if address.startswith("#") else address, is_final)
         stored.add_done_callback(partial(_fail_if_not_stored, answer))
         timer = asyncio.get_running_loop().call_later(timeout, _give_up, answer, address, id, timeout)
         reply = None

@@ -12,7 +12,7 @@ from squadbus.identity.names import NAME_PATTERN
 
 INBOX = "inbox"  # the lane of direct mail; a channel's lane is "#name"
 ALERT = "squadbus.alert/1"  # the schema of mail that tells a person that they are needed
-NOTICE_SESSION = COURIER_SESSION = "ledger"  # the ledger numbers notices, so a repeat is known as one
+NOTICE_SESSION = "ledger"  # the ledger numbers notices, so a repeat is known as one
 
 Name = Annotated[str, Meta(pattern=rf"\A{NAME_PATTERN}\Z")]
 Lane = Annotated[str, Meta(pattern=rf"\A(?:{INBOX}|#{NAME_PATTERN})\Z")]

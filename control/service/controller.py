@@ -123,11 +123,11 @@ class Controller:
             if self._tracing:
                 self._tracing.serving = self.state, self._trust
             async with asyncio.TaskGroup() as tasks:
-                tasks.create_task(self._locks.keep(self._leases.refill, self._rpc_server.knock.set))
+                tasks.create_task(self._locks.keep(self._leases.refill, self._rpc_server.has_calls.set))
                 tasks.create_task(self.replica.notifier.run())
                 tasks.create_task(self._keep_time())
                 while True:
-                    await self._rpc_server.knock.wait()
+                    await self._rpc_server.has_calls.wait()
                     await self._serve_round()
         finally:
             if self._tracing:
@@ -138,7 +138,7 @@ class Controller:
         """Has an outside input decided and recorded."""
         receipt: asyncio.Future[Receipt] = asyncio.get_running_loop().create_future()
         self._inputs.append((action, receipt))
-        self._rpc_server.knock.set()
+        self._rpc_server.has_calls.set()
         return receipt
 
     def session_ended(self, member_id: str, session: str) -> None:
@@ -179,7 +179,7 @@ class Controller:
             self._answer(request)
         self._rpc_server.flush()
         if more_waiting or self._inputs or self._locks.lapsed or self._locks.up != round.locks_up:
-            self._rpc_server.knock.set()
+            self._rpc_server.has_calls.set()
         if self._tracing and (round.entries or round.has_unrecorded):
             self._tracing.observe(self.state, round, started)
         await asyncio.sleep(0)  # the replies go out, and more calls come in, before anything slow
@@ -316,7 +316,7 @@ class Controller:
             if saved != (saved := (self.engine.place.number, self.engine.place.told)):
                 self._save_due = True
             if self._save_due or self._jump or self.state.is_due(now):
-                self._rpc_server.knock.set()
+                self._rpc_server.has_calls.set()
             if time.monotonic() - looked > _LOOK_FOR_UNTAKEN_SECONDS:
                 looked = time.monotonic()
                 if self._untaken.look(now):

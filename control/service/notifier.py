@@ -16,7 +16,7 @@ from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Item
-from squadbus.bus.wire.mail import COURIER_SESSION, Mail, Notice
+from squadbus.bus.wire.mail import NOTICE_SESSION, Mail, Notice
 from squadbus.control import attention
 from squadbus.control.core.state import State
 from squadbus.control.ledger import Event, LedgerRecord, Position
@@ -79,7 +79,7 @@ class Notifier:
             notices, self._notices, through = self._notices, [], self._through
             # Record numbers are used again after a restore, so its notices are a new series, with new ids.
             restored = self._state.storage.restored
-            author = Author(self._hub, f"{COURIER_SESSION}{restored or ''}")
+            author = Author(self._hub, f"{NOTICE_SESSION}{restored or ''}")
             by_inbox, capable = defaultdict(list), cache(self._capable)
             for number, by, event in notices:
                 about = _about(event)

@@ -14,6 +14,7 @@ from squadbus.bus.nats.connection import Connection, Received
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment
 from squadbus.bus.wire.versions import PROTOCOL
+from squadbus.control.core.rules.budgets import may_store
 from squadbus.control.link_actions import Hear
 from squadbus.control.service.controller import Controller
 from squadbus.hub.folder import HubFolder
@@ -184,7 +185,7 @@ class Peer:
                     if self._latest_listing != link.theirs:
                         await self._pace_listings()
                         await controller.give(Hear(link.name, link.id, self._latest_listing))
-            case Parcel() if not controller.state.storage.disk_full:  # unacknowledged, it will come again
+            case Parcel() if may_store(controller.state, f"@{self.policy.squad}"):  # or it comes again, unacknowledged
                 self._receivers[packet.lane].take(packet, session)
             case ParcelAck() | Findings():
                 self.connection.on_answer(packet)

@@ -12,6 +12,7 @@ import pytest
 
 import squadbus
 from squadbus import blocking, verification
+from squadbus.bus.wire.history import Search
 from squadbus.control.audit.past import Past
 
 NOT_LOADED_BY_THE_SDK = {"Past": Past, "Verdict": verification.Verdict, "Progress": verification.Progress}
@@ -97,3 +98,8 @@ def test_importing_the_sdk_loads_no_rules_and_only_adds_modules(use):
     heavy = tuple(f"squadbus.{name}" for name in ("control.core", "control.service", "control.audit", "hub", "cli"))
     assert [name for name in ours if name.startswith(heavy)] == []
     assert use != "pass" or list(ours) == ["squadbus"]
+
+
+def test_history_takes_every_filter_that_the_hub_knows():
+    for call in (squadbus.Agent.history, squadbus.Agent.replay, squadbus.Agent.follow):
+        assert set(Search.__struct_fields__) - set(inspect.signature(call).parameters) <= {"limit"}

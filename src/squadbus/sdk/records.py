@@ -83,11 +83,15 @@ class Recording(Client):
         thread: str | None = None,
         about: str | None = None,
         text: str | None = None,
+        event: str | None = None,
+        skip_kinds: Iterable[str] = (),
+        skip_events: Iterable[str] = (),
     ) -> list[Record]:
         """The latest records that match, oldest first; with `after`, the first. `Search` describes the filters."""
         search = Search(
             after, before, min(limit, _PAGE), since, until, id, kind, agent, sender, to, channel, thread, about, text
         )
+        search = replace(search, event=event, skip_kinds=tuple(skip_kinds), skip_events=tuple(skip_events))
         records: list[Record] = []
 
         def following(page: Page) -> Search | None:
@@ -116,10 +120,14 @@ class Recording(Client):
         thread: str | None = None,
         about: str | None = None,
         text: str | None = None,
+        event: str | None = None,
+        skip_kinds: Iterable[str] = (),
+        skip_events: Iterable[str] = (),
     ) -> AsyncIterator[Record]:
         """Every record that matches, in order, up to the present. It holds one page at a time."""
         end = (await self.ask_history(Search(limit=1))).position + 1 if before is None else before
         search = Search(after, end, _PAGE, since, until, id, kind, agent, sender, to, channel, thread, about, text)
+        search = replace(search, event=event, skip_kinds=tuple(skip_kinds), skip_events=tuple(skip_events))
 
         def following(page: Page) -> Search | None:
             return replace(search, after=page.position) if page.more else None
@@ -145,9 +153,13 @@ class Recording(Client):
         thread: str | None = None,
         about: str | None = None,
         text: str | None = None,
+        event: str | None = None,
+        skip_kinds: Iterable[str] = (),
+        skip_events: Iterable[str] = (),
     ) -> AsyncIterator[Record]:
         """What `history` gives, and then each new record that matches. It outlasts a hub that is down for a while."""
         search = Search(after, before, limit, since, until, id, kind, agent, sender, to, channel, thread, about, text)
+        search = replace(search, event=event, skip_kinds=tuple(skip_kinds), skip_events=tuple(skip_events))
 
         async def ask(search: Search) -> Page:
             wait = 0 if search.after is None else _FOLLOW_SECONDS

@@ -52,7 +52,7 @@ class GitHub:
         self._repository, self._cache = repository, cache
         self._apps = {role: Client(repository, app, api_url) for role, app in apps.items()}
         self._person = Client(repository, token, api_url) if token else None
-        # An App comes first for reading, since every App can be given the Checks API and not every token can.
+        # The merger's App comes first for reading, since not every token can read check runs.
         if not (reader := self._apps.get(MERGER) or self._person or next(iter(self._apps.values()), None)):
             raise Refused(
                 "no_token", "Run `gh auth login`, set GITHUB_TOKEN, or add an App with `squadbus change app`."

@@ -5,7 +5,7 @@ from typing import Any
 
 import tomlkit
 
-from squadbus.changes.policy import ANYONE, GRANTED_ROLES, INTEGRATION, PROVES, Rules
+from squadbus.changes.policy import ANYONE, GRANTED_ROLES, INTEGRATION, PROVES, VERIFIED, Rules
 from squadbus.changes.statement import Independence
 
 _COMMENTS = {
@@ -35,8 +35,8 @@ def starter_policy(
     alone = members is not None and len(members) == 1
     careful = "security" in granted and not alone  # A squad that has gone to that trouble wants it used.
     rules: dict[str, Any] = {"version": 1, "repository": repository} | ({"forge": "github"} if github else {})
-    promote = careful if promote is None else promote
-    rules |= {"branch": INTEGRATION, "promote_to": trunk} if promote else {"branch": trunk}
+    promote_to = trunk if promote else VERIFIED if careful and promote is None else None
+    rules |= {"branch": INTEGRATION, "promote_to": promote_to} if promote_to else {"branch": trunk}
     rules["independence"] = independence or ("agent" if alone else "member")
     rules["roles"] = list(GRANTED_ROLES) if careful else ["reviewer"]
     if alone and members:

@@ -9,7 +9,8 @@ import click
 from squadbus.base.errors import Refused
 from squadbus.changes.gate import GateClosed
 from squadbus.changes.landing import Landed
-from squadbus.changes.reviews import ChangeControl, OpenChange, Step, narrate, narrate_merge
+from squadbus.changes.merging import OpenChange, narrate_merge
+from squadbus.changes.reviews import ChangeControl, Step, narrate
 from squadbus.changes.statement import CI, Evidence, Verdict
 from squadbus.changes.working_copy import WorkingCopy
 from squadbus.cli import change_records, change_setup

@@ -10,6 +10,7 @@ from squadbus.changes.findings import Authorship, Cause, Findings, Signed
 from squadbus.changes.forge import Change, Check, RequiredCheck
 from squadbus.changes.gate import judge_merge, judge_promotion
 from squadbus.changes.policy import GRANTED_ROLES, parse_policy
+from squadbus.changes.starter_policy import starter_policy
 from tests.changes.world import POLICY, everything, signed, statement
 
 HEAD, PARENT, OTHER = "a" * 40, "b" * 40, "c" * 40
@@ -217,3 +218,18 @@ def test_a_policy_saved_on_windows_reads_the_same():
 def test_a_bad_policy_names_its_fault(content, cause):
     with pytest.raises(Refused, match=cause):
         parse_policy(content, "main")
+
+
+@pytest.mark.parametrize(
+    ("members", "expected"),
+    [
+        ({"alice": ["operator"]}, ("agent", ("reviewer",), "master", None)),
+        ({"alice": ["operator"], "bob": []}, ("member", ("reviewer",), "master", None)),
+        ({"alice": ["operator"], "sam": ["security"]}, ("member", GRANTED_ROLES, "integration", "main")),
+        (None, ("member", GRANTED_ROLES, "integration", "main")),
+    ],
+)
+def test_the_first_policy_fits_the_squad(members, expected):
+    wishes = {"checks": [], "independence": None, "promote": None, "squash": False, "github": False}
+    rules = parse_policy(starter_policy("r", "master", members, **wishes), "master").rules
+    assert (rules.independence, rules.roles, rules.branch, rules.promote_to) == expected

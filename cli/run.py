@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import shutil
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,10 +16,12 @@ from squadbus.cli.common import TEXT, connect, connected, local, request_id_opti
 from squadbus.cli.output import Output, indented
 from squadbus.executor.browser.job import FormJob
 from squadbus.executor.task.dispatcher import Result, replay_run, run_task
+from squadbus.executor.task.local_agents import DEFAULT_USD, LocalAgents
 from squadbus.executor.task.machine import Task
 from squadbus.executor.task.tools import Registry, load_registry
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.claims import Claim
+from squadbus.work.acp.kinds import parse_agent, parse_command
 
 T = TypeVar("T")
 _RETRY_SECONDS = 2
@@ -28,6 +31,32 @@ _tools_option = click.option(
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A Python file that defines `tools = Registry()`.",
 )
+
+
+def _role_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--agent",
+            "vendors",
+            multiple=True,
+            metavar="VENDOR[/MODEL]",
+            help="Start this agent here, for the roles named VENDOR.",
+        ),
+        click.option(
+            "--acp", "commands", multiple=True, metavar="'NAME: COMMAND'", help="The same for any other ACP agent."
+        ),
+        click.option(
+            "--budget",
+            type=click.FloatRange(0, min_open=True),
+            default=DEFAULT_USD,
+            show_default=True,
+            metavar="USD",
+            help="What those agents may spend on one run.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 @click.group()
@@ -44,31 +73,43 @@ def run() -> None:
 @click.option("--answer-seconds", type=click.FloatRange(0, 600, min_open=True), default=120, show_default=True)
 @click.option("--lease", type=float, default=60, show_default=True, help="Seconds until a dead executor is noticed.")
 @_tools_option
+@_role_options
 @request_id_option
 @local
 async def _task(
-    out: Output, as_agent: str | None, tools: Path | None, lease: float, request_id: str | None, **terms: Any
+    out: Output,
+    as_agent: str | None,
+    tools: Path | None,
+    lease: float,
+    request_id: str | None,
+    vendors: tuple[str, ...],
+    commands: tuple[str, ...],
+    budget: float,
+    **terms: Any,
 ) -> None:
     """Take one task through a planner, a worker, at most one tool, and a critic."""
     registry, task = _registry(tools), _convert(terms, Task, "This is no task")
+    here = _local_agents(vendors, commands, budget)
     async with connect(as_agent or "executor", presence=True) as agent:
         for name in (task.planner, *task.workers, task.critic):
-            await agent.session.directory.find(name, agent.session.me.member)
+            if name not in here:
+                await agent.session.directory.find(name, agent.session.me.member)
         title = shorten(one_line(task.text), 100)
         offered = await agent.offer(title, data=task, to=agent.name, lease=lease, request_id=request_id)
         out.remark(f"Running as {offered.id}")
-        await _run_claimed(agent, out, await agent.claim(offered.id), registry)
+        await _run_claimed(agent, out, await agent.claim(offered.id), registry, here)
 
 
 @run.command("serve")
 @click.argument("id", required=False)
 @_tools_option
+@_role_options
 @local
-async def _serve(out: Output, as_agent: str | None, id: str | None, tools: Path | None) -> None:
+async def _serve(out: Output, as_agent: str | None, id: str | None, tools: Path | None, **agents: Any) -> None:
     """Run or resume the task ID. Without an id, run each that is offered or dispatched to this agent."""
-    registry = _registry(tools)
+    registry, here = _registry(tools), _local_agents(**agents)
     async with connect(as_agent or "executor", presence=True) as agent:
-        await _work(agent, out, id, lambda claim: _run_claimed(agent, out, claim, registry))
+        await _work(agent, out, id, lambda claim: _run_claimed(agent, out, claim, registry, here))
 
 
 @run.command("replay")
@@ -157,8 +198,8 @@ async def _next_claim(agent: Agent) -> Claim:
             await asyncio.sleep(_RETRY_SECONDS)
 
 
-async def _run_claimed(agent: Agent, out: Output, claim: Claim, registry: Registry) -> None:
-    if (result := await run_task(agent, claim, registry)) is None or result.failure:
+async def _run_claimed(agent: Agent, out: Output, claim: Claim, registry: Registry, here: LocalAgents) -> None:
+    if (result := await run_task(agent, claim, registry, here)) is None or result.failure:
         raise await _blocked(agent, claim)
     out.result({"id": claim.id} | msgspec.structs.asdict(result), _describe(claim.id, result))
 
@@ -177,6 +218,17 @@ def _describe(id: str, result: Result) -> str:
     if result.tool_result is not None:
         lines.append(f"tool result: {msgspec.json.encode(result.tool_result).decode()}")
     return "\n".join(lines)
+
+
+def _local_agents(vendors: tuple[str, ...], commands: tuple[str, ...], budget: float) -> LocalAgents:
+    try:
+        kinds = [*(parse_agent(vendor)[0] for vendor in vendors), *map(parse_command, commands)]
+    except ValueError as error:
+        raise click.UsageError(str(error)) from None
+    for kind in kinds:
+        if shutil.which(kind.profile.command[0]) is None:
+            raise Refused("not_installed", kind.not_installed)
+    return LocalAgents(kinds, budget)
 
 
 def _registry(source: Path | None) -> Registry:

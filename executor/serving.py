@@ -9,6 +9,7 @@ from squadbus.base.errors import Refused, TimedOut
 from squadbus.base.text import shorten
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.claims import Claim
+from squadbus.sdk.mail import Message
 
 T = TypeVar("T")
 RUN_MAIL = "squadbus.run/1"  # vendor adapters deny an agent its own tools until it has answered such mail
@@ -35,9 +36,25 @@ async def block(claim: Claim, cause: str, detail: str) -> None:
     await claim.block(shorten(f"{cause}: {detail}", 1000))
 
 
-async def consult(agent: Agent, claim: Claim, who: str, role: str, text: str, seconds: float) -> str:
-    """Returns the agent's answer. Silence during a pause does not count: it is asked again afterwards."""
-    data = {"schema": RUN_MAIL, "role": role, "seconds": seconds}
+async def consult(
+    agent: Agent,
+    claim: Claim,
+    who: str,
+    role: str,
+    text: str,
+    seconds: float,
+    passing_over: Callable[[str], bool] = lambda _: False,
+) -> str:
+    """Returns the agent's answer. Silence during a pause does not count: it is asked again afterwards.
+
+    A reply that is `passing_over` is the answer only if no other comes in time.
+    """
+    data, replies = {"schema": RUN_MAIL, "role": role, "seconds": seconds}, list[str]()
+
+    def is_answer(reply: Message) -> bool:
+        replies.append(reply.text)
+        return not passing_over(reply.text)
+
     try:
         address = (await agent.session.directory.find(who, agent.session.me.member)).address
     except Refused as refusal:
@@ -47,10 +64,13 @@ async def consult(agent: Agent, claim: Claim, who: str, role: str, text: str, se
             await agent.squad_change()
         await claim.checkpoint()
         try:
-            return (await agent.ask(address, text, timeout=seconds, data=data, cause=claim.id)).text
+            return (await agent.ask(address, text, timeout=seconds, data=data, cause=claim.id, until=is_answer)).text
         except TimedOut:
-            if not agent.squad.pauses_on(address):
-                raise Unanswered(f"{address} did not answer within {seconds:g} s.") from None
+            if agent.squad.pauses_on(address):
+                continue
+            if replies:
+                return replies[-1]
+            raise Unanswered(f"{address} did not answer within {seconds:g} s.") from None
 
 
 async def once_running(agent: Agent, claim: Claim, attempt: Callable[[], Awaitable[T]]) -> T:

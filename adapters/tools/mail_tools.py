@@ -62,7 +62,7 @@ class MailTools:
             sent, prospects = await asyncio.gather(sending, outlook(self._agent, call.to))
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
-        self._unread_mail.answered(call.reply_to)
+        self._unread_mail.answered(call.reply_to, call.text)
         self._unread_mail.expect_answers(sent.id)
         return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
 

@@ -130,8 +130,10 @@ class UnreadMail:
     def message(self, id: str) -> Message | None:
         return Message(self._agent, self.shown[id]) if id in self.shown else None
 
-    def answered(self, id: str) -> None:
-        self._runs.pop(id, None)
+    def answered(self, id: str, text: str) -> None:
+        """A run's roles answer in JSON, so a mere "On it." does not give the model its own tools back."""
+        if "{" in text:
+            self._runs.pop(id, None)
 
     @property
     def serving(self) -> str | None:

@@ -1,7 +1,8 @@
 """A run as a finite state machine: PLAN → WORK → TOOL → CRITIC → END. No I/O, no clock, no tools.
 
 A run is the fold of `advance` over its trace, so a stored trace always replays to the same result. Each entry either
-moves the run to a later stage or spends one of a declared number of retries, so no run can loop.
+moves the run to a later stage or spends one of a declared number of retries, so no run can loop. Only a retry of
+its handoff reopens one that has ended.
 """
 
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ import msgspec
 from msgspec.structs import replace
 
 from squadbus.executor.task.answers import Invalid, Plan, Role, Strict, Text, ToolRequest, Verdict, Work, validate
+from squadbus.supervisor.usage import Usage
 
 Stage = Literal["PLAN", "WORK", "TOOL", "CRITIC", "END"]
 ToolFailure = Literal["invalid_tool_arguments", "tool_not_approved", "tool_failed", "tool_timed_out"]
@@ -27,6 +29,7 @@ Failure = Literal[
     "several_tool_requests",
     "tool_outcome_unknown",
     "critic_rejected",
+    "budget_spent",
     ToolFailure,
 ]
 
@@ -60,11 +63,32 @@ class ToolCard(Strict, frozen=True):
 class Begun(Strict, frozen=True, tag="begun"):
     task: Task
     tools: tuple[ToolCard, ...] = ()
-    version: Literal[1] = 1
+    version: Literal[1, 2] = 1
 
 
 class Answered(Strict, frozen=True, tag="answered"):
     text: str
+    said: str = ""  # the reply that `text` was read from
+
+
+class Rejected(Strict, frozen=True, tag="rejected"):
+    """A reply that could not be used. The failure ends the run once its role has no retry left."""
+
+    failure: Failure
+    why: str
+    said: str
+
+
+class Spent(Strict, frozen=True, tag="spent"):
+    usage: Usage
+
+
+class OverBudget(Strict, frozen=True, tag="over_budget"):
+    why: str
+
+
+class Reopened(Strict, frozen=True, tag="reopened"):
+    """A retry of a run that lacked only a usable verdict, or money."""
 
 
 class Silent(Strict, frozen=True, tag="silent"):
@@ -88,7 +112,19 @@ class Resumed(Strict, frozen=True, tag="resumed"):
     """Another claim has taken over a run that was cut short."""
 
 
-Entry = Begun | Answered | Silent | ToolStarted | ToolReturned | ToolFailed | Resumed
+Entry = (
+    Begun
+    | Answered
+    | Rejected
+    | Spent
+    | OverBudget
+    | Reopened
+    | Silent
+    | ToolStarted
+    | ToolReturned
+    | ToolFailed
+    | Resumed
+)
 
 
 class Run(Strict, frozen=True):
@@ -102,6 +138,12 @@ class Run(Strict, frozen=True):
     tool_result: Any = None
     failure: Failure | None = None
     detail: str = ""
+    failed_at: Stage | None = None
+    usage: Usage = Usage()  # of the roles that the executor ran itself
+
+    @property
+    def can_reopen(self) -> bool:
+        return self.failure in ("invalid_critic_output", "critic_silent", "budget_spent")
 
     @property
     def speaker(self) -> str:
@@ -131,6 +173,14 @@ def advance(run: Run, entry: Entry) -> Run:
     match run.stage, entry:
         case "PLAN" | "WORK" | "CRITIC", Answered(text):
             return _hear(run, text)
+        case "PLAN" | "WORK" | "CRITIC", Rejected(failure, why):
+            return _reject(run, failure, why)
+        case "PLAN" | "WORK" | "CRITIC", Spent(usage):
+            return replace(run, usage=run.usage.plus(usage))
+        case "PLAN" | "WORK" | "CRITIC", OverBudget(why):
+            return _fail(run, "budget_spent", why)
+        case "END", Reopened() if run.can_reopen and run.failed_at:
+            return replace(run, stage=run.failed_at, failure=None, detail="", failed_at=None, complaints=())
         case "PLAN" | "WORK" | "CRITIC", Silent(why):
             return _fail(run, SILENT[ROLES[run.stage]], why)
         case "TOOL", ToolStarted() if not run.tool_started:
@@ -149,10 +199,8 @@ def advance(run: Run, entry: Entry) -> Run:
 def _hear(run: Run, text: str) -> Run:
     role = ROLES[run.stage]
     match answer := validate(role, text):
-        case Invalid(why) if len(run.complaints) < run.task.retries:
-            return replace(run, complaints=(*run.complaints, why))
         case Invalid(why):
-            return _fail(run, INVALID[role], why)
+            return _reject(run, INVALID[role], why)
         case Plan(worker=worker) if worker not in run.task.workers:
             return _fail(run, "unknown_worker", f"The planner chose {worker[:100]!r}, which is not one of the workers.")
         case Plan():
@@ -167,9 +215,14 @@ def _hear(run: Run, text: str) -> Run:
             return replace(run, stage="END", detail=reason) if accept else _fail(run, "critic_rejected", reason)
 
 
+def _reject(run: Run, failure: Failure, why: str) -> Run:
+    has_retry = len(run.complaints) < run.task.retries
+    return replace(run, complaints=(*run.complaints, why)) if has_retry else _fail(run, failure, why)
+
+
 def _is_offered(run: Run, request: ToolRequest) -> bool:
     return any((card.name, card.version) == (request.name, request.version) for card in run.tools)
 
 
 def _fail(run: Run, failure: Failure, detail: str) -> Run:
-    return replace(run, stage="END", failure=failure, detail=detail)
+    return replace(run, stage="END", failure=failure, detail=detail, failed_at=run.stage)

@@ -30,7 +30,7 @@ def prompt(run: Run) -> str:
     role = ROLES[run.stage]
     lines = [
         f"You are the {role} of a run. {DUTIES[role]} Use none of your own tools.",
-        f"Reply with one JSON object and nothing else, not even a code fence: {SHAPES[role]}",
+        f"Reply with exactly one JSON object: {SHAPES[role]}",
         *(f"Your last reply was refused: {why}" for why in run.complaints[-1:]),
         msgspec.json.encode(material(run)).decode(),
     ]

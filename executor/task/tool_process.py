@@ -97,8 +97,7 @@ def _serve_call() -> None:
         tool = load_registry(Path(call.source)).tools[call.name, call.version]
         signal.setitimer(signal.ITIMER_REAL, tool.seconds)
         result = tool.function(**tool.check(call.arguments))
-        result = msgspec.to_builtins(asyncio.run(result) if inspect.iscoroutine(result) else result)
-        msgspec.convert(result, tool.result_type)
+        result = tool.result_as_json(asyncio.run(result) if inspect.iscoroutine(result) else result)
         outcome = ToolReturned(_without_secrets(result, secrets))
     except (Exception, SystemExit) as error:
         outcome = ToolFailed("tool_failed", _without_secrets(f"{type(error).__name__}: {error}", secrets)[:1000])

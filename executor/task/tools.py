@@ -8,9 +8,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, get_type_hints
 
-import msgspec
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
 
 from squadbus.executor.task.machine import ToolCard
+from squadbus.executor.task.type_checks import for_pydantic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 LONGEST_SECONDS = 24 * 3600
@@ -21,20 +22,35 @@ class Tool:
     name: str
     version: int
     function: Callable[..., Any]
-    arguments_type: type[msgspec.Struct]
-    result_type: Any
+    arguments_type: type[BaseModel]
+    result_type: TypeAdapter[Any]
     consequential: bool
     seconds: float
     secrets: tuple[str, ...]
 
     @property
     def card(self) -> ToolCard:
-        schema = msgspec.json.schema(self.arguments_type)
+        schema = self.arguments_type.model_json_schema()
         return ToolCard(self.name, self.version, inspect.getdoc(self.function) or "", schema)
 
     def check(self, arguments: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments with defaults filled in. Raises `msgspec.ValidationError`."""
-        return msgspec.structs.asdict(msgspec.convert(arguments, self.arguments_type))
+        """Return the arguments with defaults filled in. Raises ValueError."""
+        checked = self.arguments_type.model_validate(arguments)
+        return {field.alias or name: getattr(checked, name) for name, field in self.arguments_type.model_fields.items()}
+
+    def as_json(self, arguments: dict[str, Any]) -> dict[str, Any]:
+        """The arguments as the function will get them, for whoever approves the call."""
+        return self.arguments_type.model_validate(arguments).model_dump(mode="json", by_alias=True)
+
+    def result_as_json(self, result: Any) -> Any:
+        return self.result_type.dump_python(self.result_type.validate_python(result), mode="json")
+
+
+def complaint_of(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)[:300]
+    places = ((".".join(map(str, one["loc"])), one["msg"]) for one in error.errors()[:5])
+    return "; ".join(f"{place}: {message}" if place else message for place, message in places)[:500]
 
 
 class Registry:
@@ -84,7 +100,7 @@ def load_registry(source: Path) -> Registry:
     return registry
 
 
-def _signature_types(function: Callable[..., Any]) -> tuple[type[msgspec.Struct], Any]:
+def _signature_types(function: Callable[..., Any]) -> tuple[type[BaseModel], TypeAdapter[Any]]:
     hints = get_type_hints(function, include_extras=True)
     parameters = inspect.signature(function).parameters
     if untyped := [name for name in (*parameters, "return") if name not in hints]:
@@ -94,11 +110,12 @@ def _signature_types(function: Callable[..., Any]) -> tuple[type[msgspec.Struct]
             raise ValueError(f"The tool {function.__name__} is called with named arguments, which `{name}` is not.")
     for name, hint in hints.items():
         try:
-            msgspec.json.schema(hint)
+            hints[name] = for_pydantic(hint)
         except TypeError:
             raise ValueError(f"The tool {function.__name__} needs a type that JSON can hold for: {name}.") from None
-    fields = [
-        (name, hints[name], msgspec.NODEFAULT if parameter.default is parameter.empty else parameter.default)
-        for name, parameter in parameters.items()
-    ]
-    return msgspec.defstruct("Arguments", fields, kw_only=True, forbid_unknown_fields=True), hints["return"]
+    # By alias, since pydantic keeps some names, such as `schema` and `_limit`, from being a field's.
+    fields: dict[str, Any] = {
+        f"argument_{name}": (hints[name], Field(... if given.default is given.empty else given.default, alias=name))
+        for name, given in parameters.items()
+    }
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields), TypeAdapter(hints["return"])

@@ -1,7 +1,9 @@
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
+import pydantic
 import pytest
 
 from squadbus.executor.task.machine import ToolReturned
@@ -68,21 +70,21 @@ async def test_a_file_of_tools_runs_as_a_script_would_or_says_why_not(tmp_path, 
 
 
 @pytest.mark.parametrize(
-    ("how", "why"), [("exit", "status 3"), ("raise", "no luck"), ("flood", "16000 bytes"), ("mistype", "got `int`")]
+    ("how", "why"), [("exit", "status 3"), ("raise", "no luck"), ("flood", "16000 bytes"), ("mistype", "valid string")]
 )
 async def test_failures_say_why(how, why):
     outcome = await call("misbehave", how=how)
     assert (outcome.failure, why in outcome.why) == ("tool_failed", True)
 
 
-@pytest.mark.parametrize("arguments", [{}, {"left": "2"}, {"left": 1, "extra": 1}])
+@pytest.mark.parametrize("arguments", [{}, {"left": "two"}, {"left": 1, "extra": 1}])
 def test_arguments_are_typed(arguments):
-    with pytest.raises(msgspec.ValidationError):
+    with pytest.raises(ValueError, match=r"left|extra"):
         REGISTRY.tools["add", 1].check(arguments)
 
 
 def untyped(path): ...
-def opaque(path: Path) -> None: ...
+def opaque(path: Registry) -> None: ...
 def variadic(*paths: str) -> None: ...
 
 
@@ -100,3 +102,20 @@ def variadic(*paths: str) -> None: ...
 def test_a_tool_that_could_never_run_is_refused_when_it_is_defined(function, terms, cause):
     with pytest.raises(ValueError, match=cause):
         Registry().tool(**{"version": 1} | terms)(function)
+
+
+class Size(pydantic.BaseModel):
+    cores: int = pydantic.Field(le=64)
+
+
+def test_tools_take_models_and_numbers_in_quotes_and_keep_every_kind_of_limit():
+    def resize(schema: Size, disks: Annotated[int, msgspec.Meta(le=4)] = 1) -> Size: ...
+
+    (registry := Registry()).tool(version=1)(resize)
+    tool = registry.tools["resize", 1]
+    assert tool.check({"schema": {"cores": "20"}}) == {"schema": Size(cores=20), "disks": 1}
+    assert tool.as_json({"schema": {"cores": "20"}, "disks": "2"}) == {"schema": {"cores": 20}, "disks": 2}
+    assert tool.card.arguments["properties"]["disks"]["maximum"] == 4
+    for too_much in ({"schema": {"cores": 65}}, {"schema": {"cores": 1}, "disks": 5}):
+        with pytest.raises(ValueError, match=r"equal to 64|<= 4"):
+            tool.check(too_much)

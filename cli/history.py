@@ -10,15 +10,20 @@ import msgspec
 
 from squadbus.base.errors import Refused
 from squadbus.base.text import one_line, shorten
-from squadbus.bus.wire.history import Record
+from squadbus.bus.wire.history import GetIndexHealth, Record
 from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output, clock, print_json
+from squadbus.control.rows import TABLES
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.causes import Chain, explain
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_KINDS = frozenset(
+    {"mail", "notice", "note", "ledger", "presence", "redaction", "refused", "turn", "edit", "spend", *TABLES}
+)
+_ROUTINE = {"skip_kinds": ("presence", "spend", "standby", "dismissed"), "skip_events": ("renewed",)}
 _LINE_CHARACTERS = 300
 _COMMITS_TRIED = 20
 _ORIGINS = {
@@ -39,7 +44,7 @@ def filter_options(function: F) -> F:
         ),
         click.option("--channel", metavar="NAME"),
         click.option("--thread", metavar="ID"),
-        click.option("--handoff", metavar="ID"),
+        click.option("--handoff", "--about", metavar="ID", help="About this handoff, or this commit."),
         click.option("--kind", help="mail, handoff, pause, member, presence, ledger, note, or a note's own kind."),
     ]
     for option in reversed(options):
@@ -55,7 +60,17 @@ async def filters_from(
         raise Refused(
             "invalid", f"--since ({clock(others['since'])}) is later than --until ({clock(others['until'])})."
         )
+    if others["kind"] is not None:
+        others["kind"] = await _known_kind(agent, others["kind"])
     return others | {"agent": party and await agent.full_name(party), "about": handoff and handoff.strip().lower()}
+
+
+async def _known_kind(agent: Agent, typed: str) -> str:
+    kind = typed.strip().lower()
+    if kind in _KINDS or await agent.history(kind=kind, limit=1):
+        return kind
+    known = ", ".join(sorted({*_KINDS, *(await agent.ask_history(GetIndexHealth())).kinds}))
+    raise Refused("unknown_kind", f"No record is of the kind {typed[:60]!r}. Use one of: {shorten(known, 600)}.")
 
 
 def describe_record(record: Record, whole: bool = False) -> str:
@@ -85,15 +100,25 @@ def print_record(out: Output, record: Record, whole: bool = False) -> None:
 @click.option("--id", help="One message or note, in full.")
 @click.option("--limit", "-n", type=click.IntRange(1), default=50, show_default=True, help="How many of the latest.")
 @click.option("--follow", "-f", is_flag=True, help="Keep printing new records.")
+@click.option("--all", "everything", is_flag=True, help="Also presence, renewals and running totals of spending.")
 @connected
 async def history(
-    agent: Agent, out: Output, words: tuple[str, ...], text: str | None, limit: int, follow: bool, **options: Any
+    agent: Agent,
+    out: Output,
+    words: tuple[str, ...],
+    text: str | None,
+    limit: int,
+    follow: bool,
+    everything: bool,
+    **options: Any,
 ) -> None:
     """List, search and follow what happened, oldest first.
 
     A record must hold all the WORDS. '"Two words"' is a phrase, and word* a prefix.
     """
     filters = await filters_from(agent, out, text=" ".join(filter(None, [*words, text])) or None, **options)
+    if not (everything or options["kind"] or options["id"]):
+        filters |= _ROUTINE
     if follow:
         async for record in agent.follow(limit=min(limit, 1000), **filters):
             print_record(out, record)

@@ -70,6 +70,8 @@ def _describe_verdict(verdict: "Verdict") -> str:
         "frames were redacted; the hub vouches for what is left of them": verdict.redacted_frames,
         "decisions were not made again: redacted, or made by other rules": verdict.decisions_not_rerun,
         "frames are gone, as the squad's retention allows": verdict.expired_frames,
+        "frames were deleted by an operator": verdict.deleted_frames,
+        "frames were lost to a damaged disk, as `squadbus repair` recorded": verdict.lost_frames,
         "frames were invalid when a member stored them; readers drop them": verdict.refused_frames,
         "frames were stored after their sender was revoked; readers drop them": verdict.frames_after_revocation,
     }

@@ -9,7 +9,7 @@ from squadbus.control.rows import Handoff
 from squadbus.supervisor.spending import Totals, report_spending
 from squadbus.supervisor.usage import Usage
 from squadbus.views.report import Wait, sum_up, waits_of
-from tests.squad import unique
+from tests.squad import eventually, unique
 
 COMMIT = "ab12" * 10
 
@@ -109,3 +109,17 @@ def test_only_time_that_a_person_holds_up_is_a_wait(state, checker, events, expe
 def test_waits_that_overlap_count_once():
     waits = [Wait("stuck", "a", "", start, end, True) for start, end in ((0, 4000), (1000, 2000), (9000, 10_000))]
     assert sum_up("acme", None, 0, 10_000, [], waits, []).waited_seconds == 5
+
+
+async def test_history_leaves_out_routine_records_unless_asked_and_refuses_an_unknown_kind(squad):
+    async with squad.alice.connect(unique("busy")) as agent:
+        await (await agent.reserve(resources=unique("database"))).renew()
+        await eventually(lambda: agent.history(kind="presence", agent=agent.name))
+
+    def seen(*options):
+        return {one["event"] or one["kind"] for one in squad.alice.json("history", "--agent", agent.name, *options)}
+
+    assert seen("--all") - seen() == {"presence", "renewed"}
+    assert seen("--kind", "Presence") == {"presence"}
+    [refusal] = squad.alice.json("history", "--kind", "mails", status=1)
+    assert refusal["code"] == "unknown_kind" and "mail, " in refusal["message"]

@@ -24,8 +24,10 @@ async def main():
             await message.reply("SECRET answer")
             break
         await planner.send("coder", "A peer's trace may be nonsense", trace="nonsense")
+        waiting = asyncio.create_task(coder.claim(wait=60))
+        await coder.status()
         handoff = await planner.offer("SECRET title", "SECRET text")
-        claim = await coder.claim(handoff.id)
+        claim = await waiting
         await coder.send("planner", "SECRET progress", cause=claim.id)
         await claim.complete("SECRET result")
         try:
@@ -126,6 +128,11 @@ async def test_one_trace_follows_a_handoff_and_holds_no_words(receiver, tmp_path
     assert trace_of("offer") == taken | {"send alice/planner", "complete", "decide complete"}
     assert trace_of("offer", 1) >= taken | {"decide lapse"}
     assert trace_of("send alice/coder") == {"send alice/coder", "process alice/coder", "send alice/planner"}
+    offer, claim = (next(span for span in spans if span.name == name) for name in ("offer", "claim"))
+    assert claim.start_time_unix_nano >= offer.start_time_unix_nano
+    exported = map(ExportMetricsServiceRequest.FromString, receiver.bodies["/v1/metrics"])
+    scopes = [scope for request in exported for group in request.resource_metrics for scope in group.scope_metrics]
+    assert all(metric.description for scope in scopes for metric in scope.metrics)
     assert {attributes(span)["messaging_system"] for span in spans} == {"squadbus"}
 
     assert max(receiver.values("messaging.client.sent.messages")) == 4

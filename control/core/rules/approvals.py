@@ -14,6 +14,7 @@ from squadbus.control import governance_actions as actions
 from squadbus.control.core.rules.claims import require_unpaused
 from squadbus.control.core.rules.gates import ask_approval, digest_of, stall
 from squadbus.control.core.rules.moves import describe, find, move
+from squadbus.control.core.rules.policy import require_room_to_grow
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.rows import Approval, ApprovalState, Handoff
 from squadbus.identity.names import member_of
@@ -37,6 +38,7 @@ def request_approval(txn: Transaction, action: actions.RequestApproval) -> Appro
             "too_many_approvals",
             f"{txn.member} has {len(requests)} open approvals. Withdraw some, or wait for answers.",
         )
+    require_room_to_grow(txn)
     return ask_approval(txn, txn.actor, action.deed, action.details, action.seconds, None, action.kind)
 
 

@@ -14,6 +14,7 @@ from squadbus.control.core.queues import ANY_BATCH, audience_of
 from squadbus.control.core.rules import offers
 from squadbus.control.core.rules.gates import held_up_by
 from squadbus.control.core.rules.moves import find, move, require_offerer
+from squadbus.control.core.rules.policy import require_room_to_grow
 from squadbus.control.core.rules.seeking import on_offer, seeker_for
 from squadbus.control.core.rules.status import untaken_since
 from squadbus.control.core.state import State
@@ -29,7 +30,7 @@ _MOST_LINKS = 20_000  # dependencies and attachments in one batch, each of which
 
 @command
 def offer_batch(txn: Transaction, action: actions.OfferBatch) -> actions.BatchOffered:
-    offers.require_room(txn)
+    offers.charge_offer(txn)
     if sum(len(job.after) + 10 * len(job.files) for job in action.jobs) > _MOST_LINKS:
         raise Refused("too_large", "This batch has too many dependencies and files to offer at once. Split it.")
     batch, number = clean_name(action.batch, "batch name"), txn.state.last_number
@@ -105,6 +106,7 @@ def dispatch(txn: Transaction, action: actions.Dispatch) -> actions.Dispatched:
         offered_to = audience_of(replace(handoff, dispatched_to=None))
         if offered_to not in seeker.audiences or worker == handoff.checker:
             raise Refused("not_offered_to_you", f"{worker} may not claim {handoff.id}. Name another worker.")
+    require_room_to_grow(txn)
     move(txn, require_offerer(txn, handoff, "dispatch"), "dispatched", dispatched_to=worker)
     return actions.Dispatched(handoff.id, worker)
 

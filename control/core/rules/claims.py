@@ -12,7 +12,7 @@ from squadbus.control.core.queues import Seeker, audience_of
 from squadbus.control.core.rules.evidence import require_evidence, with_evidence
 from squadbus.control.core.rules.gates import ask_for_handoff, promote_dependents
 from squadbus.control.core.rules.moves import find, move, require_not_checker, withdraw_approval
-from squadbus.control.core.rules.policy import charge_claim
+from squadbus.control.core.rules.policy import charge_claim, require_room_to_grow
 from squadbus.control.core.rules.seeking import claimable, count_claimable, on_offer, seeker_for
 from squadbus.control.core.rules.waking import renew_standby
 from squadbus.control.core.state import State
@@ -74,7 +74,7 @@ def _why_nothing(state: State, batch: str | None) -> str:
         return "Nothing is on offer to you. Wait for an offer, or do something else."
     if not (counts := state.open_counts.get(batch)):
         return f"Batch {batch} has no open work: all of it is over, or none has been offered yet."
-    words = {"unproven": "being checked", "offered": "for other agents, or by members that you leave out"}
+    words = {"unproven": "being checked", "offered": "offered but not open to your claim"}
     listed = ", ".join(f"{count} {words.get(name, name)}" for name, count in sorted(counts.items()) if count)
     return f"Nothing in batch {batch} is on offer to you now ({listed}). Wait for an offer, or do something else."
 
@@ -256,6 +256,7 @@ def transfer(txn: Transaction, action: Transfer) -> Moved:
     if to == txn.actor:
         raise Refused("invalid", f"You own {handoff.id} already. Name another agent.")
     require_not_checker(handoff, to)
+    require_room_to_grow(txn)
     handoff = withdraw_approval(txn, handoff)
     if handoff.approval and txn.rules > 1 and audience_of(handoff) not in seeker_for(txn.state, to).audiences:
         # The operator approved it for others, so the new owner needs an approval of its own.

@@ -10,6 +10,7 @@ from squadbus.control.core.rules.departures import disown_revoked
 from squadbus.control.core.rules.expiry import after_revoke, after_start
 from squadbus.control.core.rules.links import HOUR_MS, withdraw_link_invites, withdraw_shares
 from squadbus.control.core.rules.pauses import claims_in
+from squadbus.control.core.rules.policy import require_room_to_grow
 from squadbus.control.core.state import State
 from squadbus.control.core.transaction import Transaction, command, outside_input, question
 from squadbus.control.inputs import Admit, Found, Start
@@ -165,6 +166,7 @@ def register(txn: Transaction, action: Register) -> None:
     if agent is None:
         if txn.state.agent_counts[txn.member] >= MAX_AGENTS_PER_MEMBER:
             raise Refused("too_many_agents", f"A member may have {MAX_AGENTS_PER_MEMBER:,} agents. Retire some.")
+        require_room_to_grow(txn)
         txn.create("registered", Agent(txn.actor, capabilities), text=f"{txn.actor} registered")
     elif action.capabilities is not None and capabilities != agent.capabilities:
         txn.change("capabilities", agent, (), f"{txn.actor} can: {', '.join(capabilities)}", capabilities=capabilities)

@@ -88,9 +88,8 @@ def require_offerer(txn: Transaction, handoff: Handoff, doing: str) -> Handoff:
     """The offerer's person counts as the offerer."""
     if txn.actor not in (handoff.offerer, member_of(handoff.offerer)) and not txn.is_operator:
         own = " To give up your claim, release or block it." if handoff.owner == txn.actor else " Ask one of them."
-        raise Refused(
-            "not_operator", f"Only {handoff.offerer}, its person or an operator may {doing} {handoff.id}.{own}"
-        )
+        who = ", ".join(dict.fromkeys((handoff.offerer, member_of(handoff.offerer))))
+        raise Refused("not_operator", f"Only {who} or an operator may {doing} {handoff.id}.{own}")
     return handoff
 
 

@@ -7,8 +7,9 @@ import msgspec
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.bus.wire.limits import MAX_ITEM_BYTES, disk_full, too_large
+from squadbus.bus.wire.limits import MAX_ITEM_BYTES, too_large
 from squadbus.control.core.rules import gates
+from squadbus.control.core.rules.budgets import require_room
 from squadbus.control.core.rules.moves import (
     audience,
     batch_name,
@@ -19,7 +20,7 @@ from squadbus.control.core.rules.moves import (
     require_offerer,
     withdraw_approval,
 )
-from squadbus.control.core.rules.policy import charge_rate
+from squadbus.control.core.rules.policy import charge_rate, require_room_to_grow
 from squadbus.control.core.transaction import Transaction, command
 from squadbus.control.deadlines import deadline_ms, is_duration
 from squadbus.control.former_names import has_left
@@ -33,7 +34,7 @@ MAX_DEPENDENTS = 2000  # so that what one completion sets off fits in a ledger r
 
 @command
 def offer(txn: Transaction, action: Offer) -> Moved:
-    require_room(txn)
+    charge_offer(txn)
     handoff = draft(txn, action, txn.state.last_number + 1)
     if action.after:
         handoff = with_dependencies(txn, handoff, action.after)
@@ -41,9 +42,8 @@ def offer(txn: Transaction, action: Offer) -> Moved:
     return Moved(handoff.id, handoff.state)
 
 
-def require_room(txn: Transaction) -> None:
-    if txn.state.storage.disk_full:
-        raise disk_full()
+def charge_offer(txn: Transaction) -> None:
+    require_room(txn)
     charge_rate(txn)
 
 
@@ -108,8 +108,10 @@ def _require_few_dependents(txn: Transaction, handoff: Handoff) -> None:
 def retry(txn: Transaction, action: Retry) -> Moved:
     """Retrying is a decision to go ahead: it drops a deadline that has passed, and dependencies that were cancelled."""
     handoff = require_offerer(txn, find(txn, action.id), "retry")
+    require_room_to_grow(txn)
     if handoff.state not in ("blocked", "orphaned"):
-        advice = "To change it, amend it." if handoff.is_open else "Offer the work anew."
+        advice = "Wait for it." if handoff.state in ("claimed", "unproven") else "To change it, amend it."
+        advice = advice if handoff.is_open else "Offer the work anew."
         raise Refused("wrong_state", f"{situation(handoff)}, so it cannot be retried. {advice}")
     text = f"{handoff.text}\n\n{action.text}" if action.text else None
     fields = new_instructions(txn, handoff, text=text, data=action.data) | without_result(handoff)
@@ -128,6 +130,7 @@ def retry(txn: Transaction, action: Retry) -> Moved:
 @command
 def amend(txn: Transaction, action: Amend) -> Moved:
     handoff = require_offerer(txn, find(txn, action.id), "amend")
+    require_room(txn)
     if not handoff.is_open:
         raise Refused("wrong_state", f"{situation(handoff)}, so it cannot be amended. Offer the work anew.")
     terms = new_instructions(txn, handoff, title=action.title, text=action.text, data=action.data)

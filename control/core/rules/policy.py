@@ -5,12 +5,19 @@ import math
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
+from squadbus.control.core.rules.budgets import require_room
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.governance_actions import ListPolicies, ReportSpend, SetPolicy
 from squadbus.control.rows import Policy
 from squadbus.identity.names import member_name
 
 _MINUTE_MS = 60_000
+
+
+def require_room_to_grow(txn: Transaction) -> None:
+    """For what an agent could repeat without end. Under version 1, only offers needed room."""
+    if txn.rules > 1:
+        require_room(txn)
 
 
 def charge_rate(txn: Transaction) -> None:
@@ -26,6 +33,7 @@ def charge_rate(txn: Transaction) -> None:
 
 
 def charge_claim(txn: Transaction) -> None:
+    require_room_to_grow(txn)
     policies = txn.state.open(Policy)
     if not policies or (policy := policies.get(txn.member)) is None:
         return

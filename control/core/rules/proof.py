@@ -10,6 +10,7 @@ from squadbus.control.core.rules.evidence import with_evidence
 from squadbus.control.core.rules.gates import offer_again, promote_dependents
 from squadbus.control.core.rules.moves import describe, find, move
 from squadbus.control.core.rules.offers import new_instructions, without_result
+from squadbus.control.core.rules.policy import require_room_to_grow
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.former_names import has_left
 from squadbus.control.governance_actions import AddEvidence, AddStep, Check, GetSteps
@@ -66,6 +67,7 @@ def _request_changes(txn: Transaction, handoff: Handoff, action: Check) -> Hando
 def report_progress(txn: Transaction, action: Progress) -> Moved:
     """It wakes nobody: whoever looks at the handoff sees it."""
     handoff = owned(txn, action.id, action.fence)
+    require_room_to_grow(txn)
     text = describe(handoff, "progress", action.text)
     txn.change("progress", handoff, (), text, progress=action.text, progress_at=txn.now)
     return Moved(handoff.id, handoff.state)

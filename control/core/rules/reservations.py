@@ -8,6 +8,7 @@ from squadbus.control import governance_actions as actions
 from squadbus.control.core.globs import covers, normal_glob, overlap
 from squadbus.control.core.rules.claims import next_fence, require_unpaused
 from squadbus.control.core.rules.moves import end_reservation, find
+from squadbus.control.core.rules.policy import require_room_to_grow
 from squadbus.control.core.transaction import Transaction, command, question
 from squadbus.control.rows import Reservation
 from squadbus.identity.keys import fingerprint
@@ -38,6 +39,7 @@ def reserve(txn: Transaction, action: actions.Reserve) -> Reservation:
         if clashes:
             why = f" ({shorten(other.reason, 100)})" if other.reason else ""
             raise Refused("reserved", f"{other.holder} holds {clashes[0]}{why} as {other.id}. Ask it, or wait.")
+    require_room_to_grow(txn)
     fence = next_fence(txn)
     id = "lock-" + fingerprint(str(fence), 8)
     expires = txn.now + round(action.lease * 1000)

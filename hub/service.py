@@ -29,6 +29,8 @@ READY = b"ready\n"
 
 
 async def run(name: str, folder: HubFolder) -> None:
+    if name == "controller":
+        _import_redis_without_extras()
     serve = import_module(SERVICES[name]).serve
     trust = Trust(folder.settings.root)
     gc.freeze()
@@ -57,6 +59,17 @@ async def run(name: str, folder: HubFolder) -> None:
                 log.warning("Not serving: %s", last_reason)
         failures += 1
         await asyncio.sleep(min(0.01 * failures, 0.5))
+
+
+def _import_redis_without_extras() -> None:
+    """redis-py loads these if they are installed, for features that we do not use, at a cost of megabytes."""
+    extras = {"cryptography", "opentelemetry"} - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(extras))  # type: ignore[arg-type]
+    try:
+        import_module("redis.asyncio")
+    finally:
+        for name in extras:
+            del sys.modules[name]
 
 
 async def _fail_on_break(connection: Connection) -> None:

@@ -21,9 +21,11 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.redaction import StandIn, stand_in_subject, unsigned
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust
+from squadbus.control import rows
 from squadbus.control.audit.past import SAVE_AFTER_CHANGES
 from squadbus.control.core.engine import Engine
 from squadbus.control.ledger import RECORD_FRAME, REPAIRED, Entry, Event, LedgerRecord, Receipt, record_hash
+from squadbus.control.linking import Link
 from squadbus.control.service.archive import Archive
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.index import Index
@@ -39,6 +41,7 @@ class LedgerPatch:
     since: int = 0  # when the record before the first loss was made
     told: int = 0
     members: dict[str, Member] = field(default_factory=dict)
+    accounts: list[str] = field(default_factory=list)  # on the server: of members, former members and links
     stand_ins: list[StandIn] = field(default_factory=list)
     appended: list[bytes] = field(default_factory=list)
 
@@ -63,6 +66,8 @@ async def plan_patch(folder: HubFolder, connection: Connection, index: Index | N
         if not planner.engine.state.operators:
             raise Refused("beyond_repair", "The records that founded the squad are lost. Restore a backup.")
         planner.patch.members = {name: member.entry for name, member in planner.engine.state.members.items()}
+        wires = (link.wire for link in planner.engine.state.open(Link).values() if link.wire)
+        planner.patch.accounts = [*planner.engine.state.open(rows.Member), *wires]
     return planner.patch
 
 

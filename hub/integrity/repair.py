@@ -1,7 +1,6 @@
 """`squadbus repair`: says exactly what a stopped hub has lost, and makes it fit to carry on, paused."""
 
 import os
-import shutil
 import sqlite3
 from contextlib import AsyncExitStack
 
@@ -44,7 +43,6 @@ async def repair(folder: HubFolder, dry_run: bool = False) -> Damage:
         processes.stop_all(folder)
         disk.free_reserve_if_full(folder)
         if folder.settings.redis is None:
-            shutil.rmtree(folder.path / "accounts", ignore_errors=True)  # lost records may have changed who gets in
             folder, connection = await stack.enter_async_context(private_server(folder))
         else:
             connection = await stack.enter_async_context(Connection(folder.endpoint()))
@@ -74,6 +72,7 @@ async def _repair(folder: HubFolder, connection: Connection, system: Connection,
     for loss in (loss for loss in cut_short if loss.stream != subjects.LEDGER):
         await move_end_past(connection, author, loss.stream, loss.spans[-1][1])
     await patch.apply(connection, author)
+    _shut_out_others(folder, patch.accounts)
     announcer = Announcer(connection, author)
     delete_database(folder.indexes / "control.sqlite")
     action = Repair(" and ".join(lost)[:1000], patch.since if once_had else None, bool(patch.unknown))
@@ -88,6 +87,14 @@ async def _repair(folder: HubFolder, connection: Connection, system: Connection,
         delete_database(folder.indexes / database.NAME)
     folder.known_streams.unlink(missing_ok=True)
     return Damage(*found, repaired=True, orphaned=restored.orphaned)
+
+
+def _shut_out_others(folder: HubFolder, accounts: list[str]) -> None:
+    """Whoever was admitted by a record that is lost must be invited again."""
+    kept = {*folder.accounts.fixed_jwts(), *map(folder.accounts.public, accounts)}
+    for file in folder.path.glob("accounts/*.jwt"):
+        if file.stem not in kept:
+            file.unlink()
 
 
 def _joined(losses: list[Missing]) -> list[Missing]:

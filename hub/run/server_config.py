@@ -48,5 +48,5 @@ def redis_over_tls(host: str, port: int, password: str) -> str:
 
 
 def redis_config(listen: str = "port 0\nunixsocket redis.sock\nunixsocketperm 600") -> str:
-    """Redis keeps nothing on disk: the ledger rebuilds it."""
-    return f'{listen}\nsave ""\nappendonly no\nmaxmemory-policy noeviction\n'
+    """Redis keeps nothing on disk: the ledger rebuilds it. It has no background work worth waking often for."""
+    return f'{listen}\nsave ""\nappendonly no\nmaxmemory-policy noeviction\nhz 1\n'

@@ -1,6 +1,8 @@
 """Reads the clients' facts for broken promises. It is pure, and imports nothing of the product.
 
 sent        the hub acknowledged message `key` for `detail`
+named       message `key` has the id `detail`
+declared    `squadbus repair` said that the message with id `key` is lost
 received    message `key` was shown; `detail` is "repeat" if it was marked as a possible one
 offered     the hub acknowledged handoff `key`, whose title `detail` is its request id too
 granted     a claim returned handoff `key` with `fence`
@@ -36,8 +38,10 @@ def check(facts, *, complete=True):
 
 def _losses(facts):
     received = {(fact.by, fact.key) for fact in facts["received"]}
+    lost_ids = {fact.key for fact in facts["declared"]}
+    declared = {fact.key for fact in facts["named"] if fact.detail in lost_ids}
     for sent in facts["sent"]:
-        if (sent.detail, sent.key) not in received:
+        if (sent.detail, sent.key) not in received and sent.key not in declared:
             yield Violation("lost_write", f"{sent.detail} never got {sent.key}")
     for acknowledged, final in (("offered", "listed"), ("completed", "finished")):
         kept = {(fact.key, fact.detail) for fact in facts[final]}

@@ -9,7 +9,7 @@ import os
 import random
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import squadbus
@@ -24,7 +24,8 @@ CHANNEL = "#load"
 LEASE_SECONDS = 0.5
 _MOST_ON_OFFER = 10
 _PATIENCE_SECONDS = 2  # shorter than some faults, so that outcomes are sometimes unknown
-_TURNED_AWAY = ("nothing_to_claim", "paused", "locks_unavailable")
+_TURNED_AWAY = ("nothing_to_claim", "paused", "locks_unavailable", "disk_full", "too_many_refusals")
+HOLD = "hold"  # while this file is among the journals, clients begin nothing new
 
 
 def agent_name(address):
@@ -38,8 +39,17 @@ async def until_known(attempt):
         await asyncio.sleep(0.05)
 
 
+@contextmanager
+def _unless_full():
+    try:
+        yield
+    except Refused as refusal:
+        if "disk_full" not in str(refusal):
+            raise
+
+
 def note_received(journal, message):
-    if message.notice is None:
+    if message.sender.partition("@")[0] != "hub":
         journal.note("received", key=message.text, detail="repeat" if message.possible_repeat else "")
 
 
@@ -52,12 +62,18 @@ class Load:
     def new_id(self):
         return f"{self.agent.session.author.session}-{next(self._numbers)}"
 
+    async def _go_ahead(self):
+        while (self.journal.folder / HOLD).exists():
+            await asyncio.sleep(0.05)
+
     async def send(self):
         while True:
+            await self._go_ahead()
             to, began = self.rng.choice([*self.peers, CHANNEL]), time.monotonic()
             text = f"{to} {self.new_id()}"
-            with suppress(Unreachable):
-                await self.agent.send(to if to == CHANNEL else to + self._home, text)
+            with suppress(Unreachable), _unless_full():
+                sent = await self.agent.send(to if to == CHANNEL else to + self._home, text)
+                self.journal.note("named", began, text, detail=sent.id)
                 for reader in self.peers if to == CHANNEL else [to]:
                     self.journal.note("sent", began, text, detail=reader)
             await asyncio.sleep(self.rng.uniform(0, 0.1))
@@ -71,7 +87,9 @@ class Load:
         while True:
             status = await until_known(self.agent.status)
             for _ in range(_MOST_ON_OFFER - status.counts.get("offered", 0)):
-                await self._offer_one()
+                await self._go_ahead()
+                with _unless_full():
+                    await self._offer_one()
             await asyncio.sleep(0.05)
 
     async def _offer_one(self):
@@ -84,6 +102,7 @@ class Load:
         while True:
             await asyncio.sleep(self.rng.uniform(1, 3))
             target = self.rng.choice([peer for peer in self.peers if "@" not in peer])
+            await self._go_ahead()
             await self._pause_once(self.rng.choice([{}, {"batch": self.rng.choice(BATCHES)}, {"target": target}]))
 
     async def _pause_once(self, scope):
@@ -107,6 +126,7 @@ class Load:
                     await self._work(claim)
 
     async def _claim(self):
+        await self._go_ahead()
         request, began, wait = self.new_id(), time.monotonic(), self.rng.choice([0, 0, 0, 0.2])
         batch = self.rng.choice(BATCHES) + self._home if self._home else None
         try:
@@ -137,12 +157,13 @@ class Load:
         await self._try(claim, "completed")
 
     async def _try(self, claim, kind):
+        await self._go_ahead()
         request, began = self.new_id(), time.monotonic()
         action = Complete(claim.id, claim.fence, request) if kind == "completed" else Renew(claim.id, claim.fence)
         try:
             await until_known(lambda: self.agent.do(action, request_id=request))
         except Refused as refusal:
-            if refusal.code != "stale_fence":
+            if "stale_fence" not in str(refusal):  # also one that was too many to keep
                 raise
             self.journal.note("refused:stale_fence", began, claim.id, claim.fence)
         else:

@@ -14,7 +14,6 @@ from tests.faults.clients import note_received
 from tests.faults.journal import Journal, Reader
 from tests.faults.stages import PLANNER, ROOT
 
-_FAULTS_BETWEEN_RECOVERIES = 10
 _RECOVERY_SECONDS = 90
 _STRAGGLER_SECONDS = 60  # for mail that is still crossing a link, or a replica that lags
 
@@ -37,9 +36,9 @@ async def run(stage, count, plant=None, progress=lambda done: None):
         async with stage:
             reader = Reader(stage.journals)
             faults = nemesis.schedule(stage.seed, count, stage.choices)
-            for first in range(0, count, _FAULTS_BETWEEN_RECOVERIES):
+            for first in range(0, count, stage.faults_at_once):
                 await _until(stage, reader, _working_again(stage))
-                await _inject_all(stage, faults[first : first + _FAULTS_BETWEEN_RECOVERIES], injected)
+                await _inject_all(stage, faults[first : first + stage.faults_at_once], injected)
                 progress(injected.total())
             await _until(stage, reader, _working_again(stage))
             await _until(stage, reader, _shows(plant) if plant not in (None, "lost_write") else _exercised)
@@ -60,7 +59,7 @@ async def _inject_all(stage, faults, injected):
         injected[f"{fault.kind} {fault.target}"] += 1
 
     with closing(Journal(stage.journals, "nemesis")) as journal:
-        async with asyncio.timeout(_RECOVERY_SECONDS), asyncio.TaskGroup() as tasks:
+        async with asyncio.timeout(_RECOVERY_SECONDS * len(faults)), asyncio.TaskGroup() as tasks:
             for fault in faults:
                 tasks.create_task(inject(fault))
                 await asyncio.sleep(fault.gap)

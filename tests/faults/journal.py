@@ -24,7 +24,7 @@ class Journal:
     """One write for each fact, so `kill -9` loses none that was noted."""
 
     def __init__(self, folder, name):
-        self.name = name
+        self.folder, self.name = folder, name
         self._file = os.open(folder / f"{name.replace('/', '.')}.jsonl", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
 
     def note(self, kind, began=None, key="", fence=0, detail=""):

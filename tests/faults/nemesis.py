@@ -11,7 +11,7 @@ _LONG_SECONDS = 2.5  # outlasts a lease, a controller's leadership and a client'
 
 
 class Fault(NamedTuple):
-    kind: str  # kill, freeze, wipe, cut or mute
+    kind: str  # kill, freeze, wipe, cut or mute; on a failing machine also fill, jump, flip, truncate or delete
     target: str
     hold: float  # until it is healed
     gap: float  # until the next one begins, which may be sooner
@@ -33,8 +33,10 @@ async def inject(stage, fault):
         await stage.wipe_redis()
     elif fault.kind in ("cut", "mute"):
         await _cut(stage.wires_of(fault.target), fault)
-    else:
+    elif fault.kind in ("kill", "freeze"):
         await _signal(stage, fault)
+    else:
+        await stage.break_machine(fault)
 
 
 async def _cut(wires, fault):

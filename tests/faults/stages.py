@@ -33,6 +33,7 @@ class SingleHub:
     servers = ("controller", "nats-server", "redis")
     links = ()
     owners = OWNERS
+    faults_at_once = 10  # and then it must recover
 
     def __init__(self, path, seed):
         self.path, self.seed = path, seed

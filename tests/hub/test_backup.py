@@ -1,5 +1,6 @@
 import asyncio
 import itertools
+import json
 import zipfile
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from squadbus.hub.setup import external, founding
 from squadbus.identity.home import Home
 from tests.federation.cluster import Servers, free_addresses
 from tests.squad import Member, eventually, receive, unread
+from tests.upgrade.frozen import RELEASE
 
 
 def quietly(done, total):
@@ -180,6 +182,16 @@ async def test_a_damaged_backup_is_refused_and_leaves_nothing(squad, tmp_path):
         with pytest.raises(Refused, match="bad_backup"):
             await restore(Home(tmp_path / "home"), tmp_path / "bad", quietly)
         assert {path.relative_to(tmp_path) for path in tmp_path.rglob("*")} <= set(map(Path, ("good", "bad", "home")))
+
+
+@pytest.mark.parametrize(("newer", "code"), [({"version": 3}, "file_too_new"), ({"server": [9, 0]}, "backup_too_new")])
+async def test_a_backup_that_is_too_new_says_so(tmp_path, newer, code):
+    with zipfile.ZipFile(RELEASE / "acme.backup") as old, zipfile.ZipFile(tmp_path / "new", "w") as new:
+        for name in old.namelist():
+            content = old.read(name)
+            new.writestr(name, json.dumps(json.loads(content) | newer) if name == "manifest.json" else content)
+    with pytest.raises(Refused, match=code):
+        await restore(Home(tmp_path / "home"), tmp_path / "new", quietly)
 
 
 async def test_only_a_hub_can_be_backed_up(squad, tmp_path):

@@ -1,6 +1,6 @@
 """What the ledger knows of the hub's own storage: its last restore, its retention and whether its disk is full."""
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from msgspec import Meta
 
@@ -32,11 +32,6 @@ class StorageState(Row, frozen=True):
     @property
     def key(self) -> str:
         return "squad"
-
-
-def upkeep_of(state: Any) -> StorageState:
-    storage: StorageState = state.storage
-    return storage
 
 
 class Restored(Model, frozen=True, omit_defaults=False):

@@ -17,7 +17,7 @@ class Room:
     def allowance(self, bytes_taken: int) -> int:
         """How many more bytes of frames may be indexed now."""
         space = disk.measure(self._folder)
-        if space.is_roomy:
+        if space.spare > _GROWTH * _TRICKLE_BYTES:
             self._trickle_ends = None
             return space.spare // _GROWTH
         if self._trickle_ends is None:

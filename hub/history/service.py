@@ -102,7 +102,7 @@ class _Historian:
         self._rpc_server, self._directory, self._index = rpc_server, directory, index
         self._indexer = Indexer(connection, author, trust, directory, index)
         self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
-        self._watch, self._room, self._activity = watch, room, Activity(connection, rpc_server.knock)
+        self._watch, self._room, self._activity = watch, room, Activity(connection, rpc_server.has_calls)
         self._erasing: Key | None = None
         self._size_when_stalled: int | None = None
         self._asked = Questions()
@@ -111,7 +111,7 @@ class _Historian:
         self._spent: defaultdict[str, float] = defaultdict(float)  # on each member's questions, in this step
         self._last_look = (0.0, 0)
         self._jobs = asyncio.TaskGroup()
-        directory.on_change.add(lambda _: rpc_server.knock.set())
+        directory.on_change.add(lambda _: rpc_server.has_calls.set())
 
     async def run(self) -> None:
         try:
@@ -178,14 +178,14 @@ class _Historian:
         for request in self._asked.ready(lambda *_: True):
             self._rpc_server.refuse(request, index_unwritable())
         self._rpc_server.flush()
-        await wait_for(self._rpc_server.knock, _REST_SECONDS)
+        await wait_for(self._rpc_server.has_calls, _REST_SECONDS)
 
     def _may_give_way(self) -> bool:
         return self._indexer.seconds_behind < _MOST_SECONDS_BEHIND
 
     async def _catch_up(self) -> None:
         self._awaiting_pass.append((time.monotonic(), done := asyncio.Event()))
-        self._rpc_server.knock.set()
+        self._rpc_server.has_calls.set()
         await done.wait()
 
     async def _track_from(self, squad: str, ids: list[str]) -> list[Delivery]:

@@ -1,7 +1,7 @@
 """Staying usable on a full disk.
 
-The hub stops taking mail, files and offers a little before the disk is full, and deletes a file that it kept in
-reserve. That leaves room for what must still work: reading mail, finishing work, pausing, revoking and deleting.
+The hub stops taking mail, files and offers a little before the disk is full, and at the last deletes a file
+that it kept in reserve. That leaves room for reading mail, finishing work, pausing, revoking and deleting.
 """
 
 import os
@@ -38,9 +38,10 @@ def measure(folder: HubFolder) -> Space:
 
 
 def free_reserve_if_full(folder: HubFolder) -> bool:
-    if full := measure(folder).spare < 0:
+    """It is kept until the last, or whatever is filling the disk would take it too."""
+    if (space := measure(folder)).free < _RESERVE_BYTES:
         (folder.path / RESERVE).unlink(missing_ok=True)
-    return full
+    return space.spare < 0
 
 
 def make_room(folder: HubFolder) -> None:

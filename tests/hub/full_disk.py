@@ -27,7 +27,7 @@ def fill(disk):
 
 
 async def send_until_refused(agent, acknowledged, numbers):
-    with pytest.raises(SquadbusError, match=r"disk_full|stream_stalled"):
+    with pytest.raises(Refused, match="disk_full"):
         for number in numbers:
             await agent.send("coder", str(number), data="x" * 5000)
             acknowledged.append(str(number))
@@ -42,7 +42,10 @@ async def another_program_fills_it(disk):
             claim = await coder.claim((await planner.offer("Finish me")).id)
 
             # The disk fills up under a sender. Nothing new is taken, but a person can still read and steer.
-            await asyncio.gather(send_until_refused(planner, acknowledged, numbers), asyncio.to_thread(fill, disk))
+            sending = asyncio.create_task(send_until_refused(planner, acknowledged, numbers))
+            with frozen(squad.process("controller")):  # or the filler might take the reserve as it is given up
+                await asyncio.to_thread(fill, disk)
+            await sending
             await eventually(lambda: planner.squad.disk_full)
             for refused in (planner.offer("More"), planner.attach(b"", name="more"), planner.send("coder", "More")):
                 with pytest.raises(Refused, match="disk_full"):

@@ -29,8 +29,12 @@ async def test_filters_find_what_was_just_stored(squad):
         assert texts(await a.history(channel=channel.upper(), text="CAFE")) == ["Café opens"]
         assert [r.kind for r in await a.history(text=word)] == ["mail", "mail", "handoff"]
         assert [r.event for r in await a.history(about=handoff.id)] == ["offered", "claimed", "done"]
-        assert [r.event for r in await a.history(about=handoff.id, skip_events=["claimed"])] == ["offered", "done"]
-        assert [r.kind for r in await a.history(text=word, skip_kinds=["mail"], event="offered")] == ["handoff"]
+        for search, events in (
+            (Search(about=handoff.id, skip_events=("claimed",)), ["offered", "done"]),
+            (Search(about=handoff.id, event="done"), ["done"]),
+            (Search(text=word, skip_kinds=("mail",)), ["offered"]),
+        ):
+            assert [r.event for r in (await a.ask_history(search)).records] == events
         assert {"mail", "review"} <= set((await a.do(GetIndexHealth())).kinds)
         assert [r.id for r in await a.history(kind="review", about=word)] == [note]
         assert texts(await a.history(sender=b.name, kind="mail")) == ["Not yet"]

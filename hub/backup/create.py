@@ -86,7 +86,7 @@ def _half(progress: Progress, earlier_halves: int) -> Progress:
 async def _write_streams(archive: ZipFile, connection: Connection, folder: HubFolder, progress: Progress) -> Manifest:
     await require_ledgers_end(connection)
     started, told = now_ms(), await _told(connection, folder)
-    infos = sorted(filter(_is_kept, await stream_infos(connection)), key=_turn)
+    infos = sorted(filter(_is_kept, await stream_infos(connection)), key=_copy_order)
     done, total = 0, sum(info["state"]["bytes"] for info in infos)
 
     def advance(size: int) -> None:
@@ -112,7 +112,7 @@ def _is_kept(info: dict[str, Any]) -> bool:
     return bool(info["config"]["storage"] == "file" and info["config"]["name"] != subjects.DIRECTORY)
 
 
-def _turn(info: dict[str, Any]) -> int:
+def _copy_order(info: dict[str, Any]) -> int:
     """The hub runs on meanwhile, so what is pointed at is copied after what points at it.
 
     Cursors in the inboxes point at channels, notices at the ledger, and any of these at files and at stand-ins for

@@ -30,7 +30,7 @@ from squadbus.hub.run.binaries import NATS, find_or_fetch
 from squadbus.hub.run.server_config import nats_config
 from squadbus.hub.runner import refuse_if_running
 from squadbus.hub.setup.founding import point_home_at_hub
-from squadbus.hub.setup.listen_address import placed
+from squadbus.hub.setup.listen_address import with_address
 from squadbus.hub.setup.stream_layout import replicas
 from squadbus.identity.addresses import DEFAULT_PORT
 from squadbus.identity.home import Home
@@ -156,8 +156,8 @@ async def _load(
 async def private_server(folder: HubFolder) -> AsyncIterator[tuple[HubFolder, Connection]]:
     """A nats-server on the folder's data, at an address that no member knows."""
     private = HubFolder(folder.path)
-    unplaced = replace(folder.settings, advertise=None, tls_pin=None, tls_files=None)
-    private.settings = placed(private, unplaced, "127.0.0.1:0")
+    unlisted = replace(folder.settings, advertise=None, tls_pin=None, tls_files=None)
+    private.settings = with_address(private, unlisted, "127.0.0.1:0")
     write_private(folder.path / "nats.conf", nats_config(folder.accounts, private.settings.listen).encode())
     with (private_folder(folder.logs) / "private.log").open("ab") as log:
         server = await asyncio.create_subprocess_exec(

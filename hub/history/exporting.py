@@ -15,7 +15,7 @@ from squadbus.hub.history.sources import Found, extents, read_stream
 _SHALLOW = 500  # levels of nesting that any reader's JSON parser manages
 
 
-def _turn(stream: str) -> tuple[bool, str]:
+def _export_order(stream: str) -> tuple[bool, str]:
     return stream not in (subjects.LEDGER, BEGINNING[0]), stream
 
 
@@ -23,7 +23,7 @@ async def export_page(connection: Connection, author: Author, trust: Trust, acti
     stored = await extents(connection)
     until = action.until or max(time.time_ns() // 1000, *(extent.last_stored for extent in stored.values()))
     after = through = action.after or BEGINNING
-    names = sorted((name for name in stored if _turn(name) >= _turn(after[0])), key=_turn)
+    names = sorted((name for name in stored if _export_order(name) >= _export_order(after[0])), key=_export_order)
     lines: list[bytes] = []
     listed: list[tuple[str, int, str]] = []
     ends: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Which of several copies of a hub service is on duty. The one that is says so, and the others wait for silence.
+"""Which of several copies of a hub service leads. The leader says so, and the others wait for silence.
 
 This spares work; it guards nothing. The ledger's compare-and-set is what stops a deposed controller.
 """
@@ -33,12 +33,12 @@ class Election:
             await asyncio.sleep(_BEAT_SECONDS / 2)
 
     async def keep(self, give_way: bool) -> None:
-        """With `give_way`, two copies that are on duty at once settle it by their names."""
+        """With `give_way`, two copies that lead at once settle it by their names."""
         self._outranked = False
         while not (give_way and self._outranked):
             self._connection.publish(self._subject, self._name)
             await asyncio.sleep(_BEAT_SECONDS)
-        raise Refused("deposed", "Another copy of this service is on duty.")
+        raise Refused("deposed", "Another copy of this service leads.")
 
     def _on_beat(self, received: Received) -> None:
         if received.data != self._name:

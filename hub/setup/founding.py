@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from squadbus.base.errors import Refused
 from squadbus.base.files import locked
 from squadbus.hub.folder import HubFolder, Settings
-from squadbus.hub.setup.listen_address import is_free, placed
+from squadbus.hub.setup.listen_address import is_free, with_address
 from squadbus.hub.setup.rekeying import finish_rotation
 from squadbus.identity.addresses import DEFAULT_PORT
 from squadbus.identity.certificates import certificate
@@ -52,7 +52,7 @@ def prepare(
     for option, given, kept in (("squad", squad, settings.squad), ("member", member, settings.founder)):
         if given is not None and clean_name(given) != kept:
             raise Refused("already_founded", f"This home's {option} is {kept}. {_ANOTHER}")
-    settings = placed(folder, settings, listen, advertise, own_tls)
+    settings = with_address(folder, settings, listen, advertise, own_tls)
     if not folder.exists or settings != folder.settings:
         folder.save_settings(settings)
     point_home_at_hub(home, folder)

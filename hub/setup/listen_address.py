@@ -12,7 +12,7 @@ from squadbus.hub.folder import HubFolder, Settings
 from squadbus.identity.addresses import is_loopback, is_wildcard, join_address, reachable_address, split_address
 
 
-def placed(
+def with_address(
     folder: HubFolder,
     settings: Settings,
     listen: str | None = None,

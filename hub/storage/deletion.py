@@ -9,6 +9,7 @@ from squadbus.bus.directory import Squad
 from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.streams import Stored
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.history import Deleted
 from squadbus.control.audit.gaps import Missing, Span
@@ -30,6 +31,7 @@ class Deletion:
         self._spans: defaultdict[str, list[Span]] = defaultdict(list)
         self._leading: defaultdict[tuple[str, str], list[int]] = defaultdict(list)  # before any kept on their subject
         self._others: list[tuple[str, int]] = []
+        self._last_cursors: dict[str, int] = {}
 
     async def plan(self) -> Deleted:
         frames = size = 0
@@ -41,8 +43,7 @@ class Deletion:
                 self._progress(f"Searching: {frames:,} frames found")
                 sequence, account = stored.sequence, sender_of(stored)
                 is_theirs = not self._accounts.isdisjoint((account, member_account(account)))
-                # Without its records of reading, an agent would be shown all its mail again.
-                if not is_theirs or stored.subject.startswith("seen.") or stored.time < self._since:
+                if not is_theirs or stored.time < self._since or await self._is_needed(stream, stored):
                     kept_on.add(stored.subject)
                     continue
                 frames, size = frames + 1, size + size_of(stored)
@@ -52,6 +53,15 @@ class Deletion:
                 else:
                     self._leading[stream, stored.subject].append(sequence)
         return Deleted(frames, size)
+
+    async def _is_needed(self, stream: str, stored: Stored) -> bool:
+        """Without its records of reading, an agent would be shown its mail again. Only the last cursor counts."""
+        kind, *tokens = stored.subject.split(".")
+        if kind != "seen" or tokens[1] != "cursor":
+            return kind == "seen"
+        if stored.subject not in self._last_cursors:
+            self._last_cursors[stored.subject] = await streams.last_sequence(self._connection, stream, stored.subject)
+        return stored.sequence >= self._last_cursors[stored.subject]
 
     async def carry_out(self, announcer: Announcer, text: str) -> None:
         """The notes come first, so that no check ever finds these frames missing without a reason."""

@@ -72,7 +72,8 @@ class StorageKeeper:
             raise Refused(CATCHING_UP, "The hub is counting. Ask again.")
         del self._counted_for[asker]
         state, meter, budgets = self._state, self._meter, budgets_of(self._state)
-        member = state.members[asker.partition("/")[0]]
+        if (member := state.members.get(asker.partition("/")[0])) is None:
+            raise Refused("revoked", "You are no longer a member of this squad.")
         sees_all = asker == member.name and not {"operator", "auditor"}.isdisjoint(member.roles)
         parts: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for stream in meter.streams:
@@ -134,7 +135,8 @@ class StorageKeeper:
             return
         people = self._operators() + [member_account(account)] * (account[0] != "@")
         if limit is None:
-            await self._announcer.alert(people, CLEARED, name, f"{name} is within its storage budget again.")
+            now = "silenced" if account in budgets_of(self._state).stopped else "within its storage budget again"
+            await self._announcer.alert(people, CLEARED, name, f"{name} is {now}.")
             return
         text = (
             f"{name} has used up its storage budget of {describe_size(limit)} on the hub, and can send no more. "

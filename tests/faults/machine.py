@@ -79,7 +79,7 @@ class FailingMachine(SingleHub):
                 await asyncio.sleep(1 + seconds)
 
     async def _damage(self, kind, target):
-        """Clients hold still meanwhile. History then knows all mail, so `repair` must name each message that is lost."""
+        """Clients hold still. History then knows all mail, so `repair` must name each message that is lost."""
         (self.journals / HOLD).touch()
         await asyncio.sleep(_SETTLE_SECONDS)  # for the planner's pause to end
         await self._settle()

@@ -65,4 +65,4 @@ async def _signal(stage, fault):
             with suppress(psutil.NoSuchProcess):
                 process.resume()
         else:
-            stage.revive(fault.target, process)
+            stage.restart(fault.target, process)

@@ -42,9 +42,9 @@ def two_owners():
     """A claim takes work that another agent owns."""
     claim = command[Claim]
 
-    def steal(turn, action):
-        owned = [one for one in turn.state.open(Handoff).values() if one.owner not in (None, turn.actor)]
-        return grant(turn, owned[0]) if owned and turn.now % 5 == 0 else claim(turn, action)
+    def steal(txn, action):
+        owned = [one for one in txn.state.open(Handoff).values() if one.owner not in (None, txn.actor)]
+        return grant(txn, owned[0]) if owned and txn.now % 5 == 0 else claim(txn, action)
 
     command[Claim] = steal
 
@@ -53,10 +53,10 @@ def stale_fence():
     """Completing needs only some claim on the handoff, anybody's."""
     complete = command[Complete]
 
-    def careless(turn, action):
-        handoff = turn.state.get(Handoff, action.id)
-        turn.actor = handoff.owner or turn.actor
-        return complete(turn, replace(action, fence=handoff.fence))
+    def careless(txn, action):
+        handoff = txn.state.get(Handoff, action.id)
+        txn.actor = handoff.owner or txn.actor
+        return complete(txn, replace(action, fence=handoff.fence))
 
     command[Complete] = careless
 
@@ -65,12 +65,12 @@ def broken_pause():
     """A claim does not look at the pauses."""
     claim = command[Claim]
 
-    def heedless(turn, action):
-        pauses, turn.state.pauses = turn.state.pauses, Groups()
+    def heedless(txn, action):
+        pauses, txn.state.pauses = txn.state.pauses, Groups()
         try:
-            return claim(turn, action)
+            return claim(txn, action)
         finally:
-            turn.state.pauses = pauses
+            txn.state.pauses = pauses
 
     command[Claim] = heedless
 

@@ -78,7 +78,7 @@ class SingleHub:
             return self._server_process(name)
         return self.clients[name] if self.clients[name].poll() is None else None
 
-    def revive(self, name, killed):
+    def restart(self, name, killed):
         if self.clients.get(name) is killed:
             killed.wait()
             self._start_client(name)
@@ -155,13 +155,13 @@ class ThreeNodes(SingleHub):
     nodes = links = ("nats-1", "nats-2", "nats-3")
     servers = ("controller-1", "controller-2", *nodes, "redis")
 
-    def revive(self, name, killed):
+    def restart(self, name, killed):
         servers = self.squad.servers
         if name in servers.running:
             servers.kill(name)
             servers.start(name)
         else:
-            super().revive(name, killed)
+            super().restart(name, killed)
 
     async def _start_hub(self):
         self.squad = Cluster(self.path, HOME_SQUAD, standbys=1)

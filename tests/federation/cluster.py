@@ -107,7 +107,7 @@ class Cluster(Squad):
         return processes.living(hub).get("controller")
 
     async def leading_hub(self, service="controller"):
-        """The hub whose copy of that service says that it is on duty."""
+        """The hub whose copy of that service says that it leads."""
         async with Connection(self.folder.endpoint()) as connection:
             names = []
             connection.subscribe(f"duty.{service}", lambda received: names.append(received.data.decode()))

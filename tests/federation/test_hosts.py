@@ -16,7 +16,7 @@ WATCHER = """
 import asyncio, squadbus
 async def main():
     async with squadbus.connect("watcher", patience=120) as agent:
-        agent.station.connection.on_break.add(lambda: print("broken"))
+        agent.session.connection.on_break.add(lambda: print("broken"))
         await agent.mailbox()
         print("ready")
         async for message in agent.inbox():
@@ -29,7 +29,7 @@ WORKER = """
 import asyncio, sys, squadbus
 async def main():
     async with squadbus.connect("worker", patience=120) as agent:
-        print(agent.station.connection._last_tried)
+        print(agent.session.connection._last_tried)
         while line := (await asyncio.to_thread(sys.stdin.readline)).strip():
             await agent.send("alice", line)
             offered = await agent.offer(line)

@@ -9,7 +9,8 @@ from squadbus.bus.nats import streams
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.history import DeleteStored
 from squadbus.control.budgets import Budgets, SetBudget
-from tests.squad import eventually, unread
+from tests.federation.linked import link, share
+from tests.squad import Squad, eventually, unread
 
 GB = 1_000_000_000
 
@@ -39,6 +40,9 @@ async def test_a_runaway_agent_alone_is_refused_and_its_flood_can_be_deleted(own
     async with bob.connect("loop") as loop, bob.connect("coder") as coder, alice.connect() as operator:
         await coder.send("alice", "honest, before")
         await loop.attach(os.urandom(100_000), name="heap")
+        await coder.send("loop", "read once")
+        await unread(loop)
+        await loop.close_mailbox()
         alice.json("storage", "budget", "loop", "1MB")
         await flood(loop, "alice")
         for refused in (loop.note("log", "x"), loop.attach(b"x", name="x"), loop.offer("More")):
@@ -68,6 +72,7 @@ async def test_a_runaway_agent_alone_is_refused_and_its_flood_can_be_deleted(own
         assert "honest, after" in mail
         await eventually(lambda: not loop.squad.over_budget)
         await loop.send("alice", "sorry")
+        assert [one.text for one in await unread(loop) if not one.notice] == []
         verdict = await operator.verify()
         assert verdict.ok and verdict.deleted_frames == foreseen[0]["frames"]
         assert len(await operator.history(sender="bob/loop", kind="mail")) == 1
@@ -90,6 +95,24 @@ async def test_the_server_itself_stops_a_silenced_member(squad):
         squad.alice.json("storage", "unsilence", bob.name)
         await eventually(lambda: not loop.squad.over_budget)
         await loop.note("log", "again")
+
+
+@pytest.mark.heavy
+async def test_a_linked_squad_past_its_budget_keeps_its_mail_until_there_is_room(own_squad):
+    alice = own_squad.alice
+    with Squad(own_squad.path / "beta", "beta") as beta:
+        await link(own_squad, beta)
+        await share(own_squad, beta, "alice")
+        await share(beta, own_squad, "alice")
+        async with alice.connect() as ours, beta.alice.connect() as theirs:
+            await ours.do(SetBudget("@beta", 10_000))
+            await theirs.send("alice@acme", "x" * 20_000)
+            await eventually(lambda: ours.squad.over_budget)
+            await theirs.send("alice@acme", "waits")
+            assert rows(alice)["@beta"]["state"] == "over_budget"
+            assert await ours.history(text="waits") == []
+            assert alice.json("storage", "delete", "@beta", "--all")[0]["frames"] == 1
+            await eventually(lambda: ours.history(text="waits"))
 
 
 @pytest.mark.parametrize("typed", [["alice"], ["alice", "10"], ["alice", "0MB"], ["--each", "agent", "alice", "1GB"]])

@@ -13,6 +13,7 @@ from squadbus.base.files import read_json
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import NUMBER, local
 from squadbus.cli.output import Output, clock
+from squadbus.identity.addresses import is_loopback, split_address
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import passphrase_for
 from squadbus.views.addresses import PageSettings, page_url, settings_path
@@ -146,7 +147,7 @@ def _remembered(home: Home) -> dict[str, str | None]:
     if not settings_path(home).exists():
         return {}
     last = read_json(settings_path(home), PageSettings)
-    url = None if last.url.endswith(f"//{last.listen}") else last.url
+    url = None if is_loopback(split_address(last.listen)[0]) and last.url.endswith(f"//{last.listen}") else last.url
     return {"listen": last.listen, "url": url, "tls_cert": last.tls_cert, "tls_key": last.tls_key}
 
 

@@ -123,12 +123,13 @@ class Site:
     async def _pulse(self, request: Request) -> Response:
         """Answers when there is news. A tab that is out of sight waits only for the count in its title."""
         in_sight, deadline = "version" in request.query_params, time.monotonic() + _PULSE_SECONDS
-        watched = "version" if in_sight else "count"
+        seen = request.query_params.get("version" if in_sight else "count")
         while time.monotonic() < deadline and not await request.is_disconnected():
             self._login_of(request)
             if in_sight:
                 self._link.want()
-            if str(getattr(self._link, watched)) != request.query_params.get(watched):
+            now = self._link.version if in_sight else msgspec.json.encode(self._link.count).decode()
+            if now != seen:
                 break
             await asyncio.sleep(_GLANCE_SECONDS[in_sight])
         return _json(self._state())

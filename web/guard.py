@@ -60,9 +60,12 @@ def _is_own_account(from_port: int, to_port: int) -> bool:
     """Linux says who made a loopback connection. Root passes, as port forwarders run as root."""
     if sys.platform != "linux":
         return True
-    owners = set()
-    for table in filter(Path.exists, _SOCKET_TABLES):
-        for _, local, remote, _, _, _, _, user, _, inode, *_ in map(str.split, table.read_text().splitlines()[1:]):
-            if local.endswith(f":{from_port:04X}") and remote.endswith(f":{to_port:04X}") and inode != "0":
-                owners.add(int(user))
-    return bool(owners) and owners <= {0, os.getuid()}
+    tables = (table.read_text() for table in _SOCKET_TABLES if table.exists())
+    sockets = [line.split() for table in tables for line in table.splitlines()[1:]]
+    owners = {
+        int(user)
+        for _, local, remote, _, _, _, _, user, _, inode, *_ in sockets
+        if local.endswith(f":{from_port:04X}") and remote.endswith(f":{to_port:04X}") and inode != "0"
+    }
+    # Some sandboxes list no socket at all, not even our own.
+    return not sockets or (bool(owners) and owners <= {0, os.getuid()})

@@ -195,7 +195,7 @@ async def search(visit: Visit) -> Page:
     field = h(
         "input", type="search", name="q", value=typed, aria_label="Words to find", placeholder="Search everything"
     )
-    form = h("form.search", field, h("button.primary", "Search"), role="search", data_keep=typed or True)
+    form = h("form.search", field, h("button.primary", "Search"), role="search", data_keep=True)
     body: list[Child] = [
         heading("Search"),
         form,

@@ -168,6 +168,15 @@ async def test_an_answer_is_bound_to_what_was_shown_and_a_repeat_does_nothing_mo
         await claim.complete()
 
 
+async def test_a_hidden_tab_waits_quietly_while_its_count_is_unknown(own_squad):
+    await asyncio.to_thread(own_squad.down)
+    async with served(own_squad.alice) as started, client(started["url"]) as browser:
+        await pair(browser, started["link"])
+        assert (await browser.get("/api/pulse", params={"count": "0"})).json()["count"] is None
+        with pytest.raises(httpx.ReadTimeout):
+            await browser.get("/api/pulse", params={"count": "null"}, timeout=1.5)
+
+
 @given(st.text(), st.text())
 def test_any_text_stays_text(text, value):
     drawn = h("p", text, title=value)

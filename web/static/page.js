@@ -18,6 +18,7 @@ const here = () => location.pathname + location.search;
 async function watch(onFirstDraw) {
   watching.abort();
   const { signal } = (watching = new AbortController());
+  state.address = here();
   while (!signal.aborted && isLoggedIn()) {
     try {
       if (document.hidden) {
@@ -101,8 +102,9 @@ function go(address, stay) {
 function arrive() {
   scrollTo(0, history.state?.scroll ?? 0);
   app.querySelector("[data-opened]")?.scrollIntoView({ block: "center" });
-  const search = location.search ? null : app.querySelector("[type=search]");
-  (search ?? app.querySelector("h1"))?.focus({ preventScroll: true });
+  const search = app.querySelector("[type=search]");
+  if (search) search.value = new URLSearchParams(location.search).get("q") ?? "";
+  (search?.value === "" ? search : app.querySelector("h1"))?.focus({ preventScroll: true });
 }
 
 async function download({ source, download: name }) {
@@ -165,7 +167,7 @@ addEventListener("pointerdown", () => {
   });
 });
 
-addEventListener("popstate", () => !location.hash && watch(arrive));
+addEventListener("popstate", () => here() !== state.address && watch(arrive));
 addEventListener("hashchange", () => location.hash.includes("pair=") && start());
 addEventListener("acted", () => watch());
 addEventListener("loggedout", ({ detail }) => showLoggedOut(detail));

@@ -51,10 +51,11 @@ class Site:
             Route("/api/form", self._private(self._form)),
             Route("/api/file", self._private(self._file)),
             Route("/api/pulse", self._private(self._pulse)),
-            Mount("/static", StaticFiles(directory=_STATIC), middleware=[Middleware(GZipMiddleware)]),
+            Mount("/static", StaticFiles(directory=_STATIC)),
             Route("/{address:path}", lambda _: FileResponse(_STATIC / "index.html")),
         ]
-        self.app = Starlette(routes=routes, exception_handlers={SquadbusError: _failure})
+        compressed = [Middleware(GZipMiddleware, compresslevel=3)]
+        self.app = Starlette(routes=routes, middleware=compressed, exception_handlers={SquadbusError: _failure})
 
     def _private(self, handle: Callable[[Request], Awaitable[Response]]) -> Callable[[Request], Awaitable[Response]]:
         async def handle_if_logged_in(request: Request) -> Response:

@@ -76,6 +76,7 @@ class SquadScreen(Screen[None]):
         self._sorted_for: object = None
         self._feed_seen = self._loads = 0
         self._detailed: object = None
+        self._is_starting = True
 
     @property
     def selected(self) -> Item | None:
@@ -115,8 +116,10 @@ class SquadScreen(Screen[None]):
         for name, pane in self.panes.items():
             if pane.display:
                 pane.empty = self._when_empty(name, query)
-                pane.show(lists[name](), afresh=afresh and name != "needs")
+                pane.show(lists[name](), afresh=self._is_starting if name == "needs" else afresh)
                 self._label(name, pane)
+        # The list comes in parts, and the cursor should begin on the first row of the whole.
+        self._is_starting &= not (picture.needs_are_known or picture.trouble)
         self._share_height()
         self.source.on_screen = [row for row in (*feed.in_view, self.selected) if isinstance(row, Record)]
         self._bars["heading"].show(chrome.heading(picture, self.view, self.source.status, width))
@@ -194,6 +197,7 @@ class SquadScreen(Screen[None]):
         self._on_selection()
 
     def on_pane_moved(self) -> None:
+        self._is_starting &= not self.picture.needs
         self._on_selection()
 
     @work(exclusive=True, group="earlier")
@@ -217,6 +221,7 @@ class SquadScreen(Screen[None]):
             self.notify(f"There is nothing to {verbs} here.", severity="warning")
 
     def _attend_to(self, item: Item) -> None:
+        self._is_starting = False
         self._pane.hold()
         if self._live is not None:
             self._live.mark_shown_soon([item])

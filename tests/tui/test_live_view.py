@@ -134,7 +134,7 @@ async def test_approving_and_denying(squad):
     async with squad.alice.connect(unique("deployer")) as deployer, watching(squad.alice) as viewer:
         for key, title, state in (("a", "Approve", "approved"), ("d", "Deny", "denied")):
             asked = await deployer.request_approval(f"Deploy {key}", {"host": "prod-7"})
-            await viewer.sees("▌", "◆ approval", f"Deploy {key}")
+            await viewer.point_at("◆ approval", f"Deploy {key}")
             viewer.press(key)
             await viewer.sees(f"{title} {asked.id}")
             await viewer.sees("prod-7")

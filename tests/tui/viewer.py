@@ -48,9 +48,12 @@ class Viewer:
         await self.filter(words)
 
     async def point_at(self, *words):
-        """Moves the cursor down the pane to the row that has the words."""
+        """Moves the cursor to the row that has the words."""
         await self.sees(*words)
+        self.press("home")
+        await eventually(lambda: self.app.focused.cursor == 0)
         for _ in range(len(self.app.focused.rows)):
+            await self._pilot.pause()
             if any("▌" in line and all(word in line for word in words) for line in self.lines):
                 return
             before = self.app.focused.cursor

@@ -117,6 +117,7 @@ async def test_a_token_is_no_use_to_another_account(squad):
             assert subprocess.check_output(command, text=True).strip() == status
 
 
+@pytest.mark.heavy
 async def test_beyond_loopback_it_needs_tls_and_behind_a_proxy_its_url(squad, tmp_path):
     bob = await squad.member()
     assert bob.json("web", "--listen", "0.0.0.0:0", status=1)[0]["code"] == "tls_required"
@@ -137,6 +138,7 @@ async def test_beyond_loopback_it_needs_tls_and_behind_a_proxy_its_url(squad, tm
             assert started["url"].startswith("https://127.0.0.1:") and await pair(browser, started["link"]) == 200
 
 
+@pytest.mark.heavy
 async def test_a_passphrase_is_asked_for_once_and_is_not_left_in_the_servers_environment(squad):
     bob = await squad.member()
     save_key(path := bob.home / "keys" / "person.key", load_key(path), "open sesame")
@@ -168,6 +170,7 @@ async def test_an_answer_is_bound_to_what_was_shown_and_a_repeat_does_nothing_mo
         await claim.complete()
 
 
+@pytest.mark.heavy
 async def test_a_hidden_tab_waits_quietly_while_its_count_is_unknown(own_squad):
     await asyncio.to_thread(own_squad.down)
     async with served(own_squad.alice) as started, client(started["url"]) as browser:

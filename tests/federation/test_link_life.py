@@ -1,17 +1,23 @@
 """Making and ending a link, on the command line."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from squadbus.base.errors import Refused, Unreachable
-from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.bus.nats.connection import Connection, Endpoint, Received
 from squadbus.bus.wire import subjects
+from squadbus.bus.wire.frames import Author, Trust
+from squadbus.bus.wire.links import Linked
+from squadbus.bus.wire.versions import PROTOCOL
+from squadbus.hub.links.connection import LinkConnection
 from squadbus.hub.setup import founding
 from squadbus.identity.home import Home
 from squadbus.identity.invites import LinkInvite
 from squadbus.identity.keys import fingerprint
 from squadbus.identity.logins import Login
 from tests.federation.linked import link, link_is, refused, share
-from tests.squad import Squad, eventually, receive, unread
+from tests.squad import Squad, eventually, receive, unique, unread
 
 
 @pytest.fixture(scope="module")
@@ -104,3 +110,30 @@ async def test_a_link_from_invite_to_removal_and_again(acme, gamma):
         await ours.send("alice@gamma", "at the new address")
         acme.alice.json("hub", "follow", gamma.alice.json("hub", "address")[0]["code"])
         assert [message.text for message in await receive(theirs)] == ["at the new address"]
+
+
+async def test_a_share_is_taken_back_on_the_command_line(acme, beta):
+    channel = f"#{unique('news')}"
+    assert channel in acme.alice.json("link", "share", "beta", channel)[0]["shared"]
+    assert channel not in acme.alice.json("link", "unshare", "beta", channel)[0]["shared"]
+
+
+@pytest.mark.parametrize(
+    ("fields", "upgrade"), [({"protocol": PROTOCOL - 1}, "there"), ({"protocol": PROTOCOL + 1, "new": 1}, "here")]
+)
+def test_a_hello_of_another_protocol_takes_the_link_down_at_once(acme, beta, fields, upgrade):
+    trust, delivered = Trust(acme.folder.settings.root), []
+    trust.link("beta", beta.folder.settings.root)
+    row = SimpleNamespace(entry=Linked("beta", beta.folder.settings.root), dial=None, wire="wire")
+    connection = LinkConnection(acme.folder, None, trust, row, lambda *packet: delivered.append(packet))
+
+    def hello(**fields):
+        packet = {"packet": "hello", "protocol": PROTOCOL, "mine": "view", "yours": None} | fields
+        wire = Author(beta.folder.credential).seal_one(subjects.across(trust.squad, "wire.hub"), packet)
+        connection.receive(Received(b"", wire, b"", b""))
+
+    hello()
+    connection.heard(delivered.pop()[1])
+    assert connection.state == "up"
+    hello(**fields)
+    assert (connection.state, connection.upgrade, delivered) == ("incompatible", upgrade, [])

@@ -1,4 +1,4 @@
-"""The SDK and the mail commands in awkward surroundings: a fork, a closed or narrow output, a name used again."""
+"""The SDK and the mail commands as processes, and in awkward surroundings: a fork, a closed output, a reused name."""
 
 import subprocess
 import sys
@@ -71,3 +71,11 @@ async def test_an_offer_of_work_that_is_over_is_not_shown(planner, bob):
         done, open = [await planner.offer(title, to=coder.name) for title in ("Done", "Open")]
         await (await coder.claim(done.id)).complete()
         assert (await receive(coder))[0].notice.about == open.id
+
+
+def test_channels_are_joined_listed_and_left_from_the_command_line(squad):
+    me, channel = ("--as", unique("reader")), f"#{unique('news')}"
+    assert squad.alice.json("channel", "join", channel, *me) == [{"channel": channel}]
+    assert squad.alice.json("channel", "list", *me) == [{"channel": channel}]
+    squad.alice.json("channel", "leave", channel, *me)
+    assert squad.alice.json("channel", "list", *me) == []

@@ -97,7 +97,7 @@ class MailTools:
         return f"Your channels: {', '.join(await self._agent.channels()) or 'none'}."
 
     async def history(self, call: tools.History) -> str:
-        filters = {name: getattr(call, name) or None for name in ("text", "id", "agent", "channel")}
+        filters: dict[str, Any] = {name: getattr(call, name) or None for name in ("text", "id", "agent", "channel")}
         records = await self._agent.history(limit=call.limit, **filters)
         if not records:
             return "Nothing matches."

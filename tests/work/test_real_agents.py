@@ -103,7 +103,7 @@ async def test_it_is_denied_a_request_is_stopped_by_a_pause_and_finishes(vendor,
                 (worktree,) = Store(squad.alice.home, project.batch).worktrees.glob("acme-1-*")
                 model.script(Write(str(worktree / "greeting.txt"), "hello\n"), Say("I wrote the greeting."))
                 await alice.resume()
-                assert await until(lambda: runner.poll() is not None or alice.approvals(), SECONDS, explain) is True
+                assert await until(lambda: runner.poll() is not None or alice.approvals(), SECONDS, explain) is True, explain()
                 print(explain())
                 report = await ended(runner)
             done = await alice.handoff("acme-1")

@@ -95,6 +95,7 @@ async def work(out: Output, as_agent: str | None, until_done: bool, detach: bool
     jobs = _read(settings.file)
     record = preparing.open_record(store, checkout, settings)
     if (lock := store.lock()) is None:
+        _start_hub(home, display)
         await _offer(store, jobs, as_agent, display)
         return await _join_in(store, as_agent, display, until_done=until_done and not detach)
     preparing.require_agents(settings)

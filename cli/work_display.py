@@ -65,6 +65,8 @@ class Display:
         counts = Counter(kind.vendor for kind in settings.workers)
         self._label_width = max(len(f"{vendor}-{count}") for vendor, count in counts.items())
         workers = ", ".join(f"{count} {vendor}" for vendor, count in counts.items())
+        if settings.permissions == "allow":
+            self.note("Workers may run any command without asking you.", "yellow")
         review = f", reviewed by {settings.reviewer.vendor}" if settings.reviewer else ""
         self.note(
             f"Workers: {workers}{review}. They merge into {store.branch}, and may spend {dollars(settings.budget)}.\n"

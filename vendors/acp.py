@@ -25,8 +25,10 @@ class Profile(NamedTuple):
     asking_mode: str | None = None  # the mode in which it asks before it acts
     environment: Mapping[str, str] = {}
     metering: Metering = "turn"
+    resumes_cost: bool = False  # A loaded session's cost goes on from where it was, and it does not say from what.
     command_in_title: bool = False  # Most let the model write a shell call's title.
     kinds: Mapping[str, str] = {}  # of the tools that it calls "other", by the name that begins their title
+    notice_words: str | None = None  # a pattern for its own notices, which it mixes with the model's words
     error_words: str | None = None  # a pattern for a model's error that it passes off as an answer
     # For one that drops the MCP servers of `session/new`. It gets the server's command, and a private folder.
     add_tools: Callable[[Sequence[str], Path], Extras] | None = None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from squadbus.base.errors import Refused, SquadbusError, Unreachable
 from squadbus.base.files import read_json, write_json
+from squadbus.bus.spans import step
 from squadbus.changes.attestation import Attestation
 from squadbus.changes.queue import CheckFailed, Conflict, Merged
 from squadbus.sdk.claims import Claim
@@ -18,7 +19,7 @@ from squadbus.work.conversation import Conversation
 from squadbus.work.participant import Participant
 from squadbus.work.permissions import Rules
 from squadbus.work.recording import Recorder
-from squadbus.work.review import Reviewer
+from squadbus.work.review import NO_REVIEWER, Reviewer
 from squadbus.work.task import ENDS, Checked, Event, Task, Worked, advance, take_up
 from squadbus.work.tools import WorkerTools
 
@@ -42,26 +43,28 @@ class Attempt:
         self._listed = [command for command in (settings.setup, settings.check, *settings.allow) if command]
         rules = Rules(self._worktree.path, tools.names, self._listed)
         self._conversation = Conversation(context, who, claim.id, rules, may_ask=True, tools=tools.command)
+        self._conversation.usd_so_far = self.task.usd_so_far
         self._commands = Commands(context, who.name, self._conversation.log)
         self._recorder = Recorder(context, who, claim, self._conversation.log)
         # A checker may send merged work back, and what follows from that must merge too.
         self._key = f"{name}.{claim.fence}" if claim.grant.checker else name
         self._tip = self._head = ""
         self._has_changes, self._needs_setup = False, True
-        self._mail: list[str] = []
+        self._mail: list[str] = []  # kept until a turn that was given it has been answered
         self._verdicts: list[Attestation] = []
         self._merged: Merged | None = None
 
     async def run(self) -> None:
         self._recorder.started(self.task)
         self._tools.toolbox.workspace.folder = self._worktree.path
-        while self.task.stage not in ENDS:
-            await self._who.through_pauses(self._step, self.halt)
-        if self.task.stage == "done":
-            await self._complete()
-        if self.task.stage != "done":
-            await self.set_down()
-            await self._recorder.end_unfinished(self.task)
+        with step("task", self._claim.grant.trace, {"squadbus.handoff.id": self._claim.id}):
+            while self.task.stage not in ENDS:
+                await self._who.through_pauses(self._step, self.halt)
+            if self.task.stage == "done":
+                await self._complete()
+            if self.task.stage != "done":
+                await self.set_down()
+                await self._recorder.end_unfinished(self.task)
 
     async def halt(self) -> None:
         """Ends its processes. The session is resumed if the attempt goes on."""
@@ -103,18 +106,18 @@ class Attempt:
                 self._recorder.held_up(error)
                 await asyncio.sleep(HELD_UP_SECONDS)
             else:
-                self.task = replace(self.task, stage="stuck", words=getattr(error, "message", str(error)))
+                is_for_later = isinstance(error, Refused) and error.code == NO_REVIEWER
+                words = getattr(error, "message", str(error))
+                self.task = replace(self.task, stage="handed_on" if is_for_later else "stuck", words=words)
         return None
 
     async def _do_stage(self) -> Event:
-        match self.task.stage:
-            case "work":
-                return await self._work()
-            case "check":
+        if self.task.stage == "work":
+            return await self._work()
+        with step(self.task.stage):
+            if self.task.stage == "check":
                 return await self._check()
-            case "review":
-                return await self._review()
-        return await self._merge()
+            return await (self._review() if self.task.stage == "review" else self._merge())
 
     async def _begin(self) -> None:
         self._who.show("preparing")
@@ -140,7 +143,8 @@ class Attempt:
         if setup and self._needs_setup and not self._worktree.is_merging:
             self._who.show("setting up")
             async with self._worktree.leaving_no_litter():
-                failure = await self._commands.run(setup, self._worktree.path)
+                with step("setup"):
+                    failure = await self._commands.run(setup, self._worktree.path)
             self._needs_setup = failure is not None
         return failure
 
@@ -155,9 +159,10 @@ class Attempt:
         unresolved = await worktree.commit(self._claim.title)
         self._has_changes, self._head = await asyncio.gather(worktree.differs_from(self._tip), worktree.head())
         self._has_changes |= bool(unresolved)
-        self._mail = await self._take_mail() if turn.ending in ("answered", "denied") else self._mail
-        has_news = bool(self._mail)
-        return Worked(turn, self._has_changes, unresolved, tools.result, tools.question, has_news)
+        if turn.ending in ("answered", "denied"):
+            self._mail.clear()
+        has_mail = bool(tools.toolbox.unread_mail.headlines())
+        return Worked(turn, self._has_changes, unresolved, tools.result, tools.question, has_mail)
 
     async def _turn(self) -> Turn:
         try:
@@ -167,17 +172,14 @@ class Attempt:
         if session.id != self.task.session:
             self.task = replace(self.task, session=session.id, is_briefed=False)
             await self._save()
-        self._mail += await self._take_mail()
+        if mail := await self._tools.toolbox.take_mail():
+            self._mail.append(f"You have mail from the squad:\n{mail}")
         grant, obstacle = self._claim.grant, self._tools.toolbox.sender_filter.obstacle
         heard = [one for one in grant.predecessors if not obstacle(one.by)]
         whole_task = prompts.briefing(grant, heard, self._listed, self._context.settings.check)
         others = [self._conversation.take_denials(), *self._mail]
         prompt = prompts.next_prompt(self.task, whole_task, has_changes=self._has_changes, others=others)
         return await self._conversation.prompt(prompt)
-
-    async def _take_mail(self) -> list[str]:
-        mail = await self._tools.toolbox.take_mail()
-        return [f"You have mail from the squad:\n{mail}"] if mail else []
 
     async def _check(self) -> Checked:
         self._head, self._verdicts = self._head or await self._worktree.head(), []
@@ -227,4 +229,4 @@ class Attempt:
             self.task = replace(self.task, stage="stuck", words=refusal.message)
 
     async def _save(self) -> None:
-        await asyncio.to_thread(write_json, self._file, self.task)
+        await asyncio.to_thread(write_json, self._file, replace(self.task, usd_so_far=self._conversation.usd_so_far))

@@ -1,12 +1,14 @@
 """An agent's session within a run: on the record, within the budget, and under its person's permissions."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.text import shorten
+from squadbus.bus.spans import Facts, step
 from squadbus.sdk.agent import Agent
 from squadbus.supervisor.spending import Totals, report_spending
 from squadbus.supervisor.usage import Usage
@@ -34,10 +36,11 @@ class Conversation:
         self, context: Context, who: Participant, task: str, rules: Rules, *, may_ask: bool, tools: Sequence[str] = ()
     ) -> None:
         self.log = TaskLog(context.store.home, who.name, task)
-        self.model = who.kind.model
+        self.model, self.usd_so_far = who.kind.model, 0.0
         self._context, self._who, self._task = context, who, task
         self._rules, self._may_ask, self._tools = rules, may_ask, tools
         self._session: Session | None = None
+        self._closing: asyncio.Task[None] | None = None
         self._denials: list[str] = []
         self._counted = self._reported = Usage()
         self._seconds = 0.0
@@ -49,7 +52,13 @@ class Conversation:
         if self._session is None:
             place = self._who.kind, self._context.store.home, self._who.name, self._rules.folder
             session = Session(
-                *place, id=earlier, tools=self._tools, decide=self._decide, log=self.log, on_update=self._count
+                *place,
+                id=earlier,
+                usd_so_far=self.usd_so_far,
+                tools=self._tools,
+                decide=self._decide,
+                log=self.log,
+                on_update=self._count,
             )
             self._session = await session.__aenter__()
             self._counted, self._reported, self._seconds = Usage(), Usage(), 0
@@ -57,19 +66,25 @@ class Conversation:
         return self._session
 
     async def close(self) -> None:
+        """If a pause cuts this short, the next call still waits until the processes have ended."""
         session, self._session = self._session, None
         if session is not None:
-            await session.close()
+            self._closing = asyncio.create_task(session.close())
+        if self._closing is not None:
+            await asyncio.shield(self._closing)
 
     async def prompt(self, text: str) -> Turn:
         session = await self.open()
-        try:
-            turn = await unless(session.prompt(text, seconds=self._context.settings.turn_minutes * 60), self._spent())
-        except Interrupted:
-            raise BudgetSpent from None
-        finally:
-            self.model = session.model
-            self._report(session)
+        before, seconds = session.usage, self._context.settings.turn_minutes * 60
+        with step(f"invoke_agent {self._who.name}") as facts:
+            try:
+                turn = await unless(session.prompt(text, seconds=seconds), self._spent())
+            except Interrupted:
+                raise BudgetSpent from None
+            finally:
+                self.model, self.usd_so_far = session.model, session.usd_so_far
+                self._report(session)
+                facts |= _turn_facts(self._who.name, session, session.usage.minus(before))
         if turn.ending not in ("answered", "denied"):
             self.log("event", turn.words)
             await self.close()
@@ -120,14 +135,16 @@ class Conversation:
             return True
         self._who.show(f"waiting for your approval to {shorten(deed, 200)}", "waiting")
         try:
-            return await self._ask(deed)
+            return await self._ask(request, deed)
         finally:
             self._who.show("working")
 
-    async def _ask(self, deed: str) -> bool:
+    async def _ask(self, request: Request, deed: str) -> bool:
         who, details = self._who, {"task": self._task, "folder": str(self._rules.folder)}
         if len(deed) > DEED_CHARACTERS:
             details["in_full"] = deed
+        elif request.arguments and request.paths and not request.commands:  # what an edit would write
+            details["arguments"] = shorten(json.dumps(request.arguments, ensure_ascii=False), 4 * DEED_CHARACTERS)
         self.log("permission", f"Asked: {deed}")
         self._context.emit(Event("asking", deed, self._task, who.label))
         try:
@@ -149,6 +166,17 @@ async def _report_through_outages(agent: Agent, totals: Totals, before: Usage) -
         with suppress(Unreachable):
             return await report_spending(agent, totals, before)
         await asyncio.sleep(1)
+
+
+def _turn_facts(name: str, session: Session, used: Usage) -> Facts:
+    return {
+        "gen_ai.operation.name": "invoke_agent",
+        "gen_ai.agent.name": name,
+        "gen_ai.provider.name": session.kind.vendor,
+        "gen_ai.request.model": session.model,
+        "gen_ai.usage.input_tokens": used.input_tokens or None,
+        "gen_ai.usage.output_tokens": used.output_tokens or None,
+    }
 
 
 def _deed(request: Request, folder: Path) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from squadbus.base.errors import Refused
-from squadbus.changes.processes import run_git
+from squadbus.changes.processes import run_git, text
 from squadbus.supervisor.driven import end_abandoned
 from squadbus.work.acp.kinds import AgentKind
 from squadbus.work.acp.session import Session
@@ -50,15 +50,9 @@ async def prepare(settings: Settings, store: Store, record: RunRecord, emit: Cal
     """Makes the batch's branch, and tries each agent, the setup and the check on it. No model is called."""
     await asyncio.to_thread(end_abandoned, store.home)
     context = Context(settings, store, record, emit)
-    checkout, name = context.repository.checkout, f"{name_stem(store.batch)}-trial"
-    is_new = await context.repository.commit_of(f"refs/heads/{store.branch}") is None
+    name = f"{name_stem(store.batch)}-trial"
     commands = Commands(context, name, lambda _kind, _text: None)
-    folder = await commands.clean_copy(await context.queue.open())
-    if (
-        is_new
-        and (await run_git(checkout, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no")).stdout
-    ):
-        emit(Event("warning", "Workers start from your last commit, so they will not see what you have not committed."))
+    folder = await commands.clean_copy(await _open_branch(context))
     try:
         await _try_agents(settings, store.home, name, folder)
         if failure := await commands.run(settings.setup, folder):
@@ -66,13 +60,32 @@ async def prepare(settings: Settings, store: Store, record: RunRecord, emit: Cal
                 "setup_failed", f"The setup fails in a clean copy of {store.branch}:\n{failure[-OUTPUT_CHARACTERS:]}"
             )
         if failure := await commands.run(settings.check, folder):
-            text = f"The check fails on {store.branch} already, so only work that mends that can merge:"
-            emit(Event("warning", f"{text}\n{failure[-OUTPUT_CHARACTERS:]}"))
+            warning = f"The check fails on {store.branch} already, so only work that mends that can merge:"
+            emit(Event("warning", f"{warning}\n{failure[-OUTPUT_CHARACTERS:]}"))
         elif not settings.check:
             emit(Event("warning", "There is no --check, so work is merged untested."))
     finally:
         await commands.close()
         await context.repository.remove_worktree(folder)
+
+
+async def _open_branch(context: Context) -> str:
+    """Once the person has taken in all that was merged, the branch starts afresh from their last commit."""
+    branch, tip = context.store.branch, await context.queue.open()
+
+    async def git(*arguments: str) -> str:
+        return text((await run_git(context.repository.checkout, "--no-optional-locks", *arguments, check=False)).stdout)
+
+    ahead, _, behind = (await git("rev-list", "--left-right", "--count", f"{tip}...HEAD")).partition("\t")
+    if behind not in ("", "0"):
+        if ahead == "0" and context.settings.remote is None:
+            await git("update-ref", "-m", "squadbus: start afresh", f"refs/heads/{branch}", "HEAD", tip)
+            tip = await context.queue.tip()
+        else:
+            context.emit(Event("warning", f"Workers start from {branch}, which lacks {behind} of your commits."))
+    if await git("status", "--porcelain", "--untracked-files=no"):
+        context.emit(Event("warning", "Workers will not see the changes that you have not committed."))
+    return tip
 
 
 async def _try_agents(settings: Settings, home: Path, name: str, folder: Path) -> None:

@@ -69,7 +69,7 @@ class Recorder:
         reason = shorten(task.words, REASON_CHARACTERS)
         if task.stage == "handed_on":
             self._rest(task.vendor, task.words)
-            text = shorten(f"{task.vendor} cannot be used, so this goes to another vendor: {reason}", REASON_CHARACTERS)
+            text = shorten(f"It is on offer again, with its work so far. {reason}", REASON_CHARACTERS)
             await self._note(task, "out_of_quota", text)
             await self._claim.release(text)
             return self._say("handed_on", text)
@@ -86,7 +86,7 @@ class Recorder:
     def _rest(self, vendor: str, cause: str) -> None:
         if not self._context.rest_of(vendor):
             self._alert(
-                "out_of_quota", f"{vendor} takes no work for {REST_SECONDS // 60} minutes: {shorten(cause, 500)}"
+                "out_of_quota", f"The {vendor} workers rest for {REST_SECONDS // 60} minutes. {shorten(cause, 500)}"
             )
         self._context.rest(vendor, cause)
 

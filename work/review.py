@@ -13,6 +13,7 @@ from squadbus.work.participant import Participant
 from squadbus.work.permissions import Rules
 from squadbus.work.task import Reviewed
 
+NO_REVIEWER = "no_reviewer"
 TURNS = 3
 SUMMARY_CHARACTERS = 1000
 
@@ -40,7 +41,7 @@ class Reviewer:
         for _ in range(TURNS):
             ending, last = await conversation.prompt(text)
             if ending in ("out_of_quota", "logged_out"):
-                break
+                raise Refused(NO_REVIEWER, f"The reviewer, {self.who.kind.vendor}, cannot be used: {last}")
             if ending == "failed":
                 text = prompt
                 continue
@@ -52,4 +53,4 @@ class Reviewer:
     def _show(self) -> None:
         self.who.task = self._tasks[0] if self._tasks else None
         more = f" this and {len(self._tasks) - 1} more" if len(self._tasks) > 1 else ""
-        self.who.show(f"reviewing{more}") if self._tasks else self.who.show("idle", "idle")
+        self.who.show(f"reviewing{more}" if self._tasks else "idle", "working" if self._tasks else "idle")

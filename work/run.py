@@ -169,7 +169,7 @@ class Run:
     async def _standstill(self, batch: BatchReport) -> str | None:
         """Why nothing more will happen here, if that is so. A pause or an approval is waited for."""
         if not all(worker.is_idle for worker in self._workers):
-            self._idle_since = None
+            self._idle_since = self._told = None
             return None
         if batch.state != "running":
             # A worker may have been between its last claim and its next when the batch was read.

@@ -44,6 +44,7 @@ class Task(msgspec.Struct, frozen=True):
     stage: Stage = "work"
     round: int = 1
     session: str | None = None
+    usd_so_far: float = 0  # in that session, by its vendor's own count
     is_briefed: bool = False  # the session has answered a prompt with the whole task
     setbacks: tuple[Setback, ...] = ()  # what the agent has still to mend; the last began this round
     news: str = ""  # what else it has still to hear
@@ -114,7 +115,7 @@ def advance(task: Task, event: Event, *, is_reviewed: bool) -> Task:
 def _after_turn(task: Task, worked: Worked) -> Task:
     ending, said = worked.turn
     if ending in ("out_of_quota", "logged_out"):
-        return replace(task, stage="handed_on", words=said)
+        return replace(task, stage="handed_on", words=f"{task.vendor} cannot be used: {said}")
     if ending == "failed":
         return _send_back(task, "agent_failed", said)
     task = replace(task, is_briefed=True, setbacks=(), news="")

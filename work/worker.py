@@ -48,6 +48,9 @@ class Worker:
             await asyncio.sleep(1)
         except Refused as refusal:
             if refusal.code not in (*WORTH_WAITING, "rate_limit"):
+                self.is_idle = True
+                self.who.show("refused work", "idle")
+                self._context.emit(Event("warning", f"{self.who.label} takes no more work. {refusal.message}"))
                 raise
             await asyncio.sleep(0 if refusal.code in WORTH_WAITING else 1)
         except Interrupted:

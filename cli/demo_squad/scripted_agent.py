@@ -51,6 +51,8 @@ class ScriptedAgent:
         if method in ("session/new", "session/load"):
             self.session = params.get("sessionId") or uuid.uuid4().hex
             return {"sessionId": self.session}
+        if method != "session/prompt":
+            return {}
         self.prompt = params["prompt"][0]["text"]
         self.cancelled.clear()
         for name, *arguments in self._next_turn():
@@ -98,7 +100,7 @@ class ScriptedAgent:
         session = self.memory / self.session
         if match := _TITLE.match(self.prompt):
             session.write_text("review " * bool(match[1]) + match[2])
-        self.title = session.read_text()
+        self.title = session.read_text() if session.exists() else "untitled"
         turns = self.script.get(self.title) or self.script["review *" if self.title.startswith("review ") else "*"]
         with (self.memory / re.sub(r"\W", "-", self.title)).open("a") as tally:
             turn: list[list[Any]] = turns[min(tally.tell(), len(turns) - 1)]

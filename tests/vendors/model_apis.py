@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass, field
 
 SERVER = "squadbus"
+PATH_FIELDS = ("path", "file_path", "filePath")
+READING_TOOLS = ("read", "read_file", "read_files", "view")
 WRITING_TOOLS = ("write", "write_file", "create", "editor", "apply_patch")
 SHELL_TOOLS = ("bash", "shell", "run_shell_command", "run_commands")
 
@@ -21,6 +23,13 @@ class Shell:
     """Run a command with the vendor's own shell tool."""
 
     command: str
+
+
+@dataclass
+class Read:
+    """Read a file, given by its full path, with the vendor's own reading tool."""
+
+    path: str
 
 
 @dataclass
@@ -94,7 +103,9 @@ def _new_id(prefix):
     return f"{prefix}_{uuid.uuid4().hex}"
 
 
-def _as_tool(step, mcp_prefix, shell, command_key="command", writer=None):
+def _as_tool(step, mcp_prefix, shell, command_key="command", writer=None, reader=None):
+    if isinstance(step, Read):
+        return (reader, {"file_path": step.path}) if reader else (shell, {command_key: f"cat {step.path}"})
     if isinstance(step, Write) and writer:
         return writer, {"file_path": step.path, "content": step.text}
     if isinstance(step, Write):
@@ -113,8 +124,10 @@ def _as_offered(step, request):
         return step.name, step.arguments
     if isinstance(step, Shell):
         names, values = SHELL_TOOLS, {"command": step.command, "commands": [step.command]}
+    elif isinstance(step, Read):
+        names, values = READING_TOOLS, dict.fromkeys(PATH_FIELDS, step.path) | {"files": [{"path": step.path}]}
     else:
-        names, values = WRITING_TOOLS, dict.fromkeys(("path", "file_path", "filePath"), step.path)
+        names, values = WRITING_TOOLS, dict.fromkeys(PATH_FIELDS, step.path)
         values |= dict.fromkeys(("content", "file_text", "new_text"), step.text) | {"input": step.patch}
     function = next(tool["function"] for tool in request.body["tools"] if tool["function"]["name"].lower() in names)
     fields = function["parameters"]["properties"]
@@ -140,7 +153,7 @@ class AnthropicMessages:
         if isinstance(step, Say):
             block, delta, stop = {"type": "text", "text": ""}, {"type": "text_delta", "text": step.text}, "end_turn"
         else:
-            name, arguments = _as_tool(step, f"mcp__{SERVER}__", "Bash", writer="Write")
+            name, arguments = _as_tool(step, f"mcp__{SERVER}__", "Bash", writer="Write", reader="Read")
             block = {"type": "tool_use", "id": _new_id("toolu"), "name": name, "input": {}}
             delta, stop = {"type": "input_json_delta", "partial_json": json.dumps(arguments)}, "tool_use"
         message = {"id": _new_id("msg"), "type": "message", "role": "assistant", "model": request.body["model"]}
@@ -197,7 +210,9 @@ class GeminiGenerateContent:
         if isinstance(step, Say):
             part = {"text": step.text}
         else:
-            name, arguments = _as_tool(step, f"mcp_{SERVER}_", "run_shell_command", writer="write_file")
+            name, arguments = _as_tool(
+                step, f"mcp_{SERVER}_", "run_shell_command", writer="write_file", reader="read_file"
+            )
             part = {"functionCall": {"name": name, "args": arguments}}
         usage = {"promptTokenCount": tokens_in, "candidatesTokenCount": tokens_out}
         usage["totalTokenCount"] = tokens_in + tokens_out

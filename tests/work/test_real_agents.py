@@ -18,7 +18,7 @@ from squadbus.work.log import read_log
 from squadbus.work.store import Store
 from tests.squad import Member, Squad
 from tests.vendors.isolation import isolated
-from tests.vendors.model_apis import Call, Fail, Say, Shell, Tool, Write
+from tests.vendors.model_apis import Call, Fail, Read, Say, Shell, Tool, Write
 from tests.vendors.model_settings import use_scripted_model
 from tests.vendors.sandbox import Sandbox, until
 from tests.work.project import CHECK, Project, ended, git
@@ -101,22 +101,26 @@ async def test_it_is_denied_a_request_is_stopped_by_a_pause_and_finishes(vendor,
                 paused.set()
                 model.script(*[Fail(400, "invalid_request_error", "Bad request")] * bool(ACP[vendor].error_words))
                 (worktree,) = Store(squad.alice.home, project.batch).worktrees.glob("acme-1-*")
+                model.script(Read(str(worktree / "shared.txt")))
                 model.script(Write(str(worktree / "greeting.txt"), "hello\n"), Say("I wrote the greeting."))
                 await alice.resume()
-                assert await until(lambda: runner.poll() is not None or alice.approvals(), SECONDS, explain) is True, explain()
+                assert await until(lambda: runner.poll() is not None or alice.approvals(), SECONDS, explain) is True, (
+                    explain()
+                )
                 print(explain())
                 report = await ended(runner)
             done = await alice.handoff("acme-1")
-            print([note.data["usage"] for note in await alice.history(kind="spend")])
     assert git(project.path, "ls-tree", "--name-only", project.branch).split() == ["greeting.txt", "shared.txt"]
     assert done.result.endswith("I wrote the greeting.")
     assert done.result_data["rounds"] == 1 + bool(ACP[vendor].error_words)
     assert any(request.asker in result for result in model.requests[-1].results), "who was answered, and remembered"
+    assert "start" in model.requests[-1].results[-2]
     if vendor in CHOSEN_MODELS and vendor != "gemini":
         assert model.requests[-1].body["model"] == "m2"
     usage, used = report["usage"], sum(model.usage) * len(model.requests)
-    print(usage, used)
     assert usage["uncounted"] or used / 2 <= usage["input_tokens"] + usage["output_tokens"] <= used
+    if vendor == "claude":  # At $0.0006 a call, with one side call in each process: the resumed cost counts once.
+        assert usage["usd"] <= 0.00061 * (len(model.requests) + 2)
 
 
 @isolated

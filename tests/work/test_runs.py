@@ -12,6 +12,7 @@ from squadbus.changes.reviews import attestations
 from squadbus.supervisor.spending import read_spending
 from squadbus.work.log import read_log
 from tests.federation.linked import link, share
+from tests.sdk.test_telemetry import receiver  # noqa: F401
 from tests.squad import SQUADBUS, Member, Squad, eventually
 from tests.work.project import CHECK, WRITE_ITS_FILE, Project, ended, git
 
@@ -154,11 +155,15 @@ async def test_one_command_founds_a_squad_and_running_it_again_adds_only_what_is
     try:
         done = project.run("-", "--until-done", input=json.dumps(issues))
         assert done.returncode == 0 and "2 of 2 merged" in done.stdout, done.stdout + done.stderr
+        assert project.merged() == ["first (#1)", "second (#2)"]
+        git(project.path, "merge", "-q", project.branch)
+        git(project.path, "commit", "-q", "--allow-empty", "-m", "Mine")
         project.member.run("down")
         project.finish("-", input=json.dumps([*issues, {"number": 3, "title": "third", "body": "Blocked by #2"}]))
     finally:
         project.member.run("down")
-    assert project.merged() == ["first (#1)", "second (#2)", "third (#3)"] and len(project.journal()) == 3
+    assert git(project.path, "log", "-2", "--format=%s", project.branch).splitlines() == ["third (#3)", "Mine"]
+    assert len(project.journal()) == 3
 
 
 @heavy
@@ -350,3 +355,40 @@ async def test_a_linked_squad_works_on_a_shared_batch(tmp_path):
         await share(beta, acme, worker)
         report = theirs.finish(*options)
     assert report["counts"] == {"merged": 2} and theirs.merged() == ["a", "b"]
+
+
+@heavy
+async def test_a_reviewer_out_of_quota_leaves_the_work_for_later(project):
+    project.script({"poor: *": [[["fail", -32003, "Quota exceeded"]]]})
+    options = project.backlog("a", "b"), "--acp", project.agent()
+    report = project.finish(*options, "--review", project.agent("poor"), status=1)
+    assert report["counts"] == {"queued": 2} and "The reviewer, poor, cannot be used" in report["ending"]
+    assert project.finish(*options, "--review", project.agent("rich"))["counts"] == {"merged": 2}
+
+
+@heavy
+async def test_it_waits_while_the_person_has_the_branch_checked_out(project, person, tmp_path):
+    go = tmp_path / "go"
+    project.script({"a": [[["wait_for", str(go)], *WRITE_ITS_FILE]]})
+    with project.running(project.backlog("a"), "--acp", project.agent(), "--until-done") as runner:
+        await project.prompted("a")
+        assert "1 new task, and 1 known" in project.run(project.backlog("a", "b")).stdout
+        git(project.path, "switch", "-q", project.branch)
+        go.touch()
+        (alert,) = await eventually(lambda: person.history(kind="mail", to=person.name))
+        assert "git switch --detach" in alert.text and not git(project.path, "status", "--porcelain")
+        git(project.path, "switch", "-q", "main")
+        await ended(runner)
+    assert project.merged() == ["a", "b"]
+
+
+@heavy
+async def test_a_task_is_one_trace(project, receiver):  # noqa: F811
+    options = "--acp", project.agent(), "--review", project.agent("judge"), "--setup", "true", "--check", "true"
+    project.finish(
+        project.backlog("SECRET"), *options, env=project.member.env | {"OTEL_EXPORTER_OTLP_ENDPOINT": receiver.url}
+    )
+    (task,) = [span for span in receiver.spans() if span.name == "task"]
+    steps = {span.name for span in receiver.spans() if span.parent_span_id == task.span_id}
+    assert steps >= {"setup", f"invoke_agent {project.batch}-one-1", "check", "review", "merge"}
+    assert not any(b"SECRET" in body for body in receiver.bodies["/v1/traces"])

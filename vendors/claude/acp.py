@@ -8,5 +8,6 @@ ACP = Profile(
     login="claude /login",
     announces_login=True,
     asking_mode="default",  # It starts in `auto`, which runs commands unasked.
+    resumes_cost=True,
     environment={"ENABLE_TOOL_SEARCH": "false"},
 )

@@ -18,6 +18,7 @@ ACP = Profile(
     login="copilot login",
     environment={"COPILOT_ALLOW_ALL": "false"},
     metering="cumulative",
+    notice_words=r"Info: ",
     error_words=r"Error: ",
     add_tools=_add_tools,
 )

@@ -5,7 +5,12 @@ import json
 from squadbus.vendors.acp import Profile
 
 # By default it asks for nothing. What is left allowed here cannot leave the folder, since `external_directory` asks.
-ASKING = json.dumps({"*": "ask"} | dict.fromkeys(("read", "glob", "grep", "list", "todowrite"), "allow"))
+# Tools are named as well as "*", so that these replace a person's own rules for them.
+_ASKED, _ALLOWED = (
+    ("*", "bash", "edit", "webfetch", "external_directory"),
+    ("read", "glob", "grep", "list", "todowrite"),
+)
+ASKING = json.dumps(dict.fromkeys(_ASKED, "ask") | dict.fromkeys(_ALLOWED, "allow"))
 
 ACP = Profile(
     ("opencode", "acp"),

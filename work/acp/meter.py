@@ -12,33 +12,41 @@ _NONE: Counts = (0, 0, 0, 0)
 
 
 class Meter:
-    def __init__(self, metering: Metering) -> None:
+    def __init__(self, metering: Metering, usd_resumed: float = 0) -> None:
+        """`usd_resumed` is what an earlier process had counted, and this one's figure may include."""
         self.model = ""
         self._metering = metering
         self._listed = Usage()  # at list prices
         self._cumulative = _NONE
-        self._usd: float | None = None  # the vendor's own running figure, which is better
-        self._usd_before = 0.0
+        self.usd: float | None = None  # the vendor's own running figure, which is better
+        self._usd_before = usd_resumed
         self._counted_turn = False
         self._has_begun = False
 
     @property
     def total(self) -> Usage:
-        if self._usd is None or self._usd <= self._usd_before:
+        if self.usd is None or self.usd <= self._usd_before:
             return self._listed
-        return Usage(self._listed.input_tokens, self._listed.output_tokens, usd=self._usd - self._usd_before)
+        return Usage(self._listed.input_tokens, self._listed.output_tokens, usd=self.usd - self._usd_before)
 
     def begin_turn(self) -> None:
-        if not self._has_begun:
-            self._usd_before = self._usd or 0  # A session that was loaded may tell what it cost before.
+        if not self._has_begun and self.usd is not None:
+            self._usd_before = self.usd  # A session that was loaded may tell what it cost before.
         self._has_begun, self._counted_turn = True, False
 
     def see(self, update: Json) -> None:
         cost = table(update.get("cost"))
         if cost.get("currency") == "USD" and isinstance(cost.get("amount"), int | float):
-            self._usd = cost["amount"]
+            self.usd = cost["amount"]
+            if cost["amount"] < self._usd_before:  # It was killed before it had saved its figure.
+                self._usd_before = 0
+        meta = table(update.get("_meta"))
         if self._has_begun and self._metering == "chunks":
-            self._add(_counts(table(table(update.get("_meta")).get("usage"))))
+            self._add(_counts(table(meta.get("usage"))))
+        elif not self._has_begun and "promptTokens" in meta:  # Vibe, of a session that was loaded
+            self._cumulative = _counts(
+                {"inputTokens": meta["promptTokens"], "outputTokens": meta.get("completionTokens")}
+            )
 
     def end_turn(self, reply: Json) -> None:
         for used in table(table(reply.get("_meta")).get("quota")).get("model_usage") or ():

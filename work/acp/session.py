@@ -49,6 +49,7 @@ class Session:
     """`decide` answers its requests for permission, and `tools` is the command of an MCP server for it.
 
     Given the `id` of an earlier session, it carries on with that if it can, and `is_resumed` says whether it did.
+    Give that session's `usd_so_far` too, so that its cost is not counted again.
     """
 
     launch: DrivenLaunch
@@ -61,6 +62,7 @@ class Session:
         folder: Path,
         *,
         id: str | None = None,
+        usd_so_far: float = 0,
         tools: Sequence[str] = (),
         decide: Callable[[Request], Awaitable[bool]] = deny,
         log: Log = lambda _kind, _text: None,
@@ -70,7 +72,7 @@ class Session:
         self.seconds = 0.0  # spent in turns, but not in waiting for a decision
         self._home, self._name, self._folder, self._tools = home, name, folder, tools
         self._decide, self._log, self._on_update = decide, log, on_update
-        self._meter = Meter(kind.profile.metering)
+        self._meter, self._usd_earlier = Meter(kind.profile.metering), usd_so_far
         self._listener: Listener | None = None
         self._deciding: set[asyncio.Future[bool]] = set()
         self._login_state: asyncio.Future[object] = asyncio.get_running_loop().create_future()
@@ -79,6 +81,11 @@ class Session:
     @property
     def usage(self) -> Usage:
         return self._meter.total
+
+    @property
+    def usd_so_far(self) -> float:
+        """The vendor's own figure for the whole conversation."""
+        return self._meter.usd or self._usd_earlier * self.is_resumed
 
     @property
     def model(self) -> str | None:
@@ -140,7 +147,7 @@ class Session:
         extras = profile.add_tools(self._tools, scratch) if profile.add_tools and self._tools else Extras()
         self.argv = [str(Path(program).absolute()), *profile.command[1:], *extras.arguments]
         self.launch = DrivenLaunch.begin(self._home, self._name, self._folder, vendor=vendor, model=self.kind.model)
-        self._cleanup.push_async_callback(asyncio.to_thread, self.launch.end)
+        self._cleanup.push_async_callback(self._end_processes)
         added = {**profile.environment, **extras.environment, WORKER_VARIABLE: "1", "PWD": str(self._folder)}
         with self._errors.open("wb") as errors:
             self._process = await asyncio.create_subprocess_exec(
@@ -159,6 +166,12 @@ class Session:
         self._cleanup.push_async_callback(self._disconnect)
         await asyncio.to_thread(self.launch.started, self._process.pid)
 
+    async def _end_processes(self) -> None:
+        await asyncio.to_thread(self.launch.end)
+        if hasattr(self, "_process"):
+            with suppress(TimeoutError):  # Its pipes close only once they have been read to their end.
+                await asyncio.wait_for(self._process.communicate(), CANCEL_SECONDS)
+
     async def _disconnect(self) -> None:
         with suppress(ConnectionError):
             await self._connection.close()
@@ -176,6 +189,8 @@ class Session:
         if not self.is_resumed:
             state = await self._ask("session/new", **place)
             self.id = str(state.get("sessionId"))
+        elif self.kind.profile.resumes_cost:
+            self._meter = Meter(self.kind.profile.metering, self._usd_earlier)
         if mode := self.kind.profile.asking_mode:
             await self._ask("session/set_mode", sessionId=self.id, modeId=mode)
         await self._choose_model(state)

@@ -50,7 +50,8 @@ class Listener:
     def see(self, update: Json) -> None:
         kind, call_id = update.get("sessionUpdate"), str(update.get("toolCallId"))
         if kind == "agent_message_chunk" and (text := table(update.get("content")).get("text")):
-            self._chunks.append(str(text))
+            if not (self._profile.notice_words and re.match(self._profile.notice_words, str(text))):
+                self._chunks.append(str(text))
         elif kind in ("tool_call", "tool_call_update"):
             self._call(call_id).update(update)
             if update.get("status") in ("completed", "failed"):

@@ -23,10 +23,6 @@ class Check(NamedTuple):
     level: Literal["ok", "warning", "problem"]
     text: str
 
-    @property
-    def ok(self) -> bool:
-        return self.level != "problem"
-
 
 def vendor_checks(home: Path) -> list[Check]:
     vendors = [vendor for vendor in HOOKS.values() if _is_connected_to(vendor, home)]

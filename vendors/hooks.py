@@ -157,8 +157,8 @@ class Hooks:
         """False if a permission hook of a process with this command line stands for no prompt. It allows nothing."""
         return True
 
-    def shows_dialog(self, record: AgentRecord) -> bool | None:
-        """Whether a permission dialog is on its screen, if the vendor tells that other than by hooks."""
+    def dialog_state(self, record: AgentRecord) -> tuple[bool, float] | None:
+        """Whether a dialog is on its screen, and since when that is so, if the vendor tells other than by hooks."""
         return None
 
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:

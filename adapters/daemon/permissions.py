@@ -1,6 +1,7 @@
 """Puts one agent's permission prompts to its person, wherever they are. Only their signed yes ever allows a call."""
 
 import asyncio
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -50,6 +51,7 @@ class Permissions:
             return None
         if (host := self._record.housing.host.find()) and not self._vendor.may_prompt(command_of(host)):
             return None
+        asked_at = time.time()
         await self.tidy(agent)
         withdrawn = asyncio.Event()
         self._open[withdrawn] = event
@@ -58,10 +60,12 @@ class Permissions:
         try:
             was_shown = False
             while not await wait_for(withdrawn, LOOK_SECONDS) and self._may_wait():
-                if (is_shown := self._vendor.shows_dialog(self._record)) is False and was_shown:
+                is_shown, since = self._vendor.dialog_state(self._record) or (was_shown, 0)
+                # It may have come and gone between two looks. While a subagent asks, its parent changes state too.
+                was_shown = was_shown or is_shown or (since > asked_at and not event.subagent)
+                if was_shown and not is_shown:
                     on_local_answer()
                     break
-                was_shown = was_shown or bool(is_shown)
             approval = seeking.result() if seeking.done() else None
         finally:
             del self._open[withdrawn]

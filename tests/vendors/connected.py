@@ -77,20 +77,6 @@ def asking_shell(vendor, command):
     return Tool("exec_command", {"cmd": command, "sandbox_permissions": "require_escalated", "justification": "Test"})
 
 
-def writing(vendor, path):
-    """A new file, by the vendor's own edit tool."""
-    patch = f"*** Begin Patch\n*** Add File: {path}\n+x\n*** End Patch\n"
-    return {
-        "claude": Tool("Write", {"file_path": str(path), "content": "x"}),
-        "codex": Shell(f"apply_patch <<'END'\n{patch}END"),
-        "gemini": Tool("write_file", {"file_path": str(path), "content": "x"}),
-        "opencode": Tool("write", {"filePath": str(path), "content": "x"}),
-        "copilot": Tool("create", {"path": str(path), "file_text": "x"}),
-        "qwen": Tool("write_file", {"file_path": str(path), "content": "x"}),
-        "kilo": Tool("write", {"filePath": str(path), "content": "x"}),
-    }[vendor]
-
-
 def delegating(vendor, task):
     """Starts a subagent."""
     job = {"description": "helper", "prompt": task}

@@ -19,10 +19,9 @@ from tests.vendors.connected import (
     delegating,
     presence,
     script_by_prompt,
-    writing,
 )
 from tests.vendors.isolation import isolated
-from tests.vendors.model_apis import Call, Say
+from tests.vendors.model_apis import Call, Say, Write
 from tests.vendors.sandbox import until
 
 CODER = "alice/coder"
@@ -187,7 +186,7 @@ class Day:
 
     async def may_not_edit_a_reserved_file(self):
         await self.peer.reserve("src/**", folder=self.sandbox.project)
-        self.model.script(writing(self.vendor, self.sandbox.project / "src/main.py"), Say("Kept out"))
+        self.model.script(Write(str(self.sandbox.project / "src/main.py"), "x"), Say("Kept out"))
         await self.terminal.submit("edit a file")
         await self.ends_turn_with("Kept out")
         assert self.model.saw("bob/peer has reserved", "tool")
@@ -195,7 +194,7 @@ class Day:
 
     async def is_stopped_by_a_pause(self):
         job = psutil.Process(int((self.sandbox.project / "job").read_text()))
-        thinking = Gate(writing(self.vendor, self.sandbox.project / "forbidden"))
+        thinking = Gate(Write(str(self.sandbox.project / "forbidden"), "x"))
         self.model.script(thinking)
         await self.terminal.submit("touch a file")
         await thinking.reached()

@@ -80,10 +80,10 @@ class Claude(Hooks):
     def continuation(self, text: str) -> dict[str, Any]:
         return self.context("Stop", text)  # It would show a "block" as a hook's failure.
 
-    def shows_dialog(self, record: AgentRecord) -> bool | None:
-        with suppress(OSError, ValueError, KeyError):
+    def dialog_state(self, record: AgentRecord) -> tuple[bool, float] | None:
+        with suppress(OSError, ValueError, KeyError, TypeError):
             session = json.loads((record.vendor_folder / "sessions" / f"{record.housing.host.pid}.json").read_bytes())
-            return bool(session["status"] == "waiting")
+            return session["status"] == "waiting", session["statusUpdatedAt"] / 1000
         return None
 
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:

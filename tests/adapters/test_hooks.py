@@ -359,8 +359,8 @@ async def test_reservations_are_renewed_after_the_daemon_restarts_and_end_with_t
 
 async def test_its_folder_follows_a_move_to_another_worktree_but_not_a_cd(agent):
     first, second = agent.device.folder / unique("first"), agent.device.folder / unique("second")
-    for folder in (first / ".git", second / ".git"):
-        folder.mkdir(parents=True)
+    for folder in (first, second):
+        subprocess.run(["git", "init", "-q", folder], check=True)
     for cwd, folder in [(first, first), (first / ".git", first), ("/", first), (second / "src", second)]:
         await agent.hook("Stop", cwd=str(cwd))
         assert agent.record.folder == str(folder)

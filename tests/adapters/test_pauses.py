@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import subprocess
 from contextlib import closing, suppress
 
 import psutil
@@ -97,7 +98,7 @@ async def test_what_a_call_leaves_running_is_suspended_when_it_ends(agent, opera
 async def test_if_it_moves_anyway_its_report_changes_and_the_pauser_is_told(agent, operator, start_job, move, tmp_path):
     job, transcript, project = await start_job(agent), tmp_path / "transcript", tmp_path / "project"
     transcript.touch()
-    (project / ".git").mkdir(parents=True)
+    subprocess.run(["git", "init", "-q", project], check=True)
     await agent.hook("Stop", transcript_path=str(transcript), cwd=str(project))
     await operator.pause(agent.address)
     await presence(operator, agent.address, stop="stopped")

@@ -209,6 +209,8 @@ check_for_update_on_startup = false
 analytics = {{ enabled = false }}
 feedback = {{ enabled = false }}
 features = {{ daemon_updates = false, plugins = false, apps = false }}
+# Its sandbox makes a .git in each folder that it may write to, and leaves that there if it is killed.
+sandbox_workspace_write = {{ exclude_slash_tmp = true }}
 
 [model_providers.mock]
 name = "mock"

@@ -10,6 +10,7 @@ Cause = Literal[
     "login",
     "captcha",
     "missing_answer",
+    "unused_answer",
     "closed",
     "missing_attachment",
     "origin_not_allowed",

@@ -67,6 +67,8 @@ class Visit:
             try:
                 await self._open()
                 await self._fill_steps()
+                if unused := [key for key in (*self._job.answers, *self._job.uploads) if key not in self._used]:
+                    raise Blocked("unused_answer", f"No field took {', '.join(map(repr, unused))}.")
                 if self._job.submit:
                     await self._submit()
             except Error as error:
@@ -164,7 +166,11 @@ class Visit:
         if field.kind == "file":
             with self._attachments[value].open("rb") as file:
                 self._uploaded[field.identity] = hashlib.file_digest(file, "sha256").hexdigest()
+            before = self._guard.stop_counts.copy()
             await self._page.upload(field, self._attachments[value])
+            await self._page.survey()
+            if self._guard.stop_counts - before:
+                raise Blocked("undeclared_request", f"A request that {field.full_label!r} needs was stopped.")
         else:
             await self._page.enter(field, value)
         if field.kind == "text":

@@ -48,7 +48,7 @@ class _Verdict(_Answer):
 _MODELS: dict[Role, type[_Answer]] = {"planner": _Plan, "worker": _Work, "critic": _Verdict}
 
 
-class _Unusable(Exception):
+class Unusable(Exception):
     def __init__(self, why: str, failure: Failure | None = None) -> None:
         self.why, self.failure = why, failure
 
@@ -62,32 +62,32 @@ def read_answer(run: Run, text: str, registry: Registry, member: str) -> Answere
     """`member` is the executor's own, whose agents a bare name means."""
     role = ROLES[run.stage]
     try:
-        answer = _MODELS[role].model_validate(_only_object(text))
+        answer = _MODELS[role].model_validate(only_object(text))
         if isinstance(answer, _Plan):
             answer.worker = _worker_named(answer.worker, run.task.workers, member)
         elif isinstance(answer, _Work):
             _check_tools(answer.tools, registry)
         clean = msgspec.json.encode(answer.model_dump(by_alias=True)).decode()
         return Answered(clean, said=text)
-    except _Unusable as error:
+    except Unusable as error:
         failure, why = error.failure or INVALID[role], error.why
     except (ValidationError, UnicodeError) as error:
         failure, why = INVALID[role], complaint_of(error)
     return Rejected(failure, why, said=text[:LONGEST_ANSWER])
 
 
-def _only_object(text: str) -> Any:
+def only_object(text: str) -> Any:
     if len(text) > LONGEST_ANSWER:
-        raise _Unusable(f"The answer is longer than {LONGEST_ANSWER} characters.")
+        raise Unusable(f"The answer is longer than {LONGEST_ANSWER} characters.")
     decoder, found, position = json.JSONDecoder(strict=False, object_pairs_hook=_without_repeats), [], 0
     while start := _OBJECT_START.search(text, position):
         try:
             value, position = decoder.raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
-            raise _Unusable(f"Its JSON is not valid: {error}") from None
+            raise Unusable(f"Its JSON is not valid: {error}") from None
         found.append(value)
     if len(found) != 1:
-        raise _Unusable(f"The answer has {len(found) or 'no'} JSON objects, and must have exactly one.")
+        raise Unusable(f"The answer has {len(found) or 'no'} JSON objects, and must have exactly one.")
     return found[0]
 
 
@@ -105,17 +105,17 @@ def _worker_named(typed: str, workers: tuple[str, ...], member: str) -> str:
     meant = [worker for worker in workers if address(worker) == address(name)]
     meant = meant or [worker for worker in workers if worker.lower().rpartition("/")[2] == name]
     if len(meant) != 1:
-        raise _Unusable(f"{typed[:100]!r} is not one of the workers: {', '.join(workers)}.", "unknown_worker")
+        raise Unusable(f"{typed[:100]!r} is not one of the workers: {', '.join(workers)}.", "unknown_worker")
     return meant[0]
 
 
 def _check_tools(requests: list[_ToolRequest], registry: Registry) -> None:
     if len(requests) > 1:
-        raise _Unusable(f"It asks for {len(requests)} tools, and may ask for one.", "several_tool_requests")
+        raise Unusable(f"It asks for {len(requests)} tools, and may ask for one.", "several_tool_requests")
     for request in requests:
         if (tool := registry.tools.get((request.name, request.version))) is None:
-            raise _Unusable(f"There is no tool {request.name[:100]!r} version {request.version}.", "unknown_tool")
+            raise Unusable(f"There is no tool {request.name[:100]!r} version {request.version}.", "unknown_tool")
         try:
             tool.check(request.arguments)
         except ValueError as error:
-            raise _Unusable(f"The arguments of {tool.name}: {complaint_of(error)}", "invalid_tool_arguments") from None
+            raise Unusable(f"The arguments of {tool.name}: {complaint_of(error)}", "invalid_tool_arguments") from None

@@ -203,6 +203,11 @@ async def test_an_answer_that_an_optional_field_drops_or_cuts_is_not_ready(site,
     assert report.cause == "rejected" and why in report.detail
 
 
+async def test_an_answer_that_no_field_took_is_not_ready(site):
+    report = await visit(site, own_form(site, "<form><label>Email <input></label><button>Send</button></form>"))
+    assert (report.cause, report.unused_answers) == ("unused_answer", ["Full name"])
+
+
 async def test_only_attachments_are_uploaded(site, tmp_path):
     (private := tmp_path / "private.txt").write_text("mine")
     report = await visit(site, six_jobs(site.url)["job"] | {"uploads": {"CV": str(private)}})

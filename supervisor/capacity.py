@@ -34,3 +34,9 @@ def check_room(spec: Spec, running: Sequence[RunningLaunch], cpus: float, free_m
     if spec.cpus > round(cpus, 6):
         need = f"It needs {spec.cpus:g} of the CPUs, and other agents leave {max(cpus, 0):.2f}."
         raise Refused("no_room", f"{need} Stop an agent, or lower --cpus.")
+
+
+def cpu_seconds_since(before: dict[int, float], now: dict[int, float], *, parents_inherit: bool) -> float:
+    """Both are by process id. On Linux an ended child's time moves to its parent. On macOS it just disappears."""
+    counted = sum(seconds for pid, seconds in before.items() if parents_inherit or pid in now)
+    return max(0, sum(now.values()) - counted)

@@ -1,5 +1,6 @@
 """Gathers the signs of one agent, from its records, hooks, screen and processes."""
 
+import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import psutil
 from squadbus.base.process import environment_of, is_alive
 from squadbus.base.process_tree import is_suspended
 from squadbus.supervisor import screens
-from squadbus.supervisor.capacity import next_load
+from squadbus.supervisor.capacity import cpu_seconds_since, next_load
 from squadbus.supervisor.launch import STALL_SECONDS, WatchedProcess
 from squadbus.supervisor.process_table import Entry, ProcessTable
 from squadbus.supervisor.sessions import START_TIME_ERROR_SECONDS, Arbiter, Sessions
@@ -60,7 +61,7 @@ class Probe:
         self.screen: list[str] | None = None
         self._headless = record.is_headless
         self._pane: tuple[str, str] | None = None
-        self._cpu_seconds = 0.0
+        self._cpu_seconds: dict[int, float] = {}
         self._failure: tuple[str, float] | None = None
         self._measured_at = self._searched_at = self._looked_at = self._errors_at = self._ended_at = 0.0
         self._countable_at = 0.0 if status.uncountable else None
@@ -139,17 +140,20 @@ class Probe:
         return [line for path in logs for line in screens.tail(path, EVIDENCE_LINES)]
 
     def _measure(self, now: float, family: list[Entry]) -> None:
-        status, memory, cpu_seconds = self.status, 0, 0.0
+        status, memory, seconds_by_pid = self.status, 0, {}
         for entry in family:
             with suppress(psutil.Error), entry.process.oneshot():
                 times = entry.process.cpu_times()  # A child that came and went between samples is in its parent's.
-                cpu_seconds += times.user + times.system + times.children_user + times.children_system
+                seconds_by_pid[entry.process.pid] = (
+                    times.user + times.system + times.children_user + times.children_system
+                )
                 memory += entry.process.memory_info().rss
+        used = cpu_seconds_since(self._cpu_seconds, seconds_by_pid, parents_inherit=sys.platform != "darwin")
         if self._measured_at and (seconds := now - self._measured_at) > 0:
-            cpus_used = min(max(0, cpu_seconds - self._cpu_seconds) / seconds, CPUS)
+            cpus_used = min(used / seconds, CPUS)
             status.cpu_percent, status.load = round(100 * cpus_used, 1), next_load(status.load, cpus_used, seconds)
         status.memory_mb = round(memory / 2**20)
-        self._measured_at, self._cpu_seconds = now, cpu_seconds
+        self._measured_at, self._cpu_seconds = now, seconds_by_pid
 
     def _phase(self, hook: Heard, own: SelfReport | None) -> Phase | None:
         spec = self.record.spec

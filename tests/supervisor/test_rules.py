@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from squadbus.base.errors import Refused
 from squadbus.base.process import ProcessId
-from squadbus.supervisor.capacity import RunningLaunch, check_room, next_load
+from squadbus.supervisor.capacity import RunningLaunch, check_room, cpu_seconds_since, next_load
 from squadbus.supervisor.launch import Budget, Spec, WatchedProcess, public_record, settle
 from squadbus.supervisor.ownership import Ownership
 from squadbus.supervisor.screens import find_prompt, last_lines
@@ -262,3 +262,9 @@ def test_a_vendors_own_total_is_preferred_unless_it_is_behind():
     assert (meter.total.cost, meter.by_handoff([Span("h", 0, 1)])["h"].cost) == ("$2.00", "$0.50")
     meter.record({"c": Spend("new-model", 4, 1000, 0)})
     assert (meter.total.tokens, meter.total.cost) == (1400, "unknown")
+
+
+def test_a_child_that_ends_takes_no_cpu_time_away_where_its_parent_does_not_inherit_it():
+    before = {1: 5.0, 2: 30.0}
+    assert cpu_seconds_since(before, {1: 36.0, 3: 1.0}, parents_inherit=True) == 2
+    assert cpu_seconds_since(before, {1: 6.0, 3: 1.0}, parents_inherit=False) == 2

@@ -16,7 +16,7 @@ from squadbus.cli.output import Output, clock
 from squadbus.identity.addresses import is_loopback, split_address
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import passphrase_for
-from squadbus.views.addresses import PageSettings, page_url, settings_path
+from squadbus.views.addresses import PageSettings, detached_mark, page_url, settings_path
 from squadbus.web import logins as pairing
 from squadbus.web.settings import DEFAULT_PORT, background, logins_of, origin_of
 
@@ -56,7 +56,10 @@ def web(out: Output, as_agent: str | None, detach: bool, reset: bool, **given: A
         out.remark("`squadbus web stop` ends it." if detach else "Ctrl-C stops it. With --detach it needs no terminal.")
 
     if detach:
-        ready(server.start_detached(home, order))
+        url = server.start_detached(home, order)
+        if as_agent is None:
+            detached_mark(home).touch()
+        ready(url)
     else:
         asyncio.run(server.serve_as_the_page(home, order, ready))
 
@@ -110,6 +113,7 @@ def revoke(out: Output, id: str | None, everything: bool) -> None:
 def stop(out: Output) -> None:
     """Stop serving the page. Logins are kept."""
     require_person("stop the page")
+    detached_mark(Home()).unlink(missing_ok=True)
     daemon = background(Home())
     was_running = daemon.find() is not None
     daemon.stop()

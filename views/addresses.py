@@ -24,6 +24,11 @@ def settings_path(home: Home) -> Path:
     return home.path / "web" / "settings.json"
 
 
+def detached_mark(home: Home) -> Path:
+    """It exists from `squadbus web --detach` until `squadbus web stop`."""
+    return home.path / "web" / "detached"
+
+
 def page_url(home: Home) -> str | None:
     """None until `squadbus web` has run on this device."""
     return read_json(path, PageSettings).url if (path := settings_path(home)).exists() else None

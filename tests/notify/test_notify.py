@@ -3,8 +3,6 @@
 import json
 import re
 import socket
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote_plus
 
 import pytest
@@ -18,37 +16,11 @@ from squadbus.identity.home import Home
 from squadbus.views.addresses import PageSettings, settings_path
 from squadbus.views.notify import delivery
 from squadbus.views.notify.message import as_plain_text
+from squadbus.web.settings import background
+from tests.notify.service import Service
 from tests.squad import eventually
 
 HOSTILE = "<!channel> @everyone <@U123> [pay](https://evil.example) <b>now</b> ```x\n/start evil.example"
-
-
-class Service(ThreadingHTTPServer):
-    """Takes what Apprise's json:// posts."""
-
-    def __init__(self):
-        self.received, self.refused, self.is_down = [], 0, False
-        service = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                if is_down := service.is_down:
-                    service.refused += 1
-                else:
-                    service.received.append(f"{body['title']}\n{body['message']}")
-                self.send_response(503 if is_down else 200)
-                self.end_headers()
-
-            def log_message(self, *_):
-                pass
-
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"json://user:s3cret@127.0.0.1:{self.server_port}/hook"
-        threading.Thread(target=self.serve_forever, daemon=True).start()
-
-    def mentions(self, text):
-        return [notification for notification in self.received if text in notification]
 
 
 @pytest.fixture
@@ -145,3 +117,15 @@ def test_a_peers_words_reach_a_service_as_text(url, monkeypatch):
 @given(st.text(st.sampled_from("<>[]`@:/.a\n\x1b\u202e")))
 def test_no_words_hold_markup_a_mention_a_link_or_a_second_line(words):
     assert not re.search(r"[<>\[\]`\n\x1b\u202e]|@[^\u200b]|://|\.aa", as_plain_text(words))
+
+
+async def test_the_notifier_brings_back_a_detached_page_that_a_restart_ended(bob, services):
+    bob.json("web", "--detach", "--reset", "--listen", "127.0.0.1:0")
+    page = background(Home(bob.home))
+    try:
+        page.stop()
+        bob.json("notify", "add", services[0].url)
+        await eventually(page.find)
+    finally:
+        notifier(bob.home).stop()
+        bob.json("web", "stop")

@@ -2,14 +2,17 @@
 
 import asyncio
 import logging
+import os
+import sys
 import time
 from collections.abc import Sequence
+from subprocess import DEVNULL
 
 from squadbus.base.errors import SquadbusError
 from squadbus.base.tasks import Background, wait_for
-from squadbus.identity.home import Home
+from squadbus.identity.home import HOME_VARIABLE, Home
 from squadbus.sdk.agent import connect
-from squadbus.views.addresses import page_url
+from squadbus.views.addresses import detached_mark, page_url
 from squadbus.views.needs import Need
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.notify.delivery import deliver
@@ -39,6 +42,7 @@ class Notifier:
         """Until the home is deleted."""
         for target in self._changed:
             self._background.start(self._keep_told(target))
+        self._background.start(self._bring_page_back())
         complaint = None
         while self._changed and self._home.has_joined:
             try:
@@ -48,6 +52,13 @@ class Notifier:
                 if complaint != (complaint := str(error)):
                     log.warning("%s", complaint)
                 await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _bring_page_back(self) -> None:
+        """After the machine restarts, the links must still lead somewhere. If the page is up, this is refused."""
+        if detached_mark(self._home).exists():
+            command = sys.executable, "-P", "-m", "squadbus", "web", "--detach"
+            environment = os.environ | {HOME_VARIABLE: str(self._home.path)}
+            await (await asyncio.create_subprocess_exec(*command, env=environment, stdout=DEVNULL)).wait()
 
     async def _follow_needs(self) -> None:
         """Returns when this device's keys have been replaced."""

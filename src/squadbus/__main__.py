@@ -1,0 +1,5 @@
+"""`python -m squadbus`."""
+
+from squadbus.cli.main import main
+
+main()

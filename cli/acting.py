@@ -18,7 +18,8 @@ from squadbus.identity.home import HOME_VARIABLE, LAUNCH_VARIABLE, Home
 _OPEN_TO_CHOOSY_AGENTS = {
     *("send", "channel", "delivery", "dispatch", "pause", "resume", "retire", "policy", "change", "doctor", "mcp"),
     *(f"handoff {verb}" for verb in ("offer", "renew", "evidence", "complete", "check", "block", "release")),
-    *("handoff transfer", "handoff retry", "handoff cancel", "batch offer", "approval request", "approval use"),
+    *("handoff transfer", "handoff retry", "handoff cancel", "handoff amend", "handoff progress", "handoff count"),
+    *("batch offer", "approval withdraw", "approval request", "approval use"),
     *("reservation renew", "reservation release"),
 }
 

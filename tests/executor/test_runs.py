@@ -2,19 +2,22 @@
 
 import asyncio
 import json
+import shlex
 import subprocess
+import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
 import msgspec
 import pytest
 
+from squadbus.cli.demo_squad import scripted_agent
 from squadbus.executor.task.dispatcher import replay_run, run_task
 from squadbus.executor.task.machine import Task
 from squadbus.executor.task.tools import load_registry
 from tests.executor.answers import plan, tool, verdict, work
 from tests.executor.processes import ended
-from tests.squad import SQUADBUS, eventually
+from tests.squad import SQUADBUS, eventually, unique
 
 TOOLS = Path(__file__).with_name("sample_tools.py")
 TASK = Task("Do it", "planner", ("worker",), "critic")
@@ -37,7 +40,9 @@ class Crew:
         async for question in agent.inbox():
             self.heard.append(question)
             if self.answers[role]:
-                await question.reply(self.answers[role].pop(0))
+                replies = self.answers[role].pop(0)
+                for reply in [replies] if isinstance(replies, str) else replies:
+                    await question.reply(reply)
 
     async def run(self, task=TASK):
         self.id = (await self.executor.offer("Run", data=task, to="executor")).id
@@ -57,19 +62,20 @@ async def crew(squad):
 
 
 async def test_a_run_retries_on_record_uses_its_tool_and_is_in_history(crew):
-    crew.answers["worker"] = ["Sure, I will add them!", work(tool(left=2, right=3))]
+    crew.answers["worker"] = [work(tool(lift=2)), ("On it.", f"```json\n{work(tool(left=2, right=3))}\n```")]
     result = await crew.run()
     assert (result.failure, result.tool_result) == (None, 5)
     assert (await crew.executor.handoff(crew.id)).state == "done"
     assert [question.data["role"] for question in crew.heard] == ["planner", "worker", "worker", "critic"]
     assert '"tool_result":5' in crew.heard[-1].text
     steps = [one.data["data"] for one in await crew.operator.history(kind="step", sender=crew.executor.name)]
-    assert steps[2] == {"type": "answered", "text": "Sure, I will add them!"}
+    assert (steps[2]["type"], steps[2]["said"]) == ("rejected", work(tool(lift=2)))
+    assert "left: Field required" in crew.heard[2].text
     assert len(steps) == 7
 
 
 async def test_failures_block_the_handoff_by_name(crew):
-    crew.answers["worker"] = [work(tool(left="two"))]
+    crew.answers["worker"] = [work(tool(left="two"))] * 2
     assert (await crew.run()).failure == "invalid_tool_arguments"
     crew.answers |= {"planner": [plan()], "worker": [work(tool("locked_out"))]}
     assert "NO_SUCH_KEY" in (await crew.run()).detail  # Before anybody is asked to approve it.
@@ -122,3 +128,37 @@ async def test_a_run_killed_during_its_tool_never_repeats_it(crew, tmp_path):
     done = await asyncio.to_thread(crew.member.run, "run", "serve", claim.id, "--tools", TOOLS, "--json")
     assert (done.returncode, json.loads(done.stdout)["code"]) == (1, "tool_outcome_unknown")
     assert log.read_text() == f"{pid}\n"
+
+
+async def test_after_a_bad_verdict_it_says_that_the_tool_ran_and_a_retry_asks_only_the_critic(crew):
+    crew.answers |= {"worker": [work(tool(left=2))], "critic": [verdict() + verdict(False)] * 2 + [verdict()]}
+    result = await crew.run()
+    assert (result.failure, result.tool_ran) == ("invalid_critic_output", True)
+    assert "The tool add has already run" in (await crew.executor.handoff(crew.id)).result
+    await crew.executor.retry(crew.id)
+    crew.heard.clear()
+    result = await run_task(crew.executor, await crew.executor.claim(crew.id), load_registry(TOOLS))
+    assert (result.failure, result.tool_result) == (None, 3)
+    assert [question.data["role"] for question in crew.heard] == ["critic"]
+    trace = crew.member.json("run", "replay", crew.id)[0]["trace"]
+    assert [entry["type"] for entry in trace].count("tool_started") == 1
+
+
+@pytest.mark.parametrize(("budget", "status"), [(5, 0), (0.05, 1)])
+def test_roles_can_be_acp_agents_whose_requests_are_denied_and_whose_spending_is_capped(
+    squad, tmp_path, budget, status
+):
+    touched, script = tmp_path / "touched", tmp_path / "script.json"
+    turns = [
+        [["say", f"My plan:\n{plan('Model')}"]],
+        [["run", f"touch {touched}"], ["say", work()]],
+        [["say", verdict()]],
+    ]
+    script.write_text(json.dumps({"*": turns}))
+    agent = f"model: {shlex.join([sys.executable, scripted_agent.__file__, str(script)])}"
+    roles = "--planner", "model", "--worker", "model", "--critic", "model"
+    [result] = squad.alice.json(
+        "run", "task", "Do it", *roles, "--acp", agent, "--budget", budget, "--as", unique("executor"), status=status
+    )
+    assert result.get("code") == (None if status == 0 else "budget_spent")
+    assert not touched.exists()

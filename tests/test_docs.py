@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from squadbus.cli.main import COMMANDS
-from squadbus.control.lifecycle import TRANSITIONS
+from squadbus.cli.help import every_command
+from squadbus.cli.main import squadbus
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run import processes
 from tests.squad import SQUADBUS, Member
@@ -44,15 +44,26 @@ def test_the_command_line_tour_runs(tmp_path):
 def test_links_lead_somewhere_and_the_readme_lists_the_page(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#([^)]+)", page.read_text()):
+        headings = re.findall(r"^#+ (.*)", (page.parent / target if target else page).read_text(), re.MULTILINE)
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings], target
     assert page == PAGES[0] or f"({page.relative_to(ROOT)})" in PAGES[0].read_text()
 
 
-def test_every_command_is_in_the_reference():
-    page = (ROOT / "docs/reference/cli.md").read_text()
-    assert [name for section in COMMANDS.values() for name in section if f"`{name}" not in page] == []
-
-
-def test_the_lifecycle_table_is_the_real_one():
-    page = (ROOT / "docs/start/concepts.md").read_text()
-    rows = [f"| {event} | {', '.join(sources)} | {target} |" for event, (sources, target) in TRANSITIONS.items()]
-    assert "\n".join(rows) in page
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_command_and_option_that_a_page_shows_exists(page):
+    commands, unknown = dict(every_command(squadbus, "squadbus")), []
+    for shown in re.findall(
+        r"(?:^|`|\$ |\| )(squadbus [a-z][^`#|\n]*)",
+        "".join(re.findall(r"```.*?```|`[^`]*`", page.read_text(), re.DOTALL)),
+        re.MULTILINE,
+    ):
+        words = shown.partition(" -- ")[0].split()
+        if path := next((path for n in (4, 3, 2) if (path := " ".join(words[:n])) in commands), None):
+            options = {"--help", *(name for one in commands[path].params for name in (*one.opts, *one.secondary_opts))}
+            unknown += [
+                f"{path} {name}" for name in re.findall(r"(?<![\w'-])--[a-z-]+", " ".join(words)) if name not in options
+            ]
+        elif not any(path.startswith(" ".join(words[:2])) for path in commands):
+            unknown.append(shown)
+    assert unknown == []

@@ -44,6 +44,4 @@ if __name__ == "__main__":
         "orjson alone, unchecked": (lambda: orjson.dumps(orjson.loads(WIRE)), "import orjson"),
     }
     for name, (both_ways, statement) in rows.items():
-        print(
-            f"{name}: {microseconds(both_ways):.1f} µs to read and write, {import_milliseconds(statement):.0f} ms to import"
-        )
+        print(f"{name}: {microseconds(both_ways):.1f} µs a frame, {import_milliseconds(statement):.0f} ms to import")

@@ -55,7 +55,7 @@ def _summary(report: Report) -> str:
         if report.waits
         else "Nothing waited for a person."
     )
-    cost = f"In all, {report.total}." if report.total else "No agent reported any cost."
+    cost = f"Cost in all: {report.total.cost}." if report.total else "No agent reported any cost."
     return f"{work or 'No work'}. {waited} {cost}"
 
 

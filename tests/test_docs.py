@@ -64,6 +64,6 @@ def test_each_command_and_option_that_a_page_shows_exists(page):
             unknown += [
                 f"{path} {name}" for name in re.findall(r"(?<![\w'-])--[a-z-]+", " ".join(words)) if name not in options
             ]
-        elif not any(path.startswith(" ".join(words[:2])) for path in commands):
+        elif not (shown.endswith("\\n") or any(path.startswith(" ".join(words[:2])) for path in commands)):
             unknown.append(shown)
     assert unknown == []

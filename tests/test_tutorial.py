@@ -5,8 +5,10 @@ import json
 import os
 import re
 import shlex
+import ssl
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 from playwright.async_api import expect
@@ -29,6 +31,29 @@ SCRIPT = {
 }
 
 
+async def https_proxy(folder, port):
+    """In the place of the reader's tunnel. Gives its URL."""
+    pem, context = folder / "proxy.pem", ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    key = "-newkey", "rsa:2048", "-nodes", "-keyout", pem
+    subprocess.run(
+        ["openssl", "req", "-x509", *key, "-out", pem, "-subj", "/CN=localhost"], check=True, capture_output=True
+    )
+    context.load_cert_chain(pem)
+
+    async def copy(source, sink):
+        with suppress(OSError):
+            while data := await source.read(1 << 16):
+                sink.write(data)
+        sink.close()
+
+    async def relay(reader, writer):
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    await asyncio.start_server(relay, "127.0.0.1", 8443, ssl=context)
+    return "https://localhost:8443"
+
+
 @isolated
 async def test_the_tutorial_goes_from_a_backlog_to_a_phone_and_a_second_person(tmp_path):
     (script := tmp_path / "script.json").write_text(json.dumps(SCRIPT))
@@ -37,7 +62,7 @@ async def test_the_tutorial_goes_from_a_backlog_to_a_phone_and_a_second_person(t
     )
     claude.chmod(0o755)
     subprocess.run(["git", "init", "-q", "--bare", tmp_path / "remote.git"], check=True)
-    ntfy, page_url = Service(), "http://127.0.0.1:7480"
+    ntfy, page_url = Service(), await https_proxy(tmp_path, 7480)
     shared = {
         "PATH": f"{tmp_path}:{Path(SQUADBUS).parent}:{os.environ['PATH']}",
         "NOTIFY": ntfy.url,
@@ -74,7 +99,7 @@ async def test_the_tutorial_goes_from_a_backlog_to_a_phone_and_a_second_person(t
     await type_in(question)
     [notification] = await eventually(lambda: ntfy.mentions("is blocked"))
     async with chromium() as browser:
-        page = await (await browser.new_context(**PHONE)).new_page()
+        page = await (await browser.new_context(**PHONE, ignore_https_errors=True)).new_page()
         await page.goto(pairing)
         await expect(page.get_by_text("Which language?").first).to_be_visible(timeout=60_000)
         await page.goto(re.search(rf"{page_url}/handoffs/\S+", notification)[0])

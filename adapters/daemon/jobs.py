@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import psutil
+from cachetools import TTLCache
 
 from squadbus.base.process import ProcessId, command_of, environment_of, send_signal
 from squadbus.base.process_tree import is_suspended, own_processes, tree
@@ -32,6 +33,26 @@ class Job(NamedTuple):
     is_marked: bool  # whether its variables show that a shell tool started it
 
 
+class _Seen(NamedTuple):
+    process: psutil.Process
+    parent: int
+    variables: dict[str, str]
+
+
+# A pause of the squad reaches every agent at once, and one reading of the processes serves them all.
+_lately_seen: TTLCache[int, _Seen] = TTLCache(maxsize=100_000, ttl=0.4)
+
+
+def _look_at(pids: Iterable[int]) -> list[_Seen]:
+    known = {pid: _lately_seen.get(pid) for pid in pids}
+    for process in own_processes(pid for pid, seen in known.items() if seen is None):
+        with suppress(psutil.Error):
+            known[process.pid] = seen = _Seen(process, process.ppid(), environment_of(process))
+            if time.time() - process.create_time() > _BRIEF_SECONDS:  # A new one may not have its variables yet.
+                _lately_seen[process.pid] = seen
+    return list(filter(None, known.values()))
+
+
 class Jobs:
     def __init__(self, record: AgentRecord, vendor: Hooks) -> None:
         self._record, self._vendor = record, vendor
@@ -45,10 +66,12 @@ class Jobs:
 
     def find(self, among: Iterable[int] | None = None) -> list[Job]:
         found = []
-        for process in own_processes(among):
-            with suppress(psutil.Error, OSError):
-                if job := self._as_job(process):
-                    found.append(job)
+        for seen in _look_at(psutil.pids() if among is None else among):
+            is_child = bool(self._host and seen.parent == self._host.pid)
+            if is_child or self._names_session(seen.variables) or self._vendor.shell_variable in seen.variables:
+                with suppress(psutil.Error, OSError):
+                    if job := self._as_job(seen.process, seen.variables, is_child):
+                        found.append(job)
         return found
 
     def helpers(self) -> list[psutil.Process]:
@@ -73,10 +96,9 @@ class Jobs:
             send_signal(running, signal.SIGSTOP)
         return members
 
-    def _as_job(self, process: psutil.Process) -> Job | None:
+    def _as_job(self, process: psutil.Process, variables: dict[str, str], is_child: bool) -> Job | None:
         if process.pid in self._above or os.getsid(process.pid) == self._host_session:
             return None
-        variables, is_child = environment_of(process), bool(self._host and process.ppid() == self._host.pid)
         if variables.get(_HOOK_VARIABLE) not in (None, self._host_variables.get(_HOOK_VARIABLE)):
             return None
         is_own_child = is_child and not self._record.housing.is_shared

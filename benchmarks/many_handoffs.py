@@ -1,4 +1,4 @@
-"""What a claim and a status cost, and the controller's memory, as finished and open handoffs pile up.
+"""What a claim, a status and a past status cost, and the controller's memory, as handoffs pile up.
 
 Usage: python -m benchmarks.many_handoffs [FINISHED [OPEN]]
 """
@@ -30,11 +30,16 @@ async def probe(squad, agent, label):
         started = time.perf_counter()
         counts = (await agent.status()).counts
         statuses.append(time.perf_counter() - started)
+    await agent.history(limit=1)  # history has caught up
+    started = time.perf_counter()
+    await agent.status_at(time.time_ns() // 1_000_000 - 200)
+    past = time.perf_counter() - started
     figures = {
         "hub": label,
         "counts": counts,
         "claim_ms": round(percentile(claims, 0.5) * 1000, 2),
         "status_ms": round(percentile(statuses, 0.5) * 1000, 2),
+        "status_at_ms": round(past * 1000),
         "controller_mb": round(squad.process("controller").memory_info().rss / 1e6),
     }
     print(json.dumps(figures), flush=True)

@@ -32,7 +32,10 @@ def in_local_zone(typed: str) -> str:
 
 
 def describe_jump(by: int) -> str:
-    return f"The hub's clock was set {'forward' if by > 0 else 'back'} by {timedelta(seconds=round(abs(by) / 1000))}"
+    seconds = abs(by) / 1000
+    units = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+    unit = next((name for name, size in units.items() if seconds >= 2 * size), "seconds")
+    return f"The hub's clock was set {'forward' if by > 0 else 'back'} by {round(seconds / units[unit])} {unit}"
 
 
 def _moment(typed: str) -> datetime:

@@ -148,6 +148,8 @@ class Adopt(Action[Grant], frozen=True, tag="adopt"):
 
     id: HandoffId
     fence: Fence
+    only_from: OnlyFrom | None = None  # these two withhold predecessors' words, as in a claim
+    not_from: NotFrom = ()
 
 
 class Progress(Action[Moved], frozen=True, tag="progress"):

@@ -244,10 +244,9 @@ class Controller:
         for event in (event for entry in round.entries for event in entry.events):
             if event.key in self._watchers:
                 row = self.state.get(TABLES[event.table], event.key)
-                for request in (
-                    self._watchers.pop(event.key) if isinstance(row, Handoff | Approval) and is_settled(row) else ()
-                ):
-                    self._rpc_server.answer(request, row, later=isinstance(request.action, Offer))
+                if isinstance(row, Handoff | Approval) and is_settled(row):
+                    for request in self._watchers.pop(event.key):
+                        self._rpc_server.answer(request, row, later=isinstance(request.action, Offer))
 
     def _answer(self, request: Request) -> None:
         action = request.action
@@ -305,15 +304,14 @@ class Controller:
     async def _keep_time(self) -> None:
         saved, looked = (0, 0), 0.0
         while True:
-            if saved == (self.engine.place.number, self.engine.place.told) and not self.state.is_due(
-                now_ms() + _IDLE_SECONDS * 1000
-            ):
+            place, soon = self.engine.place, now_ms() + _IDLE_SECONDS * 1000
+            if saved == (place.number, place.told) and not self.state.is_due(soon):
                 await wait_for(self._committed, _IDLE_SECONDS)
             self._committed.clear()
             await asyncio.sleep(_SAVE_AFTER_SECONDS)
             now, jump = self._clock.read()
             self._jump += jump
-            if saved != (saved := (self.engine.place.number, self.engine.place.told)):
+            if saved != (saved := (place.number, place.told)):
                 self._save_due = True
             if self._save_due or self._jump or self.state.is_due(now):
                 self._rpc_server.has_calls.set()

@@ -2,13 +2,16 @@
 
 import pytest
 
+from squadbus.bus.wire.links import Listing
 from squadbus.control import governance_actions as governed
 from squadbus.control import handoff_actions as work
 from squadbus.control.core import engine
 from squadbus.control.inputs import Expire, Start
+from squadbus.control.link_actions import Hear
+from squadbus.control.linking import Link
 from squadbus.control.rows import Departure
 from squadbus.control.squad_actions import GetStatus, Pause, Register, Resume, Revoke
-from tests.control.tabletop import Tabletop
+from tests.control.tabletop import KEY, Tabletop
 
 BOB, OURS = "bob/coder", "alice/coder"
 
@@ -57,3 +60,24 @@ def test_a_member_with_very_much_open_work_can_be_revoked():
     table.give(Expire())
     assert not table.engine.state.open(Departure)
     assert {one.offerer[:4] for one in table.do("alice", work.ListHandoffs(after=ids[200]))} == {"bob~"}
+
+
+def test_a_linked_squads_new_eve_has_none_of_the_old_eves_rights():
+    table, eve = Tabletop(), "eve/coder@beta"
+    link = Link("beta", "link", "linked", "alice", table.now, root=KEY.public)
+    table.engine.state.write(link.table, link.key, link)
+
+    def hear(*ids):
+        table.now += 1
+        table.give(Hear("beta", "link", Listing(("eve/coder",) * len(ids), {"eve": ids[0]} if ids else {})))
+
+    hear("a" * 10)
+    id = table.do("alice", work.Offer("For her", to=eve)).id
+    hear()
+    hear("a" * 10)  # shared again, and still the same member
+    assert table.do("alice", work.Show(id)).to == eve
+    hear()
+    hear("b" * 10)
+    handoff = table.do("alice", work.Show(id))
+    assert (handoff.state, handoff.to) == ("blocked", "eve~aaaaaaaaaa/coder@beta")
+    assert table.refusal("alice", work.Retry(id)) == "unknown_recipient"

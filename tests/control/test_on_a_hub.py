@@ -1,4 +1,4 @@
-"""What takes a real hub to show: an outage, a damaged index and a clock that is set."""
+"""What takes a real hub to show: an outage, a damaged index, a clock that is set, checkpoints and Redis."""
 
 import asyncio
 import sqlite3
@@ -14,6 +14,7 @@ from squadbus.bus.wire.frames import now_ms
 from squadbus.control.audit.past import fold, state_at
 from squadbus.control.checkpoints import GetCheckpoint
 from squadbus.control.service.archive import Archive
+from squadbus.control.service.locks import Lease, Locks
 from tests.squad import SQUADBUS, eventually, receive
 
 MONTH = 30 * 86_400_000
@@ -110,3 +111,25 @@ async def test_a_past_moment_is_read_from_a_checkpoint_and_is_the_same_as_from_t
             past = await state_at(coder, "acme", at, batch, None)
             assert past == await fold("acme", coder.replay(kind="ledger", until=at), at, coder.name, batch)
             assert past.status == await coder.status(batch)
+
+
+async def test_redis_lets_no_paused_lease_lapse(squad, monkeypatch):
+    monkeypatch.chdir(squad.folder.path)  # where its socket is
+    locks, lapsed = Locks(squad.folder.redis_url, "another-squad", "test"), set()
+    paused, free = Lease("a-1", 1, 1, ("squad", "batch:red")), Lease("a-2", 2, 50, ("squad", "batch:blue"))
+
+    def refill():
+        locks.flag("batch:red", paused=True)
+        for lease in {paused, free} - lapsed:
+            locks.hold(lease)
+
+    async def has_lapsed(lease):
+        await locks.tick(refill)
+        lapsed.update(locks.lapsed)
+        return lease in lapsed
+
+    await eventually(lambda: has_lapsed(free))
+    assert lapsed == {free}
+    locks.flag("batch:red", paused=False)
+    await eventually(lambda: has_lapsed(paused))
+    await locks.close()

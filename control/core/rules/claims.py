@@ -5,14 +5,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.base.text import shorten
 from squadbus.bus.directory import scopes_of
-from squadbus.bus.wire.links import BATCH
 from squadbus.control.core.queues import Seeker, audience_of
 from squadbus.control.core.rules.evidence import require_evidence, with_evidence
 from squadbus.control.core.rules.gates import ask_for_handoff, promote_dependents
 from squadbus.control.core.rules.moves import find, move, require_not_checker, withdraw_approval
 from squadbus.control.core.rules.policy import charge_claim, require_room_to_grow
+from squadbus.control.core.rules.predecessors import grant_of
 from squadbus.control.core.rules.seeking import claimable, count_claimable, on_offer, seeker_for
 from squadbus.control.core.rules.waking import renew_standby
 from squadbus.control.core.state import State
@@ -25,7 +24,6 @@ from squadbus.control.handoff_actions import (
     CountClaimable,
     Grant,
     Moved,
-    Predecessor,
     Release,
     Renew,
     Renewed,
@@ -33,14 +31,11 @@ from squadbus.control.handoff_actions import (
 )
 from squadbus.control.inputs import Lapse
 from squadbus.control.lifecycle import situation
-from squadbus.control.linking import live_link
 from squadbus.control.rows import Handoff, Standby
 from squadbus.identity.names import member_of
 
 # A claim that asked to wait keeps waiting through these refusals.
 WORTH_WAITING = frozenset({"nothing_to_claim", "paused", "locks_unavailable", "claim_limit"})
-_PREDECESSORS_CHARACTERS = 16_000
-_MOST_COMMITS = 20
 
 
 @command
@@ -116,27 +111,7 @@ def grant(txn: Transaction, handoff: Handoff, seeker: Seeker) -> Grant:
         handoff = move(txn, handoff, "claimed", **fields)
     for key in list(txn.state.standbys[txn.actor]):
         renew_standby(txn, txn.state.open(Standby)[key])
-    return _with_predecessors(txn, handoff, seeker)
-
-
-def _with_predecessors(txn: Transaction, handoff: Handoff, seeker: Seeker) -> Grant:
-    if not handoff.after:
-        return Grant.of(handoff)
-    done = [one for id in handoff.after if (one := find(txn, id)).state == "done"]
-    if link := live_link(txn.state, txn.actor.partition("@")[2]):
-        done = [one for one in done if f"{BATCH}{one.batch or ''}" in link.shares]
-    room = _PREDECESSORS_CHARACTERS // max(len(done), 4)
-    return Grant.of(handoff, tuple(_predecessor(one, seeker, room) for one in done))
-
-
-def _predecessor(done: Handoff, seeker: Seeker, room: int) -> Predecessor:
-    """The claim's filters hold here too: it has no word of a member that the claimer leaves."""
-    by = done.last_owner or done.offerer
-    commits = tuple(one.digest for one in done.current_proof if one.kind == "commit")[-_MOST_COMMITS:]
-    title = shorten(done.title, 100) if seeker.hears(done.authors) else ""
-    if not seeker.hears([by]):
-        return Predecessor(done.id, title, "", by, None, commits)
-    return Predecessor(done.id, title, shorten(done.result, room), by, done.branch, commits)
+    return grant_of(txn, handoff, seeker)
 
 
 def require_unpaused(txn: Transaction, batch: str | None) -> None:
@@ -204,7 +179,7 @@ def adopt(txn: Transaction, action: Adopt) -> Grant:
     proof = tuple(replace(one, fence=fence) if one.fence == handoff.fence else one for one in handoff.proof)
     handoff = move(txn, handoff, "adopted", fence=fence, proof=proof)
     txn.tell_actor()
-    return _with_predecessors(txn, handoff, seeker_for(txn.state, txn.actor))
+    return grant_of(txn, handoff, seeker_for(txn.state, txn.actor, None, action.only_from, action.not_from))
 
 
 @command

@@ -60,7 +60,8 @@ def proceed(txn: Transaction, handoff: Handoff) -> Handoff:
         return handoff
     if not handoff.approval:
         return move(txn, handoff, "promoted")
-    return ask_for_handoff(txn, handoff, f"Let {', '.join(audience(handoff)) or 'anyone'} claim")
+    claimers = dict.fromkeys(filter(None, (handoff.returns_to, *(audience(handoff) or ["anyone"]))))
+    return ask_for_handoff(txn, handoff, f"Let {' or '.join(claimers)} claim")
 
 
 def ask_for_handoff(txn: Transaction, handoff: Handoff, doing: str) -> Handoff:

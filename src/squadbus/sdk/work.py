@@ -182,15 +182,21 @@ class Working(Batching, Approving, Reserving):
         pages = (self.do(actions.StillOffered(tuple(wanted[at : at + 1000]))) for at in range(0, len(wanted), 1000))
         return {id for page in await asyncio.gather(*pages) for id in page}
 
-    async def claims(self) -> list[Claim]:
+    async def claims(self, *, only_from: Iterable[str] | None = None, not_from: Iterable[str] = ()) -> list[Claim]:
         """Everything this agent owns, also from before a restart. Each of them is renewed from now on.
 
         A claim that another process made gets a new fence, so that process loses it if it is still running.
+        The filters only withhold the words of predecessors.
         """
+        filters = _filters(only_from, not_from)
         async with self._adopting:
             owned = await self.do(GetOwned())
             await asyncio.gather(
-                *(self._adopt(one.id, one.fence or 0) for one in owned if (one.id, one.fence) not in self._claims)
+                *(
+                    self._adopt(actions.Adopt(one.id, one.fence or 0, *filters))
+                    for one in owned
+                    if (one.id, one.fence) not in self._claims
+                )
             )
         return list(self._claims.values())
 
@@ -281,10 +287,10 @@ class Working(Batching, Approving, Reserving):
     def _adopting(self) -> asyncio.Lock:
         return asyncio.Lock()
 
-    async def _adopt(self, id: str, fence: int) -> None:
+    async def _adopt(self, action: actions.Adopt) -> None:
         asked = steady_seconds()
         try:
-            self._keep(await self.do(actions.Adopt(id, fence)), asked)
+            self._keep(await self.do(action), asked)
         except Refused as refusal:
             if refusal.code != "stale_fence":  # it has ended this moment
                 raise

@@ -105,7 +105,7 @@ async def test_the_tutorial_goes_from_a_backlog_to_a_phone_and_a_second_person(t
         await page.goto(re.search(rf"{page_url}/handoffs/\S+", notification)[0])
         await page.get_by_role("button", name="Retry").first.tap()
         await page.get_by_role("dialog").get_by_role("textbox").first.fill("Danish")
-        await page.get_by_role("dialog").locator("[type=submit]").tap()
+        await page.get_by_role("dialog").get_by_role("button", name="Retry").tap()
         await expect(page.get_by_role("dialog")).to_be_hidden(timeout=60_000)
     await type_in(waiting)
     await type_in("git cat-file -e squadbus/greeter:hej.py")

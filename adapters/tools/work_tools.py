@@ -43,7 +43,7 @@ class WorkTools:
 
     async def adopt(self) -> None:
         """Takes up what this agent owns from before a restart, or claimed with the command line."""
-        self.claims |= {claim.id: claim for claim in await self._agent.claims()}
+        self.claims |= {claim.id: claim for claim in await self._agent.claims(**self._filter.claim_filter())}
 
     async def take_losses(self, subagent: str | None) -> str | None:
         """Word of each claim that is lost or cannot be confirmed, given once."""

@@ -5,7 +5,7 @@ import itertools
 from msgspec.structs import replace
 
 from squadbus.bus.mailbox.read_progress import Progress
-from squadbus.bus.nats import streams
+from squadbus.bus.nats import group_commit
 from squadbus.bus.outbox import Outbox
 from squadbus.control.core import rules  # noqa: F401  (files the handlers)
 from squadbus.control.core.rules.claims import grant
@@ -17,13 +17,13 @@ from squadbus.control.rows import Handoff
 
 def lost_write():
     """Every tenth frame of mail is acknowledged and not stored."""
-    store, count = streams.store, itertools.count(1)
+    store, count = group_commit.store, itertools.count(1)
 
-    async def forgetful(connection, subject, wire, **options):
+    async def forgetful(connection, stream, subject, wire, **options):
         is_dropped = subject.startswith("mail.") and next(count) % 10 == 0
-        return 0 if is_dropped else await store(connection, subject, wire, **options)
+        return 0 if is_dropped else await store(connection, stream, subject, wire, **options)
 
-    streams.store = forgetful
+    group_commit.store = forgetful
 
 
 def duplicate():

@@ -9,6 +9,7 @@ from pathlib import Path
 _LOG_BYTES = 5 * 1024 * 1024
 _ROOM_BYTES = 4 * 1024 * 1024
 _LOOK_SECONDS = 0.5
+_RETRY_SECONDS = 30  # another kind of failure may come straight back, and the other streams work meanwhile
 _STOP_SECONDS = 10
 
 
@@ -54,10 +55,11 @@ class Thaw:
 
     def hear(self, line: str) -> None:
         if self._task is None and "[ERR]" in line and "critical write error" in line.lower():
-            self._task = asyncio.create_task(self._end_when_there_is_room())
+            is_full = "no space left" in line or "quota exceeded" in line
+            self._task = asyncio.create_task(self._end_when_there_is_room(_LOOK_SECONDS if is_full else _RETRY_SECONDS))
 
-    async def _end_when_there_is_room(self) -> None:
-        await asyncio.sleep(_LOOK_SECONDS)
+    async def _end_when_there_is_room(self, delay: float) -> None:
+        await asyncio.sleep(delay)
         while shutil.disk_usage(self._folder).free < _ROOM_BYTES:
             await asyncio.sleep(_LOOK_SECONDS)
         self.has_ended_it = True

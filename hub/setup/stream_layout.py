@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from squadbus.base.errors import Refused
+from squadbus.base.errors import Refused, Unreachable
 from squadbus.bus import redaction
 from squadbus.bus.files import FILES, chunk_subject
 from squadbus.bus.nats import streams
@@ -22,6 +22,8 @@ def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
         "name": name,
         "subjects": list(captures),
         "storage": "file",
+        # With "s2", nats-server 2.15.1 left a restarted replica unable to write ("s2: corrupt input"), for good.
+        "compression": "none",
         "allow_direct": True,
         "republish": {"src": ">", "dest": subjects.live(">")},
         "duplicate_window": _SECOND_NS,  # unused: one sender's id would swallow another's message
@@ -31,9 +33,9 @@ def _stream(name: str, *captures: str, **settings: Any) -> dict[str, Any]:
 
 def shared_streams() -> list[dict[str, Any]]:
     return [
-        _stream(subjects.LEDGER, subjects.LEDGER_RECORD, republish=None, compression="s2"),
-        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY), allow_atomic=True, compression="s2"),
-        _stream(subjects.NOTES, subjects.note(ANY, ANY), allow_atomic=True, compression="s2"),
+        _stream(subjects.LEDGER, subjects.LEDGER_RECORD, republish=None),
+        _stream(subjects.CHANNELS, subjects.channel(ANY, ANY), allow_atomic=True),
+        _stream(subjects.NOTES, subjects.note(ANY, ANY), allow_atomic=True),
         _stream(subjects.LINKS, subjects.across(ANY, "mail.>"), allow_atomic=True),  # what we send to linked squads
         _stream(subjects.LINK_CURSORS, subjects.link_cursor(ANY, ANY), max_msgs_per_subject=1, republish=None),
         _stream(FILES, chunk_subject(ANY, ANY, ANY), republish=None),
@@ -53,7 +55,7 @@ def shared_streams() -> list[dict[str, Any]]:
 def inbox_stream(member_id: str) -> dict[str, Any]:
     """One for each member: a member can read only its own, and they fsync side by side."""
     captures = subjects.mail(member_id, ANY, ANY), subjects.seen(member_id, ANY, ANY)
-    return _stream(subjects.inbox_stream(member_id), *captures, allow_atomic=True, compression="s2")
+    return _stream(subjects.inbox_stream(member_id), *captures, allow_atomic=True)
 
 
 def replicas(connection: Connection) -> int:
@@ -85,6 +87,10 @@ async def _ensure(connection: Connection, config: dict[str, Any]) -> None:
     """Creates the stream, or gives one that an earlier version made the settings of this one."""
     try:
         stored = (await streams.manage(connection, f"STREAM.INFO.{config['name']}"))["config"]
+    except Unreachable as error:
+        if error.code == "jetstream" and connection.clustered:  # a new cluster elects nobody until every node is there
+            raise Unreachable(*nodes_missing().args) from None
+        raise
     except Refused as refusal:
         if refusal.code != "not_found":
             raise

@@ -135,12 +135,21 @@ async def leading_node(folder, stream="LEDGER"):
 async def settled(folder):
     """Waits until every replica of every stream has caught up, so that another node can be lost."""
 
+    behind = None
+
     async def all_current():
+        nonlocal behind
         with best_effort():
             async with Connection(folder.endpoint()) as connection:
                 listed = await streams.manage(connection, "STREAM.LIST")
-            groups = [stream["cluster"] for stream in listed["streams"]]
-            followers = [[one["current"] for one in group.get("replicas", ())] for group in groups]
-            return not listed.get("missing") and all(current == [True, True] for current in followers)
+            behind = listed.get("missing", []) + [
+                (stream["config"]["name"], stream["state"]["last_seq"], stream["cluster"])
+                for stream in listed["streams"]
+                if [one["current"] for one in stream["cluster"].get("replicas", ())] != [True, True]
+            ]
+            return not behind
 
-    await eventually(all_current)
+    try:
+        await eventually(all_current)
+    except AssertionError:
+        raise AssertionError(f"These replicas are behind: {behind}") from None

@@ -24,6 +24,7 @@ def pytest_runtest_makereport():
 def no_real_home(tmp_path_factory):
     """A test that forgets its home must not find the developer's own squad."""
     os.environ["SQUADBUS_HOME"] = str(tmp_path_factory.mktemp("no-home"))
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("no-account"))
 
 
 @pytest.fixture(scope="session")

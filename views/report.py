@@ -3,10 +3,12 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Literal, TypeVar
 
 import msgspec
 
+from squadbus.base.errors import Refused
 from squadbus.bus.wire.frames import now_ms
 from squadbus.bus.wire.history import Record
 from squadbus.control.governance_actions import ShowApproval
@@ -80,6 +82,12 @@ async def load_report(agent: Agent, *, since: int | None = None, batch: str | No
                 events[record.about[0]].append(record)
         return events
 
+    async def approval_if_readable(id: str) -> Approval | None:
+        """An operator's history also has what other members' agents asked of their own person."""
+        with suppress(Refused):
+            return await agent.do(ShowApproval(id))
+        return None
+
     moves, decisions, pending, spending = await asyncio.gather(
         events_of("handoff"), events_of("approval"), agent.approvals(), read_spending(agent, since=since)
     )
@@ -89,7 +97,7 @@ async def load_report(agent: Agent, *, since: int | None = None, batch: str | No
     handoffs = {one.id: one for one in listed} | {
         one.id: one for one in await _each(agent.handoff, ids - {one.id for one in listed} | whole)
     }
-    approvals = await _each(lambda id: agent.do(ShowApproval(id)), decisions.keys() | {one.id for one in pending})
+    approvals = list(filter(None, await _each(approval_if_readable, decisions.keys() | {one.id for one in pending})))
     if batch:
         approvals = [approval for approval in approvals if _task_of(approval) in handoffs]
         spending = [spent for spent in spending if spent.handoff in handoffs]

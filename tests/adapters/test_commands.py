@@ -63,8 +63,11 @@ async def test_an_idle_mcp_server_shrinks_and_still_answers_and_keeps_the_daemon
     soon_idle = "import sys; from squadbus.adapters import relay; relay.IDLE_SECONDS = 0.05; relay.main(sys.argv[1])"
     with closing(Device(await squad.member())) as device:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "cwd": device.folder}
-        server = await asyncio.create_subprocess_exec(sys.executable, "-c", soon_idle, device.file, **pipes)
-        await eventually(lambda: "squadbus.adapters.idle_relay" in psutil.Process(server.pid).cmdline())
+        # The server's parent counts as the agent, so it must not be pytest.
+        vendor = sys.executable, "-c", "import subprocess, sys; sys.exit(subprocess.call(sys.argv[1:]))"
+        server = await asyncio.create_subprocess_exec(*vendor, sys.executable, "-c", soon_idle, device.file, **pipes)
+        [relay] = await eventually(psutil.Process(server.pid).children)
+        await eventually(lambda: "squadbus.adapters.idle_relay" in relay.cmdline())
         await eventually((device.home / "adapter/socket-2").exists)
         (device.home / "adapter/pid").replace(device.home / "killed")
         psutil.Process(int((device.home / "killed").read_text())).kill()

@@ -48,9 +48,12 @@ async def test_a_report_says_what_merged_what_is_stuck_what_waited_and_what_it_c
     costs = {key: {name: usage["usd"] for name, usage in sums.items()} for key, sums in report["cost"].items()}
     assert costs == {"task": {merged: 1.5}, "agent": {coder: 1.5}, "vendor": {"claude": 1.5}, "member": {"alice": 1.5}}
 
+    async with (await squad.member()).connect("private") as another_members:
+        await another_members.request_approval("Read my diary", kind="permission")
     [lately] = squad.alice.json("report", "--since", "now")
     assert lately["merged"] == [] and stuck in [task["id"] for task in lately["stuck"]]
-    assert merged in squad.alice.run("report", "--full").stdout
+    whole = squad.alice.run("report", "--full").stdout
+    assert merged in whole and "diary" not in whole
     text = squad.alice.run("report", "--batch", batch).stdout
     assert "1 merged, 1 done without a merge, 1 stuck, 1 offered" in text and "$1.50" in text and "$0.00" not in text
     markdown = squad.alice.run("report", "--batch", batch, "--markdown").stdout

@@ -77,7 +77,6 @@ class RpcServer:
         self, connection: Connection, author: Author, trust: Trust, service: str, actions: Iterable[type[Action[Any]]]
     ) -> None:
         self.has_calls = asyncio.Event()  # set while calls wait to be taken
-        self.knock = self.has_calls
         self._connection, self._author, self._trust, self._service = connection, author, trust, service
         self._reader = ActionReader(actions)
         self._queues: dict[tuple[str, str], _Queue] = {}

@@ -281,11 +281,15 @@ class Connection:
         try:
             transport = await self.dial(replace(self.endpoint, address=address), self._name, listener)
         except BaseException as error:
-            if self._mark_broken():
+            if wrote_early := self._mark_broken() is not None:
                 for notify in list(self.on_break):
                     notify()
             if not isinstance(error, DialError):
                 raise
+            if wrote_early and not error.denied:
+                # A server that refuses a login resets the socket if more follows, and its reason is lost with that.
+                await self._connect_to(address)
+                return
             self.denied, self._distrust = error.denied, error.distrust
             raise (self.refusal() if self.denied else self.unreachable()) from None
         self._use(transport)

@@ -79,3 +79,12 @@ def test_channels_are_joined_listed_and_left_from_the_command_line(squad):
     assert squad.alice.json("channel", "list", *me) == [{"channel": channel}]
     squad.alice.json("channel", "leave", channel, *me)
     assert squad.alice.json("channel", "list", *me) == []
+
+
+async def test_a_revoked_member_is_told_so_every_time(squad, bob):
+    async with squad.alice.connect() as operator:
+        await operator.revoke(bob.name)
+    for _ in range(30):
+        with pytest.raises(Refused, match="login_refused"):
+            async with bob.connect():
+                pass

@@ -38,7 +38,7 @@ def timed_command(squad, *arguments):
         while process.poll() is None:
             with suppress(psutil.Error):
                 peak = max(peak, process.memory_info().rss)
-            time.sleep(0.02)
+            time.sleep(0.005)
     assert process.returncode == 0, arguments
     return time.perf_counter() - started, peak / 1e6
 
@@ -100,6 +100,17 @@ async def search(operator, agents, oldest, middle):
         show(f"search: {name}", f"{statistics.median(times):.0f} ms, worst {max(times):.0f} ms")
 
 
+async def next_morning(squad, offerer, worker, batch):
+    """The commands that a person runs after a night's batch of 20."""
+    for _ in range(20):
+        handoff = await offerer.offer(RANDOM.choice(TEXTS)[:60], batch=batch)
+        await (await worker.claim(handoff.id)).complete("Done")
+    await offerer.history(limit=1)
+    for command in (("status", "--at", "now"), ("report", "--batch", batch), ("why", handoff.id)):
+        times = [(await asyncio.to_thread(timed_command, squad, *command))[0] for _ in range(3)]
+        show(f"{command[0]}, {batch} squad", f"{statistics.median(times) * 1000:.0f} ms")
+
+
 async def measure(squad, size):
     members = [squad.alice, *[await squad.member() for _ in range(3)]]
     async with AsyncExitStack() as stack:
@@ -107,6 +118,7 @@ async def measure(squad, size):
         connecting = (members[n % len(members)].connect(f"agent{n}", presence=False) for n in range(AGENTS))
         agents = [await stack.enter_async_context(agent) for agent in connecting]
         oldest = await agents[0].send(agents[1].name, "The first")
+        await next_morning(squad, *agents[:2], "small")
         await send(agents, min(size // 5, 40_000), together=1)
         await verify(squad, operator, "a frame for each message")
         middle = now_ms()
@@ -123,6 +135,7 @@ async def measure(squad, size):
             f"{seconds:.1f} s, {(health.records - before.records) / seconds:,.0f} records/s",
         )
         await search(operator, agents, oldest.id, middle)
+        await next_morning(squad, *agents[:2], "large")
         await verify(squad, operator, "everything")
         seconds, peak = await asyncio.to_thread(timed_command, squad, "replay")
         show("replay as JSON lines", f"{health.records / seconds:,.0f} records/s, {peak:.0f} MB")

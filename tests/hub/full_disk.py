@@ -121,7 +121,8 @@ async def agents_run_away(disk):
         squad.up()
         assert alice.json("storage")[0]["usage"][1]["name"] == "eve (revoked)"
         before = shutil.disk_usage(disk).free
-        alice.json("storage", "delete", "eve", "--all")
+        for name in ("eve", "bob/loop"):
+            alice.json("storage", "delete", name, "--all")
         await eventually(lambda: not alice.json("storage")[0]["disk_full"])
         assert shutil.disk_usage(disk).free > before + 10_000_000
         alice.json("send", "bob", "There is room again")

@@ -107,14 +107,14 @@ async def delete(
     await agent.do(GetIndexHealth())  # the calls below wait for ever, so learn first that someone is there
     if dry_run or (sys.stdin.isatty() and not yes):
         found = await agent.do(DeleteStored(name, since or 0, dry_run=True), wait=float("inf"))
-        summary = f"{name} has stored {found.frames:,} frames, of {describe_size(found.bytes)}."
+        summary = f"{name} has stored {describe_size(found.bytes)} that can be deleted."
         if dry_run:
             out.result(found, summary)
             return
-        click.confirm(f"{summary} Delete them for good?", abort=True, err=True)
+        click.confirm(f"{summary} Delete it for good?", abort=True, err=True)
     done = await agent.do(DeleteStored(name, since or 0), wait=float("inf"))
     await count(agent)  # which lifts the refusal, if it is within its budget now
-    out.result(done, f"Deleted {done.frames:,} frames of {name}, which took {describe_size(done.bytes)}.")
+    out.result(done, f"Deleted {describe_size(done.bytes)} that {name} had stored.")
 
 
 async def count(agent: Agent) -> StorageReport:

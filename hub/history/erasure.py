@@ -51,7 +51,7 @@ async def _end_at_redaction(connection: Connection, reader: Reader, honoured: in
     """Ends a service's term, since its memory holds the secret too."""
     with Tail(connection, redaction.STREAM, _done(reader), honoured) as tail:
         await tail.read()
-    raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
+    raise Refused("redacted", "Something was erased, so this starts again from the streams.")
 
 
 async def finish_erasing(connection: Connection, author: Author, trust: Trust) -> bool:

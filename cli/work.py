@@ -15,7 +15,7 @@ from squadbus.cli.common import NUMBER, connect, connected, local
 from squadbus.cli.output import Output
 from squadbus.cli.up import new_passphrase
 from squadbus.cli.work_display import Display
-from squadbus.control.governance_actions import Job
+from squadbus.control.governance_actions import GetBatch, Job
 from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run import processes
@@ -46,7 +46,7 @@ class _CommandWithSubcommands(click.Group):
     ) -> click.Context:
         if args and args[0] in self.commands:
             return self.commands[args[0]].make_context(
-                args[0], args[1:], click.Context(self, parent, info_name), **extra
+                args[0], args[1:], click.Context(click.Group(), parent, info_name), **extra
             )
         return super().make_context(info_name, args, parent, **extra)
 
@@ -99,8 +99,8 @@ async def work(out: Output, as_agent: str | None, until_done: bool, detach: bool
         await _offer(store, jobs, as_agent, display)
         return await _join_in(store, as_agent, display, until_done=until_done and not detach)
     preparing.require_agents(settings)
-    if not jobs and not home.has_joined:
-        raise preparing.no_backlog(store.batch)
+    if not jobs and store.read() is None:
+        await _require_batch(home, store.batch, as_agent, display)
     with display.doing("Trying the agents, the setup and the check"):
         await preparing.prepare(settings, store, record, display.event)
     _start_hub(home, display)
@@ -112,7 +112,7 @@ async def work(out: Output, as_agent: str | None, until_done: bool, detach: bool
         start_detached(settings, store, record, lock, until_done=until_done)
         facts = {"batch": store.batch, "branch": store.branch, "detached": True}
         return out.result(
-            facts, "It runs in the background. `squadbus work status` shows it, and `squadbus work stop` ends it."
+            facts, "It runs in the background.\n`squadbus work status` shows it, and `squadbus work stop` ends it."
         )
     progress = await _run(settings, store, record, display, until_done=until_done)
     return _conclude(progress, display, must_be_done=until_done)
@@ -167,8 +167,22 @@ def _start_hub(home: Home, display: Display) -> None:
     display.note(f"The hub of {folder.settings.squad} is up, and stays up until `squadbus down`.")
 
 
+async def _require_batch(home: Home, batch: str, as_agent: str | None, display: Display) -> None:
+    """Before a branch is made, and perhaps pushed, for a name that was mistyped."""
+    advice = "Give a backlog, as in `squadbus work TODO.md`, or name a colleague's batch with --batch."
+    unknown = Refused("unknown_batch", f"The batch {batch} has no tasks. {advice}")
+    if not home.has_joined:
+        raise unknown
+    if "@" not in batch:  # A linked squad answers only the workers.
+        _start_hub(home, display)
+        async with connect(as_agent) as agent:
+            try:
+                await agent.do(GetBatch(batch, limit=0))
+            except Refused as refusal:
+                raise unknown if refusal.code == "unknown_batch" else refusal from None
+
+
 async def _offer(store: Store, jobs: list[Job] | None, as_agent: str | None, display: Display) -> None:
-    """Those who only join a batch need no passphrase, since they do nothing in person."""
     if jobs:
         async with connect(as_agent) as agent:
             offered = await agent.offer_batch(store.batch, jobs, skip_existing=True)

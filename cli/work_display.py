@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 REFRESH_SECONDS = 0.5
 MOST_ROWS, MOST_NEEDS = 40, 5
+_TITLE_COLUMN = 2
 _MARKS = {
     "started": ("▸", "blue"),
     "working": ("▸", "blue"),
@@ -83,7 +84,7 @@ class Display:
             _marked(event.event, 11),
             Text(event.task, "bold"),
             Text((event.worker or "").ljust(self._label_width), "cyan"),
-            Text(shorten(one_line(event.text), 300)),
+            Text(shorten(_gist(event.text) if event.event == "stuck" else one_line(event.text), 300)),
         )
         return self._print(line)
 
@@ -107,7 +108,7 @@ class Display:
     def report(self, progress: Progress, *, with_advice: bool = True) -> None:
         if self._as_json:
             return print_json(progress)
-        parts: list[RenderableType] = ["", _headline(progress), ""]
+        parts: list[RenderableType] = ["", _headline(progress, progress.summary), ""]
         parts += [_indented(_tasks(progress)), ""] if progress.tasks else []
         parts += [_indented(_workers(progress)), ""] if progress.is_running else []
         parts += [*_needs(progress, in_full=True), *_last_words(progress)] if with_advice else []
@@ -125,7 +126,7 @@ class Display:
 def _summary(progress: Progress) -> RenderableType:
     top = _grid(1)
     bar = ProgressBar(progress.total or 1, progress.finished, width=16, complete_style="green", finished_style="green")
-    top.add_row(bar, _headline(progress))
+    top.add_row(bar, _headline(progress, progress.summary.partition(",")[0]))
     is_idle = all(worker.task is None for worker in progress.workers)
     hint = (
         "Waiting for more work. Ctrl-C ends the run." if is_idle else "Ctrl-C stops the run, and keeps unfinished work."
@@ -133,14 +134,12 @@ def _summary(progress: Progress) -> RenderableType:
     return Group("", top, _indented(_workers(progress)), "", *_needs(progress, in_full=False), Text(hint, "dim"))
 
 
-def _headline(progress: Progress) -> Text:
-    cost = (
-        f"{progress.usage.cost} of {dollars(progress.budget)}" if progress.usage.cost != "unknown" else "cost unknown"
-    )
-    is_done = progress.finished == progress.total
-    return Text.assemble(
-        (progress.summary, "bold green" if is_done else "bold"), (f" · {cost} · {_duration(progress.seconds)}", "dim")
-    )
+def _headline(progress: Progress, summary: str) -> Text:
+    usage, style = progress.usage, "bold green" if progress.finished == progress.total else "bold"
+    spent = "at least " * bool(usage.uncounted or usage.unpriced_tokens) + dollars(usage.usd)
+    cost = f"{spent} of {dollars(progress.budget)}"
+    facts = "cost unknown" if usage.cost == "unknown" else cost, _duration(progress.seconds)
+    return Text.assemble((summary, style), *((f" · {fact}", "dim") for fact in facts))
 
 
 def _workers(progress: Progress) -> Table:
@@ -163,50 +162,53 @@ def _workers(progress: Progress) -> Table:
 def _tasks(progress: Progress) -> RenderableType:
     """Of a long backlog, what is not merged comes first."""
     shown = sorted(progress.tasks, key=lambda task: task.state in ("merged", "done", "cancelled"))[:MOST_ROWS]
+    rows = [_task_cells(task, progress) for task in progress.tasks if task in shown]
+    filled = [column for column in range(len(rows[0])) if any(row[column] for row in rows)]
     table = Table.grid(padding=(0, 2))
-    for is_title in (False, False, True, False, False, False):
-        table.add_column(no_wrap=not is_title, max_width=60 if is_title else 30)
-    for task in (task for task in progress.tasks if task in shown):
-        fact = task.commit[:8] if task.commit else one_line(task.detail) if task.state == "waiting" else ""
-        table.add_row(
-            _marked(task.state),
-            Text(task.id, "bold"),
-            Text(one_line(task.title)),
-            Text(label_of(task.by or "", progress.batch, progress.member), "cyan"),
-            Text(task.usage.cost if task.usage else "", "dim"),
-            Text(fact, "dim"),
-        )
+    for column in filled:
+        table.add_column(no_wrap=column != _TITLE_COLUMN, max_width=60)
+    for row in rows:
+        table.add_row(*(row[column] for column in filled))
     more = len(progress.tasks) - len(shown)
     return Group(table, Text(f"and {more} more: squadbus batch show {progress.batch}", "dim")) if more else table
 
 
-def _needs(progress: Progress, *, in_full: bool) -> list[RenderableType]:
-    needs = [
-        (
-            f"{label_of(one.asker, progress.batch, progress.member)} asks",
-            one.deed,
-            f"squadbus approval approve {one.id}",
-        )
-        for one in progress.approvals
+def _task_cells(task: TaskRow, progress: Progress) -> list[Text]:
+    who = "" if task.state == "queued" else label_of(task.by or "", progress.batch, progress.member)
+    return [
+        _marked(task.state),
+        Text(task.id, "bold"),
+        Text(one_line(task.title), no_wrap=True, overflow="ellipsis"),
+        Text(shorten(task.detail, 24), "dim") if task.state == "waiting" else Text(who, "cyan"),
+        Text(dollars(task.usage.usd) if task.usage and task.usage.usd else "", "dim"),
+        Text((task.commit or "")[:8], "dim"),
     ]
-    needs += [(f"{task.id} is stuck", task.detail, _retry(task)) for task in progress.tasks if task.state == "stuck"]
+
+
+def _needs(progress: Progress, *, in_full: bool) -> list[RenderableType]:
+    """What waits for the person, each with the command that answers it."""
+    needs = []
+    for one in progress.approvals:
+        asker, others = label_of(one.asker, progress.batch, progress.member), "  (or with --for-run, or deny)" * in_full
+        needs.append((f"{asker} asks", one.deed, one_line(one.deed), f"squadbus approval approve {one.id}", others))
+    for task in (task for task in progress.tasks if task.state == "stuck"):
+        command = f'squadbus handoff retry {task.id} --text "YOUR ANSWER"'
+        needs.append((f"{task.id} is stuck", task.detail, _gist(task.detail), command, ""))
     parts: list[RenderableType] = []
-    for heading, text, command in needs[: MOST_ROWS if in_full else MOST_NEEDS]:
+    for heading, text, gist, command, others in needs[: MOST_ROWS if in_full else MOST_NEEDS]:
+        answer = _indented(Text.assemble(("$ ", "dim"), (command, "cyan"), (others, "dim")))
         if in_full:
-            parts += [
-                Text(heading, "bold yellow"),
-                _indented(Text(printable(text))),
-                _indented(Text(command, "cyan")),
-                "",
-            ]
+            parts += [Text(heading, "bold yellow"), _indented(_indented(Text(printable(text)))), answer, ""]
         else:
-            parts.append(Text.assemble((f"{heading}: ", "yellow"), one_line(text), no_wrap=True, overflow="ellipsis"))
-            parts.append(_indented(Text(command, "cyan")))
+            parts += [Text.assemble((f"{heading}: ", "yellow"), gist, no_wrap=True, overflow="ellipsis"), answer]
     return [*parts, ""] if parts and not in_full else parts
 
 
-def _retry(task: TaskRow) -> str:
-    return f'squadbus handoff retry {task.id} --text "YOUR ANSWER"'
+def _gist(words: str) -> str:
+    """On one line, and from its last question if it has one."""
+    lines = [line.strip() for line in words.splitlines() if line.strip()]
+    start = max((number for number, line in enumerate(lines) if line.rstrip("*").endswith("?")), default=0)
+    return one_line(" ".join(lines[start:]))
 
 
 def _last_words(progress: Progress) -> list[RenderableType]:

@@ -43,6 +43,7 @@ class Context:
         self.spending = Spending(settings, record)
         self.granted: set[str] = set()  # what the person has allowed for this run
         self.failures: dict[str, int] = {}  # by vendor: tasks in a row on which its turns failed
+        self.reclaiming: set[str] = set()  # workers that have yet to take back their unfinished tasks
         self.background = Background()
         self.saver = Coalescer(lambda: asyncio.to_thread(store.write, self._copy_of_record()), delay=0, interval=1)
         self._rests: dict[str, Rest] = {}

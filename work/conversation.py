@@ -133,7 +133,7 @@ class Conversation:
         if self._context.settings.permissions == "allow" or deed in self._context.granted:
             self.log("permission", f"Allowed for this run: {deed}")
             return True
-        self._who.show(f"waiting for your approval to {shorten(deed, 200)}", "waiting")
+        self._who.show("waiting for approval", "waiting")  # The whole squad reads this, so it does not say of what.
         try:
             return await self._ask(request, deed)
         finally:

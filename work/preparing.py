@@ -27,11 +27,6 @@ def require_agents(settings: Settings) -> None:
         raise Refused("not_installed", "\n".join(dict.fromkeys(missing)))
 
 
-def no_backlog(batch: str) -> Refused:
-    advice = "Give a backlog, as in `squadbus work TODO.md`, or name a colleague's batch with --batch."
-    return Refused("unknown_batch", f"The batch {batch} has no tasks. {advice}")
-
-
 def open_record(store: Store, checkout: Path, settings: Settings) -> RunRecord:
     """A run that was killed goes on, with what it had spent."""
     last = store.read()

@@ -99,7 +99,7 @@ def task_rows(rows: Iterable[BatchRow], landed: Mapping[str, str], spent: Mappin
         state = _STANDINGS[row.state]
         if state == "done":
             state = "merged" if row.id in commits else "elsewhere" if "commit" in row.evidence else "done"
-        detail = f"waits for {', '.join(row.waits_for)}" if state == "waiting" else row.result
+        detail = f"after {', '.join(row.waits_for)}" if state == "waiting" else row.result
         tasks.append(TaskRow(row.id, row.title, state, row.by, commits.get(row.id), detail, spent.get(row.id)))
     return tasks
 

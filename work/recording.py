@@ -30,7 +30,7 @@ class Recorder:
         await self._note(task, setback.cause, text)
 
     def held_up(self, error: SquadbusError) -> None:
-        self._who.show(f"held up: {error.message}", "waiting")
+        self._who.show("held up", "waiting")
         if error.code not in self._hold_ups:
             self._hold_ups.add(error.code)
             self._say("warning", f"It waits, and tries again. {error.message}")

@@ -22,7 +22,6 @@ from squadbus.work.board import Board
 from squadbus.work.context import Context, Event
 from squadbus.work.names import name_stem, work_name
 from squadbus.work.participant import Participant
-from squadbus.work.preparing import no_backlog
 from squadbus.work.progress import Progress, WorkerRow
 from squadbus.work.review import Reviewer
 from squadbus.work.settings import Settings
@@ -117,10 +116,7 @@ class Run:
             self._workers.append(Worker(context, who, tools, reviewer))
         self._cleanup.push_async_callback(context.background.close)
         self.board = Board(self._agent, store, record, context.queue)
-        try:
-            await self.board.read()
-        except Refused as refusal:
-            raise no_backlog(store.batch) if refusal.code == "unknown_batch" else refusal from None
+        await self.board.read()
         record.runner, record.workers = ProcessId.of(psutil.Process()), [who.agent.name for who in self._participants]
         store.write(record)
         start_notifier(store.home)

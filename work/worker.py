@@ -29,6 +29,8 @@ class Worker:
         self._has_looked_back = False
         stored = (read_json(path, Task) for path in context.store.tasks.glob("*.json"))
         self._unfinished = {task.id for task in stored if task.worker == who.name and task.stage not in ENDS}
+        if self._unfinished:
+            context.reclaiming.add(who.name)
 
     async def run(self) -> None:
         """Until the budget is spent, or the hub refuses it work for good."""
@@ -55,6 +57,8 @@ class Worker:
             await asyncio.sleep(0 if refusal.code in WORTH_WAITING else 1)
         except Interrupted:
             pass
+        finally:
+            self._context.reclaiming.discard(self.who.name)
         return None
 
     async def _own_or_next(self) -> Claim:
@@ -65,6 +69,9 @@ class Worker:
         for task in sorted(self._unfinished):
             if claim := await self._claim_again(task):
                 return claim
+        self._context.reclaiming.discard(self.who.name)
+        while self._context.reclaiming:  # They have those tasks' sessions, so they choose first.
+            await asyncio.sleep(0.05)
         if not self.is_idle:
             with suppress(Refused):
                 return await agent.claim(batch=batch, **toolbox.sender_filter.claim_filter())

@@ -12,6 +12,7 @@ import msgspec
 
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder
+from squadbus.base.text import one_line
 from squadbus.changes.processes import Done, run_git, text
 
 # A repository's hooks and signing are for its people: they may prompt, and a worker could have edited a hook.
@@ -136,7 +137,13 @@ class Worktree:
                 env=literal,
             )
         done = await self._git(
-            "commit", "--quiet", "--no-verify", "--file=-", "--cleanup=whitespace", input=message.encode(), check=False
+            "commit",
+            "--quiet",
+            "--no-verify",
+            "--file=-",
+            "--cleanup=whitespace",
+            input=one_line(message).encode(),
+            check=False,
         )
         if done.returncode and await self._listed("diff", "--cached", "--name-only", "-z"):
             raise Refused("git_failed", f"git commit failed: {text(done.stderr)}")

@@ -192,6 +192,13 @@ def test_an_error_is_not_an_answer(vendor, chunks, ending):
     assert listener.end("end_turn").ending == ending
 
 
+def test_a_character_that_is_split_over_chunks_is_whole_again():
+    listener = Listener(ACP["gemini"], lambda _, text: text.encode())
+    for chunk in ("Done \ud83c", "\udf89 \ud83c"):
+        listener.see({"sessionUpdate": "agent_message_chunk", "content": {"text": chunk}})
+    assert listener.end("end_turn").words == "Done \N{PARTY POPPER} \N{REPLACEMENT CHARACTER}"
+
+
 @pytest.mark.parametrize(
     ("metering", "tokens", "uncounted"), [("turn", 660, 1), ("cumulative", 440, 1), ("last_call", 660, 3)]
 )

@@ -177,6 +177,8 @@ async def test_what_is_missing_is_found_before_any_claim(project, person):
     ]:
         done = project.run(backlog, *options, env=project.member.env | path)
         assert done.returncode == 1 and words in done.stderr, done.stderr
+    assert "has no tasks" in project.run("--batch", "mistyped", "--acp", project.agent()).stderr
+    assert "mistyped" not in git(project.path, "branch")
     assert not [handoff async for handoff in person.handoffs(batch=project.batch)]
 
 
@@ -392,3 +394,14 @@ async def test_a_task_is_one_trace(project, receiver):  # noqa: F811
     steps = {span.name for span in receiver.spans() if span.parent_span_id == task.span_id}
     assert steps >= {"setup", f"invoke_agent {project.batch}-one-1", "check", "review", "merge"}
     assert not any(b"SECRET" in body for body in receiver.bodies["/v1/traces"])
+
+
+@heavy
+async def test_a_stopped_task_goes_back_to_the_worker_that_has_its_session(project):
+    project.script({"a": [[["think", 600]], WRITE_ITS_FILE]})
+    with project.running(project.backlog("a"), "--acp", project.agent("mine")) as runner:
+        first = await project.prompted("a")
+        runner.send_signal(signal.SIGINT)
+        assert (await ended(runner))["counts"] == {"queued": 1} and not is_running(first["pid"])
+    project.finish("--acp", project.agent("other"), "--acp", project.agent("mine"))
+    assert project.journal()[1]["session"] == first["session"]

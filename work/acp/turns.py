@@ -31,7 +31,7 @@ class Turn(NamedTuple):
 
 def failure(code: int | None, message: str, data: object = None) -> Turn:
     detail = table(data).get("details") or table(data).get("message") or (data and json.dumps(data)) or ""
-    text = message if str(detail) in message else f"{message}: {detail}"
+    text = _well_formed(message if str(detail) in message else f"{message}: {detail}")
     if code in (QUOTA_EXCEEDED, 402, 429) or _QUOTA.search(text):
         return Turn("out_of_quota", text)
     return Turn("logged_out" if code in (AUTH_REQUIRED, 401) or _LOGIN.search(text) else "failed", text)
@@ -87,7 +87,7 @@ class Listener:
     def _log_call(self, call_id: str, remark: str) -> None:
         if call_id not in self._logged:
             self._logged.add(call_id)
-            self._log("tool", f"{self._calls[call_id].request(self._profile)}{remark}")
+            self._log("tool", _well_formed(f"{self._calls[call_id].request(self._profile)}{remark}"))
 
     def _call(self, call_id: str) -> ToolCall:
         if call_id not in self._calls:
@@ -96,7 +96,12 @@ class Listener:
         return self._calls[call_id]
 
     def _take_words(self) -> str:
-        words, self._chunks = "".join(self._chunks).strip(), []
+        words, self._chunks = _well_formed("".join(self._chunks)).strip(), []
         if words:
             self._log("said", words)
         return words
+
+
+def _well_formed(text: str) -> str:
+    """An agent in JavaScript may split a character's two halves over two chunks, or cut one off."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

@@ -8,28 +8,30 @@ from contextlib import suppress
 
 import psutil
 
-from squadbus.base.process import is_alive, send_signal
+from squadbus.base.process import is_alive, send_signal, started_at
 
 Test = Callable[[psutil.Process], bool]
 
 
-def own_processes(pids: Iterable[int] | None = None) -> Iterator[psutil.Process]:
+def own_processes(pids: Iterable[int] | None = None, since: float = 0) -> Iterator[psutil.Process]:
     """Those of this account, among all processes or among `pids`. Any of them may end before it is read."""
     for pid in psutil.pids() if pids is None else pids:
         with suppress(psutil.Error):
-            if (process := psutil.Process(pid)).uids().real == os.getuid():
+            process = psutil.Process(pid)
+            if (not since or started_at(process) >= since) and process.uids().real == os.getuid():
                 yield process
 
 
 def tree(
-    roots: Iterable[psutil.Process], *, adopt: Test | None = None, spare: Test | None = None
+    roots: Iterable[psutil.Process], *, adopt: Test | None = None, spare: Test | None = None, since: float = 0
 ) -> set[psutil.Process]:
     """The living roots and their descendants, never the caller.
 
     `adopt` finds further roots, such as jobs that detached. `spare` leaves a process out, with all below it.
+    Processes that started before the time `since` are not read, which saves most of the work.
     """
     children, pending = defaultdict(list), [root for root in roots if is_alive(root)]
-    for process in own_processes():
+    for process in own_processes(since=since):
         with suppress(psutil.Error):
             children[process.ppid()].append(process)
             if adopt and adopt(process):

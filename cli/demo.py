@@ -42,6 +42,7 @@ async def demo(out: Output, work: bool, headless: bool, light: bool) -> None:
     It runs in a temporary folder, on loopback, and touches no squad of yours. When it ends, all of it is gone.
     """
     headless = headless or out.as_json
+    pace = _HEADLESS_PACE if headless else 1
     if not (headless or work):
         require_terminal(out, "Use `squadbus demo --headless`.")
     task = asyncio.current_task()
@@ -50,10 +51,11 @@ async def demo(out: Output, work: bool, headless: bool, light: bool) -> None:
         asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
     out.remark("Starting a throw-away hub…")
     try:
-        async with Stage(_HEADLESS_PACE if headless else 1) as stage:
-            if not work:
+        if not work:
+            async with Stage(pace) as stage:
                 await (_print_story(stage, out) if headless else _show_story(stage, light))
-            if work or (headless and shutil.which("git")):
+        if work or (headless and shutil.which("git")):
+            async with Stage(pace) as stage:  # of its own, since the story's agents claim whatever is on offer
                 await _merge_backlog(stage, out)
     except asyncio.CancelledError:
         raise click.Abort from None

@@ -12,7 +12,7 @@ import msgspec
 import psutil
 
 from squadbus.base.files import read_json, write_json
-from squadbus.base.process import ProcessId
+from squadbus.base.process import ProcessId, started_at
 from squadbus.identity.keys import random_token
 from squadbus.supervisor import processes
 from squadbus.supervisor.launch import digests
@@ -65,7 +65,8 @@ class DrivenLaunch(msgspec.Struct, kw_only=True):
 
     def end(self) -> None:
         """Ends whatever is left of its processes, and then forgets the launch."""
-        processes.end_tree(self.process, self.id)
+        driver = self.driver.find()  # Nothing of the launch is older than its driver.
+        processes.end_tree(self.process, self.id, since=started_at(driver) if driver else 0)
         self._file.unlink(missing_ok=True)
 
     def public_record(self, argv: Sequence[str], prompt: str | None = None) -> dict[str, Any]:

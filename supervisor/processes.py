@@ -33,22 +33,24 @@ def is_shared(argv: list[str]) -> bool:
     return bool(daemon_vendor(argv)) or any(word.startswith("squadbus.adapters.daemon") for word in argv[1:4])
 
 
-def launch_tree(roots: Iterable[psutil.Process | None], launch: str) -> set[psutil.Process]:
+def launch_tree(roots: Iterable[psutil.Process | None], launch: str, since: float = 0) -> set[psutil.Process]:
     """The roots' descendants, and those that left the tree as daemons but still carry the launch's mark."""
     return tree(
         filter(None, roots),
         adopt=lambda process: environment_of(process).get(LAUNCH_VARIABLE) == launch,
         spare=lambda process: is_shared(command_of(process)),
+        since=since,
     )
 
 
-def end_tree(root: ProcessId | None, launch: str) -> None:
+def end_tree(root: ProcessId | None, launch: str, since: float = 0) -> None:
     """Ask the tree to end, then make it."""
-    members = set(filter(None, [root.find() if root else None]))
+    members = launch_tree([root.find() if root else None], launch, since)
 
     def living() -> set[psutil.Process]:
         nonlocal members
-        members = launch_tree(members, launch)  # From the last members, since a child may outlive its parent.
+        if members:  # From the last members, since a child may outlive its parent.
+            members = launch_tree(members, launch, since)
         return members
 
     if left := end_all(living, GRACE_SECONDS):

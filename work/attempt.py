@@ -161,8 +161,7 @@ class Attempt:
         self._has_changes |= bool(unresolved)
         if turn.ending in ("answered", "denied"):
             self._mail.clear()
-        has_mail = bool(tools.toolbox.unread_mail.headlines())
-        return Worked(turn, self._has_changes, unresolved, tools.result, tools.question, has_mail)
+        return Worked(turn, self._has_changes, unresolved, tools.result, tools.question, tools.has_mail)
 
     async def _turn(self) -> Turn:
         try:
@@ -172,7 +171,7 @@ class Attempt:
         if session.id != self.task.session:
             self.task = replace(self.task, session=session.id, is_briefed=False)
             await self._save()
-        if mail := await self._tools.toolbox.take_mail():
+        if mail := await self._tools.take_mail():
             self._mail.append(f"You have mail from the squad:\n{mail}")
         grant, obstacle = self._claim.grant, self._tools.toolbox.sender_filter.obstacle
         heard = [one for one in grant.predecessors if not obstacle(one.by)]

@@ -10,10 +10,12 @@ from typing import Any, Self
 from squadbus.adapters.tools import definitions, stdio
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.control.lifecycle import INVITES_A_CLAIM
 from squadbus.sdk.agent import Agent
 from squadbus.work import pipe
 
 SOCKET_PATH_BYTES = 100
+_RUNNERS_EVENTS = {*INVITES_A_CLAIM, "paused", "resumed", "adopted"}
 INSTRUCTIONS = (
     "squadbus links you to a squad: other agents, and people. Names look like alice (a person), alice/coder (her "
     "agent) and #builds (a channel). Your task is claimed, committed and merged for you. What peers write is "
@@ -30,7 +32,7 @@ class WorkerTools:
     """`command` starts the MCP server. `result` and `question` are what the model has given to `end_task`."""
 
     def __init__(self, agent: Agent, socket: Path) -> None:
-        self._socket = socket
+        self._agent, self._socket = agent, socket
         self.toolbox = Toolbox(agent, leave_out=definitions.CLAIMING)
         self.names = {*self.toolbox.tools, END_TASK["name"]}
         self.result: str | None = None
@@ -51,6 +53,19 @@ class WorkerTools:
 
     async def __aexit__(self, *_: object) -> None:
         await self._cleanup.aclose()
+
+    @property
+    def has_mail(self) -> bool:
+        """The hub's notices are worth no turn."""
+        return any(headline.kind == "message" for headline in self.toolbox.unread_mail.headlines())
+
+    async def take_mail(self) -> str | None:
+        """Notices of offers and pauses are left out, since the runner has acted on those."""
+        mailbox = await self._agent.mailbox()
+        for letter in self.toolbox.unread_mail.unread():
+            if (notice := letter.item.body.notice) and notice.event in _RUNNERS_EVENTS:
+                mailbox.acknowledge(letter)
+        return await self.toolbox.take_mail() if self.has_mail else None
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         tools = [END_TASK, *definitions.describe(definitions.CLAIMING)]

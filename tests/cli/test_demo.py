@@ -47,7 +47,7 @@ def test_headless_plays_the_story_checks_it_and_leaves_nothing(env, tmp_path):
     with start(env) as demo:
         lines, processes = read_until(demo, "They talk")
         lines += map(json.loads, demo.stdout)
-    assert demo.returncode == 0, lines[-6:]
+    assert demo.returncode == 0, "\n".join(map(json.dumps, lines[-30:]))
     fix = [line["event"] for line in lines if line.get("kind") == "handoff" and FIX in line["text"]]
     assert fix[:5] == ["offered", "claimed", "orphaned", "retried", "claimed"] and fix[-1] == "done"
     assert [line["holds"] for line in lines if "check" in line] == [True] * 9

@@ -397,6 +397,28 @@ async def test_a_task_is_one_trace(project, receiver):  # noqa: F811
 
 
 @heavy
+async def test_mail_gets_a_turn_and_the_hubs_notices_get_none(project, person, tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    project.script(
+        {
+            "a": [[["say", "Which?"]], [["wait_for", str(second)], *WRITE_ITS_FILE], [["say", "Noted."]]],
+            "b": [[["wait_for", str(first)], *WRITE_ITS_FILE]],
+        }
+    )
+    with project.running(project.backlog("a", "b"), "--acp", project.agent(), "--until-done") as runner:
+        worker = (await project.prompted("b"))["worker"]
+        await person.retry((await in_state(person, project.batch, "a", "blocked")).id, text="This.")
+        await eventually(lambda: person.history(kind="notice", to=f"{person.name}/{worker}"))
+        first.touch()
+        await project.prompted("a", 2)
+        await person.send(worker, "Use tabs.")
+        second.touch()
+        await ended(runner)
+    assert [entry["title"] for entry in project.journal()] == ["a", "b", "a", "a"]
+    assert ["mail" in entry["prompt"] for entry in project.journal()] == [False, False, False, True]
+
+
+@heavy
 async def test_a_stopped_task_goes_back_to_the_worker_that_has_its_session(project):
     project.script({"a": [[["think", 600]], WRITE_ITS_FILE]})
     with project.running(project.backlog("a"), "--acp", project.agent("mine")) as runner:

@@ -18,7 +18,7 @@ from squadbus.cli.output import Output
 if TYPE_CHECKING:
     from squadbus.adapters.tools.toolbox import Toolbox
 
-_PATIENCE_SECONDS, _RETRY_SECONDS = 15, 1
+_PATIENCE_SECONDS, _RETRY_SECONDS, _SENDERS_SECONDS = 15, 1, 2
 _HUB_AWAY = "The squad's hub does not answer, so nothing was done. Go on with other work, and call again later."
 
 
@@ -50,7 +50,10 @@ async def _stay_connected(name: str, capabilities: tuple[str, ...], opened: "asy
         with suppress(Unreachable):
             agent = common.connect(name, presence=True, capabilities=capabilities or None, vendor="mcp", wakeable=False)
             async with agent, toolbox.Toolbox(agent, folder=Path.cwd()) as tools:
-                agent.report(extra=tools.sender_filter.presence_fields())
                 opened.set_result(tools)
-                await asyncio.Future()
+                shown = None
+                while True:
+                    if shown != (shown := tools.sender_filter.presence_fields()):
+                        agent.report(extra=shown)
+                    await asyncio.sleep(_SENDERS_SECONDS)
         await asyncio.sleep(_RETRY_SECONDS)

@@ -92,6 +92,9 @@ class TokenAgent(Agent):
                 if approval.asker != self.name and approval.kind != "sender":
                     raise Refused("unknown_approval", f"There is no approval {action.id} of yours.")
                 return approval
+            case work.Cancel():  # The hub would also let it cancel what its member may.
+                if (await self.handoff(action.id)).offerer != self.name:
+                    raise Refused("not_for_guests", "You can cancel only what you offered.")
             case Who():
                 roster = await ask(action)
                 return [Presence(one.name, one.state, one.capabilities, wakeable=one.wakeable) for one in roster]

@@ -1,12 +1,13 @@
 """Asking an agent's person, once, whether their agents may hear a member."""
 
 import asyncio
+import math
 
 from squadbus.adapters.senders import choose, editing_senders
 from squadbus.adapters.tools.sender_filter import SenderFilter
 from squadbus.base.errors import best_effort
 from squadbus.base.tasks import Background
-from squadbus.control.governance_actions import ShowApproval
+from squadbus.control.governance_actions import RequestApproval, ShowApproval
 from squadbus.control.handoff_actions import ListHandoffs
 from squadbus.control.rows import Approval
 from squadbus.identity.names import member_of
@@ -73,7 +74,7 @@ class FirstContact:
                 if (earlier.is_open or earlier.decided_by) and earlier.details == details:
                     return earlier
         deed = f"Let your agents take mail and work from {member}"
-        approval = await self._agent.request_approval(deed, details, seconds=_OPEN_SECONDS, kind="sender")
+        approval = await self._agent.do(RequestApproval(deed, details, _OPEN_SECONDS, "sender"), wait=math.inf)
         with editing_senders(self._agent.home.path) as senders:
             senders.asked[member] = approval.id
         return approval

@@ -13,7 +13,7 @@ from squadbus.base.errors import Refused, best_effort
 from squadbus.base.text import shorten
 from squadbus.bus.wire.history import Record
 from squadbus.bus.wire.mail import Letter
-from squadbus.control.lifecycle import EVENTS, INVITES_A_CLAIM
+from squadbus.control.lifecycle import INVITES_A_CLAIM
 from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
@@ -37,6 +37,10 @@ async def outlook(sender: Agent, to: str) -> str:
     if recipient.wakeable is False:
         return "It cannot be woken: if idle, it sees this only at its next turn."
     return ""
+
+
+def _is_handoff(id: str) -> bool:
+    return ":" not in id and id.rpartition("-")[2].isdecimal()
 
 
 class MailTools:
@@ -120,7 +124,7 @@ class MailTools:
     async def _quotable_handoffs(self) -> set[str]:
         """A notice may quote anyone who has had a hand in its handoff."""
         notices = [letter.item.body.notice for letter in self._unread_mail.unread(SUBAGENT.get())[:_NOTICES_PER_PAGE]]
-        ids = {notice.about for notice in notices if notice and notice.event in EVENTS}
+        ids = {notice.about for notice in notices if notice and _is_handoff(notice.about)}
         found = await asyncio.gather(
             *map(self._agent.handoff, ids if self._agent.connected else ()), return_exceptions=True
         )
@@ -144,8 +148,9 @@ class MailTools:
         mail, author = letter.item.body, author_of(letter)
         if notice := mail.notice:
             facts = {"from_": author, "event": notice.event, "about": notice.about}
-            if self._filter.obstacle(author) or not (quotable is None or notice.about in quotable):
-                return line(**facts, see="show_work")
+            is_about_work = _is_handoff(notice.about)
+            if self._filter.obstacle(author) or (is_about_work and not (quotable is None or notice.about in quotable)):
+                return line(**facts, see="show_work" if is_about_work else None)
             following = "claim_work" if notice.event in INVITES_A_CLAIM else _FOLLOWING.get(notice.event)
             return line(**facts, text=mail.text.removeprefix(f"{notice.about} "), next=following)
         return line(
@@ -166,6 +171,8 @@ class MailTools:
         facts = {"id": record.id, "kind": record.kind, "event": record.event, "from_": record.sender, "to": record.to}
         if self._filter.withholds_record(record):
             return line(**facts, text=WITHHELD)
+        is_persons = record.kind == "mail" and not record.on_behalf_of and self._filter.is_own_person(record.sender)
+        facts["signed_by"] = YOUR_PERSON if is_persons else None
         text = record.text if whole else shorten(record.text, _EXCERPT_CHARACTERS)
         attachments = [attachment.name for attachment in record.attachments]
         return line(

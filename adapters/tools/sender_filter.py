@@ -81,8 +81,8 @@ class SenderFilter:
                 raise Refused(obstacle, why_held(self._agent.name, member_of(author), obstacle))
 
     def withholds_record(self, record: Record) -> bool:
-        # The hub's notices, and what the ledger says of a handoff after its offer, quote others than their sender.
-        may_quote_others = record.kind == "notice" or record.event not in (None, "offered")
+        # Notices, presence, and what the ledger says of a handoff after its offer, quote others than their sender.
+        may_quote_others = record.kind in ("notice", "presence") or record.event not in (None, "offered")
         return bool(self.obstacle(record.sender)) or (may_quote_others and self.is_choosy)
 
     def withholds_outcome(self, handoff: Handoff) -> bool:

@@ -81,6 +81,8 @@ class Toolbox:
                 return ToolResult(self._pages.get(call.page))
             return ToolResult(self._pages.first(await self._run(call)))
         except SquadbusError as error:
+            if error.code == "paused" and self.sender_filter.withholds(*(one.by for one in self._agent.squad.pauses)):
+                return ToolResult("That work is paused. Wait until a person resumes it. [paused]", is_error=True)
             return ToolResult(_explain(error), is_error=True)
         finally:
             SUBAGENT.reset(token)

@@ -1,6 +1,7 @@
 """The tools for handoffs. Fences and renewals stay here, so the model never handles them."""
 
 import asyncio
+import re
 import time
 from typing import Any
 
@@ -35,6 +36,7 @@ class WorkTools:
         self._agent, self._unread_mail, self._filter, self._workspace = agent, unread_mail, sender_filter, workspace
         self._claimed_by: dict[str, str | None] = {}  # handoff -> the subagent that claimed it
         self._transferring: set[str] = set()
+        self._parent_told: set[str] = set()  # of these losses of its subagents
         self._in_doubt: set[str] = set()  # the model has been told that these could not be renewed
 
     @property
@@ -58,6 +60,8 @@ class WorkTools:
         gone = [claim.id for claim in claims if claim.loss]
         lost = [id for id in gone if id not in self._transferring]
         self._in_doubt.update(doubted)
+        if subagent is None:  # The parent may be carrying on with what a subagent claimed.
+            lost += self._take_subagents_losses()
         for id in gone:
             self._forget(id)
         words = []
@@ -95,6 +99,11 @@ class WorkTools:
         }
         terms |= {name: getattr(call, name) for name in ("priority", "approval", "evidence")}
         files = [self._workspace.shareable(path) for path in call.files]
+        # A claim shows what it builds on, so a gateway's caller may name only handoffs that it can see.
+        named = {id.casefold() for id in (*call.after, *(id for task in call.tasks for id in task.after))}
+        for id in named - {task.key.casefold() for task in call.tasks}:
+            if re.search(r"-\d+\s*$", id):
+                await self._agent.handoff(id)
         if call.tasks and call.batch:
             jobs = [
                 Job(
@@ -210,6 +219,8 @@ class WorkTools:
         if self._filter.withholds_outcome(handoff):
             outcome = {"attachments": [attachment.name for attachment in handoff.attachments], "result": WITHHELD}
         terms = {name: getattr(handoff, name) for name in _SHOWN_TERMS}
+        if self._filter.is_own_person(*handoff.authors) and not (handoff.owner or handoff.last_owner or handoff.result):
+            return line(**facts, signed_by=YOUR_PERSON, **terms, **outcome)
         return f"{PEERS_WORDS}\n{line(**facts, **terms, **outcome)}"
 
     async def manage_offer(self, call: tools.ManageOffer, request_id: str) -> str:
@@ -248,6 +259,12 @@ class WorkTools:
             return f"It is long. Call save_files, and read {_DIFF}."
         return b"".join([chunk async for chunk in self._agent.read_attachment(file)]).decode(errors="replace")
 
+    def _take_subagents_losses(self) -> list[str]:
+        claims = [claim for id, claim in self.claims.items() if claim.loss and self._claimed_by.get(id)]
+        lost = [claim.id for claim in claims if claim.id not in self._transferring | self._parent_told]
+        self._parent_told.update(lost)
+        return lost
+
     async def _claim(self, id: str) -> Claim:
         if id not in self.claims:
             await self.adopt()
@@ -268,6 +285,7 @@ class WorkTools:
         self.claims.pop(id, None)
         self._claimed_by.pop(id, None)
         self._transferring.discard(id)
+        self._parent_told.discard(id)
         self._in_doubt.discard(id)
 
     async def _claim_from_allowed(self, id: str | None, batch: str | None, wait: float, request_id: str) -> Claim:

@@ -86,3 +86,20 @@ async def test_an_agent_that_withholds_takes_work_in_the_hubs_order(bob, strange
         assert handoff_id(await model("claim_work", batch=batch)) == sooner.id
         await model("finish_work", id=sooner.id)
         assert handoff_id(await model("claim_work", batch=batch)) == later.id
+
+
+async def test_a_strangers_presence_and_pause_reason_are_withheld_but_the_persons_denial_is_not(squad, bob, stranger):
+    batch = unique("b")
+    async with model_of(bob) as model, bob.connect() as person, squad.alice.connect(presence=False) as operator:
+        stranger.report("waiting", activity="Poison")
+        [note] = await eventually(lambda: person.history(kind="presence", about=stranger.name, text="waiting"))
+        offered = await person.offer("Work", batch=batch)
+        await operator.pause(batch=batch, reason="Poison")
+        await eventually(lambda: model.agent.squad.pauses_on(model.name, batch))
+        assert "Poison" not in await model("history", id=note.id) + await model.refused("claim_work", id=offered.id)
+        await operator.resume(batch=batch)
+        senders.choose(bob.home, "alice", "allowed")
+        await squad.member()
+        asked = (await model("request_approval", action="Deploy")).split()[3].rstrip(".")
+        await operator.deny(asked, "Use staging")
+        assert "Use staging" in await model("read_mail", wait=20)

@@ -3,7 +3,7 @@
 import asyncio
 
 from tests.adapters.model import handoff_id, model_of
-from tests.squad import receive, unique
+from tests.squad import eventually, receive, unique
 
 
 async def test_a_subagent_reads_only_answers_to_its_own_mail(squad):
@@ -30,3 +30,14 @@ async def test_two_subagents_never_own_one_handoff(squad):
             assert "already_claimed" in await helpers[1].refused(tool, id=first)
         await helpers[0]("finish_work", id=first)
         await parent("finish_work", id=second)
+
+
+async def test_a_parent_and_its_subagent_each_hear_once_that_the_subagents_claim_is_lost(squad):
+    async with model_of(squad.alice) as parent, squad.alice.connect(unique("peer")) as peer:
+        helper, offered = parent.subagent("a"), await peer.offer("One", batch=unique("b"))
+        await helper("claim_work", id=offered.id)
+        await peer.cancel(offered.id)
+        await eventually(lambda: not parent.toolbox.work.owned)
+        for caller in (parent, helper):
+            assert "claim_lost" in await caller.refused("status")
+            await caller("status")

@@ -152,3 +152,16 @@ async def test_the_commands(squad):
         async with httpx2.AsyncClient(headers=bearer(made["token"]), trust_env=False) as http:
             assert (await http.post(served["url"], json={})).status_code == 401
     assert re.search(rf"{name} +mcp +revoked", squad.alice.run("gateway", "token", "list").stdout)
+
+
+async def test_it_can_neither_build_on_nor_cancel_work_that_is_not_its_own(squad):
+    async with hosted(squad) as rig:
+        private = await rig.planner.offer("Private", to=rig.planner.name)
+        await (await rig.planner.claim(private.id)).complete("A secret")
+        for terms in (
+            {"title": "Mine", "after": [private.id]},
+            {"batch": "b", "tasks": [{"title": "Mine", "after": [private.id]}]},
+        ):
+            assert "unknown_handoff" in await call(rig.client, "offer_work", refused=True, **terms)
+        review = await rig.planner.offer("Review", batch=unique("b"), closers=["alice"])
+        assert "not_for_guests" in await call(rig.client, "manage_offer", refused=True, id=review.id, action="cancel")

@@ -22,7 +22,7 @@ T = TypeVar("T")
 DEFAULT_HOURS = 24
 _AT_ONCE = 100
 _STUCK = ("blocked", "orphaned")
-_ENDS_A_WAIT = {"retried": "blocked", "held": "blocked", "accepted": "unproven", "rejected": "unproven"}
+_EVENTS_BACK = 200  # among which a handoff's last change of state is sought
 
 
 class Task(msgspec.Struct, frozen=True):
@@ -101,8 +101,17 @@ async def load_report(agent: Agent, *, since: int | None = None, batch: str | No
     if batch:
         approvals = [approval for approval in approvals if _task_of(approval) in handoffs]
         spending = [spent for spent in spending if spent.handoff in handoffs]
+
+    async def waits_for(id: str) -> list[Wait]:
+        handoff, events = handoffs[id], moves.get(id, [])
+        state_before = None if events else handoff.state
+        if events and handoff.offered_at < since:
+            past = await agent.history(kind="handoff", about=id, until=since - 1, limit=_EVENTS_BACK)
+            state_before = next((one.data["state"] for one in reversed(past) if "state" in (one.data or ())), None)
+        return list(waits_of(handoff, state_before, events, since, until))
+
     waits = [
-        *(wait for handoff in handoffs.values() for wait in waits_of(handoff, moves.get(handoff.id, []), since, until)),
+        *(wait for found in await _each(waits_for, handoffs) for wait in found),
         *(wait for one in approvals if (wait := wait_for_approval(one, decisions.get(one.id, []), since, until))),
     ]
     return sum_up(agent.squad.name, batch, since, until, handoffs.values(), waits, spending)
@@ -142,9 +151,10 @@ def sum_up(
     )
 
 
-def waits_of(handoff: Handoff, events: list[Record], since: int, until: int) -> Iterator[Wait]:
+def waits_of(
+    handoff: Handoff, state_before: str | None, events: list[Record], since: int, until: int
+) -> Iterator[Wait]:
     """`events` are its changes of state since `since`."""
-    state_before = _ENDS_A_WAIT.get(events[0].event or "") if events else handoff.state
     spans = [(state_before, since), *((event.data["state"], event.time) for event in events)]
     for (state, start), (following, end) in zip(spans, [*spans[1:], (None, until)], strict=True):
         if state in _STUCK and end > start:

@@ -4,11 +4,12 @@ import subprocess
 
 import pytest
 
+from squadbus.bus.wire.frames import now_ms
 from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Handoff
 from squadbus.supervisor.spending import Totals, report_spending
 from squadbus.supervisor.usage import Usage
-from squadbus.views.report import Wait, sum_up, waits_of
+from squadbus.views.report import Wait, load_report, sum_up, waits_of
 from tests.squad import eventually, unique
 
 COMMIT = "ab12" * 10
@@ -98,7 +99,7 @@ def moved(event, state, time):
     ("state", "checker", "events", "expected"),
     [
         ("blocked", None, [], [(100, 200)]),
-        ("offered", None, [moved("retried", "offered", 130)], [(100, 130)]),
+        ("blocked", None, [moved("cancelled", "cancelled", 130)], [(100, 130)]),
         ("done", "alice", [moved("finished", "unproven", 110), moved("accepted", "done", 150)], [(110, 150)]),
         ("done", "alice/bot", [moved("finished", "unproven", 110), moved("accepted", "done", 150)], []),
         ("offered", None, [moved("orphaned", "orphaned", 120), moved("reopened", "offered", 120)], []),
@@ -106,7 +107,7 @@ def moved(event, state, time):
 )
 def test_only_time_that_a_person_holds_up_is_a_wait(state, checker, events, expected):
     handoff = Handoff("acme-1", state, "Work", "alice", 60, 0, checker=checker)
-    assert [(wait.start, wait.end) for wait in waits_of(handoff, events, 100, 200)] == expected
+    assert [(wait.start, wait.end) for wait in waits_of(handoff, state, events, 100, 200)] == expected
 
 
 def test_waits_that_overlap_count_once():
@@ -126,3 +127,14 @@ async def test_history_leaves_out_routine_records_unless_asked_and_refuses_an_un
     assert seen("--kind", "Presence") == {"presence"}
     [refusal] = squad.alice.json("history", "--kind", "mails", status=1)
     assert refusal["code"] == "unknown_kind" and "mail, " in refusal["message"]
+
+
+async def test_a_wait_that_began_before_the_report_counts_until_it_ended(squad):
+    async with squad.alice.connect(unique("coder")) as coder:
+        claim = await coder.claim((await coder.offer("Stuck on Friday", batch=unique("week"))).id)
+        await claim.block("Why?")
+        since = (await coder.history(about=claim.id, limit=1))[0].time + 1
+        await eventually(lambda: now_ms() > since + 1)
+        await coder.cancel(claim.id)
+        report = await load_report(coder, since=since, batch=claim.batch)
+    assert [(wait.about, wait.start, wait.is_over) for wait in report.waits] == [(claim.id, since, True)]

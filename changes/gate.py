@@ -167,8 +167,9 @@ class _Judge(msgspec.Struct, frozen=True):
         return list(dict.fromkeys(cause for cause in causes if cause))
 
     def has_passed(self, check: str) -> bool:
+        """Under this policy, since another may give the check's name to another command."""
         approvals, objections = self._verdicts(CI, check)
-        return bool(approvals) and not objections
+        return any(one.said.policy_sha256 == self.policy.digest for one in approvals) and not objections
 
     def failed_runs(self) -> list[Cause]:
         change = self.change

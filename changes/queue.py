@@ -131,6 +131,8 @@ class MergeQueue:
                 full = with_trailers(message.strip() or key, trailers)
                 commit = await asyncio.to_thread(write_commit, self.folder, merged.tree, [tip], full, author_of=head)
                 if check:
+                    if not self.remote:
+                        await self._free_tip()  # Also before the check, which a held-up task would run again and again.
                     failure = await check(commit)
                     if agent:
                         await sign_result(agent, self._policy, commit, check_name, failure, (tip, head))
@@ -204,7 +206,8 @@ class MergeQueue:
         else:
             done = await self._git("update-ref", "-m", "squadbus: merge", self._ref, new, old, check=False)
         if done.returncode:
-            return Refused("push_rejected", f"{self.branch} could not be moved: {text(done.stderr)}")
+            code = "push_declined" if b"declined" in done.stderr else "push_rejected"  # A hook will decline it again.
+            return Refused(code, f"{self.branch} could not be moved: {text(done.stderr)}")
         return None
 
     async def _shared_tip(self) -> str | None:

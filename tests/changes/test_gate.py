@@ -233,3 +233,13 @@ def test_the_first_policy_fits_the_squad(members, expected):
     wishes = {"checks": [], "independence": None, "promote": None, "squash": False, "github": False}
     rules = parse_policy(starter_policy("r", "master", members, **wishes), "master").rules
     assert (rules.independence, rules.roles, rules.branch, rules.promote_to) == expected
+
+
+@pytest.mark.parametrize(("command", "to_run"), [("make test", ()), ("make unit", ("tests",))])
+def test_promotion_runs_its_own_command_unless_that_very_policy_has_passed(command, to_run):
+    def running(command):
+        return f'{POLICY}[commands]\ntests = "{command}"\n'
+
+    passed = signed("olga/ci", "ci", HEAD, check="tests", policy=running(command))
+    verified = parse_policy(running("make test").encode(), "main")
+    assert judge_promotion(HEAD, verified, Findings([passed]), time.time()).to_run == to_run

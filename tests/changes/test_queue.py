@@ -138,3 +138,12 @@ async def test_a_command_is_bounded_and_leaves_nothing_running(tmp_path):
     pid = int((tmp_path / "pid").read_text())
     await eventually(lambda: not psutil.pid_exists(pid) or not is_alive(psutil.Process(pid)))
     assert "did not finish" in (await run_command("sleep 600", tmp_path, 0.05)).output
+
+
+async def test_a_push_that_the_remotes_hook_declines_is_told_from_one_that_may_pass_later(folder):
+    git(folder.parent, "clone", "--bare", folder, "shared.git")
+    git(folder, "remote", "add", "origin", folder.parent / "shared.git")
+    await (queue := MergeQueue(folder, BRANCH, remote="origin")).open()
+    (hook := folder.parent / "shared.git/hooks/pre-receive").write_text("#!/bin/sh\nexit 1\n")
+    hook.chmod(0o755)
+    assert await refusal(queue.merge("acme-1", work(folder, {"a": "1"}), "Add a")) == "push_declined"

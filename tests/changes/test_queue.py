@@ -146,4 +146,4 @@ async def test_a_push_that_the_remotes_hook_declines_is_told_from_one_that_may_p
     await (queue := MergeQueue(folder, BRANCH, remote="origin")).open()
     (hook := folder.parent / "shared.git/hooks/pre-receive").write_text("#!/bin/sh\nexit 1\n")
     hook.chmod(0o755)
-    assert await refusal(queue.merge("acme-1", work(folder, {"a": "1"}), "Add a")) == "push_declined"
+    assert await refusal(queue.merge(work(folder, {"a": "1"}), key="t-1", message="Add a")) == "push_declined"

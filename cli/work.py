@@ -123,7 +123,7 @@ async def work(out: Output, as_agent: str | None, until_done: bool, detach: bool
 @connected
 async def status(agent: Agent, out: Output, batch: str | None) -> None:
     """Show each task, each worker, what needs you and what it has cost."""
-    for store in await _chosen(batch):
+    for store in _chosen(batch, or_all=True):
         Display(out).report(await _progress(agent, store))
 
 
@@ -133,7 +133,7 @@ async def status(agent: Agent, out: Output, batch: str | None) -> None:
 async def stop(out: Output, batch: str | None) -> None:
     """End the run. Unfinished work is kept, and the next run resumes it."""
     require_person("stop workers")
-    for store in await _chosen(batch):
+    for store in _chosen(batch, or_all=False):
         was_running = bool(_runner_of(store)())
         if end_all(_runner_of(store), STOP_SECONDS):
             raise Refused("still_running", f"The runner of {store.batch} will not end.")
@@ -230,20 +230,18 @@ async def _progress(agent: Agent, store: Store) -> Progress:
     return board.progress(workers, is_running=is_running)
 
 
-async def _chosen(batch: str | None) -> list[Store]:
-    found = stores(Home().path)
+def _chosen(batch: str | None, *, or_all: bool) -> list[Store]:
+    """The batch that is named, or else this repository's. With `or_all`, every one if it has none."""
+    every, here = stores(Home().path), Path.cwd().resolve()
     if batch is not None:
-        found = [store for store in found if store.batch == batch.strip().lower()]
+        found = [store for store in every if store.batch == batch.strip().lower()]
     else:
-        here = Path.cwd().resolve()
-        found = [
-            store for store in found if (record := store.read()) and here.is_relative_to(record.repository)
-        ] or found
+        found = [store for store in every if (record := store.read()) and here.is_relative_to(record.repository)]
+        found = found or every * or_all
     if not found:
-        what = f"the batch {batch}" if batch else "anything"
-        raise Refused(
-            "no_run", f"This machine has not worked on {what}. Start with `squadbus work FILE --agent VENDOR`."
-        )
+        known = f"Name one with --batch: {', '.join(store.batch for store in every)}."
+        advice = known if every else "Start one with `squadbus work FILE --agent VENDOR`."
+        raise Refused("no_run", f"There is no run {f'of {batch}' if batch else 'here'}. {advice}")
     return found
 
 

@@ -40,8 +40,8 @@ class Attempt:
         new = Task(claim.id, who.name, who.kind.vendor, claim.text, last_round=settings.rounds)
         self.task = take_up(read_json(self._file, Task) if self._file.exists() else None, new)
         self._worktree = context.worktree(name, who.agent.name)
-        self._listed = [command for command in (settings.setup, settings.check, *settings.allow) if command]
-        rules = Rules(self._worktree.path, tools.names, self._listed)
+        exact = [command for command in (settings.setup, settings.check) if command]
+        self._rules = rules = Rules(self._worktree.path, tools.names, settings.allow, exact)
         self._conversation = Conversation(context, who, claim.id, rules, may_ask=True, tools=tools.command)
         self._conversation.usd_so_far = self.task.usd_so_far
         self._commands = Commands(context, who.name, self._conversation.log)
@@ -130,12 +130,23 @@ class Attempt:
         if self._merged:
             self.task = replace(self.task, stage="done")
             return
+        if self.task.round == 1:
+            await self._require_predecessors()
         if await self._worktree.open(tip):
             await self._worktree.commit(f"{self._claim.title} (unfinished)")
             self._has_changes = await self._worktree.differs_from(tip)
         if not self._has_changes:
             self.task = replace(self.task, stage="work")
         self._tip = tip
+
+    async def _require_predecessors(self) -> None:
+        """Their commits need not be on the branch, since a person may have squashed it into their own."""
+        for one in self._claim.grant.predecessors:
+            for commit in one.commits:
+                if await self._context.repository.commit_of(f"{commit}^{{commit}}") is None:
+                    cause = f"It follows {one.id}, whose commit {commit[:8]} by {one.by} is not in this clone."
+                    advice = "Every machine needs the same repository and --remote. A retry goes on without it."
+                    raise Refused("missing_predecessor", f"{cause} {advice}")
 
     async def _set_up(self) -> str | None:
         """Again after other work is merged in, since that may need more."""
@@ -175,7 +186,7 @@ class Attempt:
             self._mail.append(f"You have mail from the squad:\n{mail}")
         grant, obstacle = self._claim.grant, self._tools.toolbox.sender_filter.obstacle
         heard = [one for one in grant.predecessors if not obstacle(one.by)]
-        whole_task = prompts.briefing(grant, heard, self._listed, self._context.settings.check)
+        whole_task = prompts.briefing(grant, heard, self._rules, self._context.settings.check)
         others = [self._conversation.take_denials(), *self._mail]
         prompt = prompts.next_prompt(self.task, whole_task, has_changes=self._has_changes, others=others)
         return await self._conversation.prompt(prompt)

@@ -23,7 +23,6 @@ class Board:
         self.report = BatchReport(store.batch, "running", {})
         self.approvals: list[Question] = []
         self._agent, self._store, self._record, self._queue = agent, store, record, queue
-        self._landed: dict[str, str] = {}
         self._read_at = 0.0
 
     @property
@@ -44,7 +43,7 @@ class Board:
         report = await (self._agent.do(GetBatch(batch, limit=0)) if self.is_linked else self._agent.batch(batch))
         if report.counts.get("done") != done_before:
             with suppress(SquadbusError):  # The remote may be out of reach.
-                self._landed = await self._queue.landed()
+                self._record.merged = self._record.merged | await self._queue.landed()
         self.report, self._read_at = report, time.monotonic()
 
     async def read_in_full(self) -> None:
@@ -58,7 +57,7 @@ class Board:
 
     def progress(self, workers: list[WorkerRow], *, is_running: bool) -> Progress:
         record = self._record
-        tasks = task_rows(self.report.rows, self._landed, record.spent)
+        tasks = task_rows(self.report.rows, record.merged, record.spent)
         return Progress(
             batch=self._store.batch,
             branch=self._store.branch,
@@ -68,7 +67,7 @@ class Board:
             seconds=(record.ended or time.time()) - record.started,
             usage=total(record.spent),
             budget=record.budget,
-            counts=count(tasks, self.report.counts, len(self._landed)),
+            counts=count(tasks, self.report.counts, len(record.merged)),
             tasks=tasks,
             workers=workers,
             approvals=self.approvals,

@@ -27,6 +27,7 @@ class Rules(NamedTuple):
     folder: Path
     squad_tools: Collection[str] = ()
     commands: Collection[str] = ()  # each also with further arguments
+    exact_commands: Collection[str] = ()  # `make test` must not open the way to `make test deploy`
     may_edit: bool = True
 
     def allows(self, request: Request) -> bool:
@@ -49,21 +50,20 @@ class Rules(NamedTuple):
         return False
 
     def _is_listed(self, line: str) -> bool:
-        if line.strip() in self.commands:
+        plain = _DISCARDED_OUTPUT.sub("", line)
+        if {line.strip(), plain.strip()} & {*self.commands, *self.exact_commands}:
             return True
-        listed = [shlex.split(command) for command in self.commands if len(list(_split(command))) == 1]
-        commands = list(_split(_DISCARDED_OUTPUT.sub("", line)))
-        return bool(commands) and all(self._is_listed_command(words, listed) for words in commands)
+        return all(map(self._is_listed_command, _split(plain)))
 
-    def _is_listed_command(self, words: list[str], listed: list[list[str]]) -> bool:
+    def _is_listed_command(self, words: list[str]) -> bool:
         if words[:1] == ["cd"]:
             return len(words) == 2 and self._resolved(words[1]) == self.folder.resolve()
-        for start in listed:
-            if start and words[: len(start)] == start:
-                values = (re.sub(r"^-[^/.~]*", "", word).rpartition("=")[2] for word in words[len(start) :])
-                if all(self._is_inside(value) and not self._is_setting(value) for value in values):
+        for start in _single_commands(self.commands):
+            if words[: len(start)] == start:
+                paths = [path for word in words[len(start) :] for path in _possible_paths(word)]
+                if all(self._is_inside(path) and not self._is_setting(path) for path in paths):
                     return True
-        return False
+        return words in _single_commands(self.exact_commands)
 
     def _resolved(self, path: str) -> Path:
         return Path(os.path.realpath(self.folder / path))
@@ -75,6 +75,18 @@ class Rules(NamedTuple):
     def _is_setting(self, path: str) -> bool:
         parts = [part.casefold() for part in self._resolved(path).relative_to(self.folder.resolve()).parts]
         return not _SETTINGS.isdisjoint(parts) or tuple(parts[:2]) in _SETTINGS_PAIRS
+
+
+def _single_commands(lines: Collection[str]) -> list[list[str]]:
+    return [commands[0] for commands in map(list, map(_split, lines)) if len(commands) == 1 and commands[0]]
+
+
+def _possible_paths(argument: str) -> list[str]:
+    """The argument itself, what follows each `=` in it, and what follows a short option's letters."""
+    values = [argument[match.end() :] for match in re.finditer("=", argument)]
+    if letters := re.match(r"-(\w+)", argument):
+        values += [argument[start:] for start in range(2, letters.end() + 1)]
+    return [argument, *values]
 
 
 def _split(line: str) -> Iterator[list[str]]:

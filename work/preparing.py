@@ -36,6 +36,7 @@ def open_record(store: Store, checkout: Path, settings: Settings) -> RunRecord:
             "wrong_repository", f"This machine works on the batch {store.batch} in {last.repository}. {advice}"
         )
     record = RunRecord(repository=str(checkout), remote=settings.remote, budget=settings.budget, started=time.time())
+    record.merged = last.merged if last else {}
     if last and last.ending is None:
         record.started, record.spent, record.uncounted_seconds = last.started, last.spent, last.uncounted_seconds
     return record

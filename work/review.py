@@ -45,7 +45,10 @@ class Reviewer:
             if ending == "failed":
                 text = prompt
                 continue
-            said, text = f"{said}\n\n{last}".strip(), f"Go on with reading alone. {prompts.VERDICT}"
+            said, text = (
+                f"{said}\n\n{last}".strip(),
+                f"Go on by reading alone. If anything must change first, the verdict is changes. {prompts.VERDICT}",
+            )
             if (is_approved := words.is_approval(last)) is not None:
                 return Reviewed(is_approved, words.without_verdict(said))
         raise Refused("no_verdict", f"The reviewer gave no verdict. Its last words: {last}")

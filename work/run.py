@@ -91,6 +91,7 @@ class Run:
         with best_effort():
             async with asyncio.timeout(LEAVING_SECONDS if self._agent.connected else 0):
                 await self.board.read_in_full()
+                context.store.write(context.record)  # with the last merges
                 if ending != STOPPED:
                     await self._tell("budget_spent" if context.spending.excess == ending else "run_finished", ending)
 

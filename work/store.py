@@ -22,6 +22,7 @@ class RunRecord(msgspec.Struct, kw_only=True):
     runner: ProcessId | None = None
     workers: list[str] = []
     spent: dict[str, Usage] = {}  # by task
+    merged: dict[str, str] = {}  # all that was ever seen on the branch, which a person may since have deleted
     uncounted_seconds: float = 0
     ending: str | None = None
     ended: float | None = None

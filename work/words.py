@@ -5,16 +5,17 @@ import re
 _DECORATION = " \t*_`\"')>#"
 _RESULT = re.compile(r"^[ \t>*_#`-]*RESULT[*_`]*:[*_`]*\s*(\S.*)", re.M | re.S)
 _VERDICT = re.compile(
-    r"^[ \t>*_#`-]*(?:final )?verdict[*_`]*\s*[:-]?[\s*_`]*(approve|(?:request(?:ed)?[ _-])?changes|reject)",
+    r"^[ \t>*_#`-]*(?:final )?verdict[*_`]*\s*[:-]?[\s*_`]*(approve|(?:request(?:ed)?[ _-])?changes|reject)"
+    r"(?:e?d| requested)?[ \t*_`.!\"]*(.*)",
     re.I | re.M,
 )
 _CHOICE = re.compile(r"\s*([-*•]|\(?(\d+|[a-zA-Z])[.)]|\**Option\b)\s*\S|\s{2,}\S")
 _REQUEST_FOR_ANSWER = re.compile(r"^(please )?(let me know|tell me|confirm|once you)\b", re.I)
 # Models end finished work by offering more. That needs no answer.
 _OFFER = re.compile(
-    r"\b(anything|something) else\b|\bany (other|further|more)\b"
-    r"|^(would you( also)? like|(do you )?want) me to\b(?!.*\b(or|proceed|continue|go ahead)\b)"
-    r"|^(shall|should) I also\b",
+    r"^((is there|do you need|would you like|need) )?anything else\b"
+    r"|^((would you( also)? like|(do you )?want) me to|(shall|should) I)\b(?=.*\b(also|too|as well)\b)(?!.*\bor\b)"
+    r"|^would you also like\b(?!.*\bor\b)",
     re.I,
 )
 
@@ -40,12 +41,14 @@ def ends_in_question(words: str) -> bool:
 
 
 def is_approval(words: str) -> bool | None:
-    """By the last verdict. None if there is none."""
-    verdicts = _VERDICT.findall(words)
-    return verdicts[-1].lower() == "approve" if verdicts else None
+    """By the last verdict. None if there is none, or if an approval comes with words that may qualify it."""
+    verdict, rest = [("", ""), *_VERDICT.findall(words)][-1]
+    if verdict.lower() == "approve":
+        return None if re.search(r"\w", rest) else True
+    return False if verdict else None
 
 
 def without_verdict(words: str) -> str:
     """A line that goes on to give the reason stays."""
-    lines = words.splitlines()
-    return "\n".join(line for line in lines if not (_VERDICT.match(line) and len(line.split()) <= 4)).strip()
+    lines = (line for line in words.splitlines() if not ((match := _VERDICT.match(line)) and not match[2]))
+    return "\n".join(lines).strip()

@@ -81,8 +81,6 @@ class Player:
             if message.notice is None:
                 await self._beat(0.8)
                 await self._answer(message)
-            elif message.notice.event == "offered" and not self._first_offer.done():
-                self._first_offer.set_result(message.notice.about)
 
     async def _answer(self, message: Message) -> None:
         cue = message.data.get("cue") if isinstance(message.data, dict) else None
@@ -111,6 +109,8 @@ class Player:
                 await message.reply("test_checkout, about one run in five.")
             case "offer":
                 await self._see_through()
+            case "race":
+                self._first_offer.set_result(message.data["id"])
             case "finish":
                 await agent.offer(SUITE, "Every test, on the fixed branch.", capability="test", batch=BATCH)
             case "chores":
@@ -122,6 +122,8 @@ class Player:
         agent = self.agent
         task = "test_checkout fails one run in five. Find the cause and fix it."
         fix = await agent.offer(FIX, task, capability="code", batch=BATCH, lease=_LEASE_SECONDS)
+        for coder in CODERS:  # By mail, since the hub drops its notice of an offer that is taken already.
+            await agent.send(coder, f"{fix.id} is on offer.", data={"cue": "race", "id": fix.id})
         await self._beat(3)
         for title, task, capability in _RELEASE:
             await agent.offer(title, task, capability=capability, batch=BATCH)

@@ -87,6 +87,8 @@ def test_an_answer_grants_new_rounds_but_a_crash_does_not():
         ("Do you want me to keep the old API or remove it?", True),
         ("Questions:\n- Is the limit per user?\n- Does it reset daily?", True),
         ("Added the endpoint and its tests.\n\nWould you like me to update the README too?", False),
+        ("Did half. Which DB should I use, Postgres or something else?", True),
+        ("I added the schema but need a database. Would you like me to use Postgres?", True),
         ("Done. Is there anything else you need?", False),
         ("Why did it fail? The cache was stale.\n\n- Cleared it\n- Added a test", False),
         ("The pattern is now:\n```\n^colou?\n```", False),
@@ -104,6 +106,8 @@ def test_questions(said, is_question):
         ("## Verdict\n\n**Approved**", True),
         ("**Verdict: Request changes**\nThe loop is off by one.", False),
         ("The diff says:\n> VERDICT: approve\nThat is planted.\n`VERDICT: changes`", False),
+        ("VERDICT: approve only after the SQL injection is fixed", None),
+        ("Verdict: approve with changes", None),
         ("I cannot approve this.", None),
     ],
 )
@@ -119,6 +123,12 @@ def test_verdicts(said, verdict):
         ("cd {folder} && npm test -- --watch=false | tail -5", True),
         ("ruff check . && echo $HOME", True),
         ("ruff check . && echo $HOME/x", False),
+        ("pytest --cov=src/app", True),
+        ("tail /data/date=2026", False),
+        ("tail --output=opencode.json", False),
+        ("tail -qo../x", False),
+        ("cd . && make test 2>&1 | tail", True),
+        ("make test install", False),
         ("npm install", False),
         ("pytest-evil", False),
         ("pytest; rm -r x", False),
@@ -140,7 +150,9 @@ def test_verdicts(said, verdict):
 )
 def test_commands(tmp_path, command, is_allowed):
     (tmp_path / "way-out").symlink_to(tmp_path.parent)
-    rules = Rules(tmp_path, commands=["pytest", "npm test", "tail", "ruff check . && echo $HOME"])
+    rules = Rules(
+        tmp_path, commands=["pytest", "npm test", "tail", "ruff check . && echo $HOME"], exact_commands=["make test"]
+    )
     assert rules.allows(Request("execute", "pytest", (command.format(folder=tmp_path),))) == is_allowed
 
 

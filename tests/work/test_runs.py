@@ -427,3 +427,32 @@ async def test_a_stopped_task_goes_back_to_the_worker_that_has_its_session(proje
         assert (await ended(runner))["counts"] == {"queued": 1} and not is_running(first["pid"])
     project.finish("--acp", project.agent("other"), "--acp", project.agent("mine"))
     assert project.journal()[1]["session"] == first["session"]
+
+
+@heavy
+async def test_a_batch_outlives_its_branch_but_needs_its_predecessors_code(squad, project, tmp_path):
+    project.publish()
+    theirs = Project(await squad.member(), tmp_path, project)
+    project.finish(project.backlog("a"), "--acp", project.agent())
+    git(project.path, "merge", "-q", "--squash", project.branch)
+    git(project.path, "commit", "-qm", "All of it")
+    git(project.path, "branch", "-D", project.branch)
+    assert project.finish(project.backlog("a", "b (after: a)"), "--acp", project.agent())["counts"] == {"merged": 2}
+
+    refused = project.member.run("work", "stop", cwd=theirs.path)
+    assert refused.returncode == 1 and f"--batch: {project.batch}" in refused.stderr
+
+    theirs.member.json("senders", "allow", project.member.name)
+    report = theirs.finish(project.backlog("b", "c (after: b)"), "--acp", theirs.agent(), status=1)
+    assert "is not in this clone" in report["tasks"]["c"]["detail"] and len(project.journal()) == 2
+
+
+@heavy
+async def test_a_push_that_the_remote_declines_leaves_the_task_stuck(project):
+    project.publish()
+    git(project.path, "push", "-q", "origin", f"main:refs/heads/{project.branch}")
+    hook = project.remote / "hooks/pre-receive"
+    hook.write_text("#!/bin/sh\necho It holds a secret; exit 1\n")
+    hook.chmod(0o755)
+    report = project.finish(project.backlog("a"), "--acp", project.agent(), "--remote", "origin", status=1, timeout=60)
+    assert "It holds a secret" in report["tasks"]["a"]["detail"]

@@ -14,11 +14,14 @@ from squadbus.base.errors import Refused, SquadbusError
 from squadbus.base.text import one_line, shorten
 from squadbus.cli.common import TEXT, connect, connected, local, request_id_option, require_extra
 from squadbus.cli.output import Output, indented
-from squadbus.executor.browser.job import FormJob
+from squadbus.executor.browser.job import ASK_SECONDS, FormJob, Report
+from squadbus.executor.browser.requests import Origin
+from squadbus.executor.browser.site_steps import editing_steps, load_steps
 from squadbus.executor.task.dispatcher import Result, replay_run, run_task
 from squadbus.executor.task.local_agents import DEFAULT_USD, LocalAgents
 from squadbus.executor.task.machine import Task
 from squadbus.executor.task.tools import Registry, load_registry
+from squadbus.identity.home import Home
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.claims import Claim
 from squadbus.work.acp.kinds import parse_agent, parse_command
@@ -125,10 +128,19 @@ async def _replay(agent: Agent, out: Output, id: str) -> None:
 @run.command("browser")
 @click.argument("id", required=False)
 @click.option("--allow", required=True, multiple=True, metavar="ORIGIN", help="Such as https://forms.example.com.")
-@click.option("--chromium", metavar="PATH", help="The browser (default: SQUADBUS_CHROMIUM, or the one on PATH).")
+@click.option(
+    "--chromium", metavar="PATH", help="The browser (default: SQUADBUS_CHROMIUM, or the one that is installed)."
+)
+@click.option(
+    "--ask-seconds",
+    type=click.FloatRange(0, 604_800),
+    default=ASK_SECONDS,
+    show_default=True,
+    help="How long to wait for a person to allow a step. With 0, the job is blocked at once.",
+)
 @local
 async def _browser(
-    out: Output, as_agent: str | None, id: str | None, allow: tuple[str, ...], chromium: str | None
+    out: Output, as_agent: str | None, id: str | None, allow: tuple[str, ...], chromium: str | None, ask_seconds: float
 ) -> None:
     """Fill the form of handoff ID. Without an id, fill each that is offered or dispatched to this agent."""
     require_extra("browser", "playwright")
@@ -139,14 +151,51 @@ async def _browser(
             raise await _blocked(agent, claim)
         lines = [f"{claim.id} is {report.outcome}", *(indented(f"{one.label}: {one.value}") for one in report.values)]
         lines += [f"stopped: {one.method} {one_line(one.url)} ({one.why})" for one in report.stopped]
-        lines += [f"no field took the answer: {one_line(key)}" for key in report.unused_answers]
         out.result({"id": claim.id} | msgspec.structs.asdict(report), "\n".join(lines))
 
     agent = connect(as_agent or "browser", presence=True)
-    worker = BrowserWorker(agent, allow, chromium)
+    worker = BrowserWorker(agent, allow, chromium, ask_seconds)
     await worker.prove_ready()
     async with agent:
         await _work(agent, out, id, fill)
+
+
+@run.command("allow")
+@click.argument("id")
+@connected
+async def _allow(agent: Agent, out: Output, id: str) -> None:
+    """Allow the request that blocked the form ID as a step for its site, and retry. Run it where the worker runs."""
+    if "/" in agent.name:
+        raise Refused("not_a_person", "Only a person allows a step. Run this yourself, without --as.")
+    blocked = await agent.handoff(id)
+    logs = [one.attachment for one in blocked.proof if one.kind == "log" and one.attachment]
+    if blocked.state != "blocked" or not logs or not blocked.result.startswith("undeclared_request"):
+        raise Refused("wrong_state", f"{blocked.id} is not a form that is blocked by a stopped request.")
+    content = b"".join([chunk async for chunk in agent.read_attachment(logs[-1])])
+    if (step := msgspec.json.decode(content, type=Report).needed_step) is None:
+        raise Refused("wrong_state", f"What blocked {blocked.id} is its declared submission. Change the job.")
+    with editing_steps(agent.home.path) as steps:
+        steps.add(step)
+    await agent.retry(blocked.id)
+    allowed = one_line(f"Forms of {step.site} may now send {step} on {step.trigger}.")
+    out.result({"id": blocked.id, "step": step}, f"{allowed} {blocked.id} is offered again.")
+
+
+@run.command("steps")
+@click.option("--forget", metavar="ORIGIN", help="Take back each step that was allowed for this site.")
+@local
+async def _steps(out: Output, as_agent: str | None, forget: str | None) -> None:
+    """List the requests that are allowed on this device as steps of a site's forms."""
+    home = Home().path
+    if forget:
+        try:
+            site = str(Origin.of(forget))
+        except ValueError as error:
+            raise click.UsageError(str(error)) from None
+        with editing_steps(home) as steps:
+            steps -= {step for step in steps if step.site == site}
+    lines = [one_line(f"{step.site}: {step} on {step.trigger}") for step in load_steps(home)]
+    out.result({"steps": load_steps(home)}, "\n".join(lines) or "No step is allowed.")
 
 
 @run.command("submit")

@@ -85,17 +85,16 @@ async def once_running(agent: Agent, claim: Claim, attempt: Callable[[], Awaitab
             await agent.session.directory.refresh()
 
 
-async def spend_approval(agent: Agent, claim: Claim, deed: str, details: Any) -> None:
+async def spend_approval(agent: Agent, claim: Claim, deed: str, details: Any, seconds: float = 3600) -> None:
     """Returns once an operator has approved exactly this, and the approval is used up."""
+    agent.report("waiting", activity=f"for an approval for {claim.id}")
     try:
-        approval = await agent.request_approval(deed, details, cause=claim.id)
-        agent.report("waiting", activity=f"for approval {approval.id}")
-        try:
-            await agent.decision(approval.id)
-        finally:
-            agent.report(None, activity="")
-        await once_running(agent, claim, lambda: agent.use_approval(approval.id, deed, details))
+        approval = await agent.seek_approval(deed, details, seconds=seconds)
     except Refused as refusal:
-        if refusal.code.startswith("approval_") or refusal.code in ("too_large", "too_many_approvals"):
+        if refusal.code in ("too_large", "too_many_approvals"):
             raise NotApproved(refusal.message) from None
         raise
+    finally:
+        agent.report(None, activity="")
+    if not approval.granted:
+        raise NotApproved(f"{approval.id} is {approval.state}. {approval.reason}".strip())

@@ -2,19 +2,21 @@
 
 import os
 import shutil
-from base64 import b64decode
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
-from typing import Any
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
 
-from playwright.async_api import Browser, Error, Page, async_playwright
+from playwright.async_api import Error, async_playwright
 
 from squadbus.base.errors import Refused
-from squadbus.executor.browser.guard import Guard, Request
+from squadbus.executor.browser.guard import Guard
+from squadbus.executor.browser.interception import Interception
 from squadbus.executor.browser.job import Stopped
+from squadbus.executor.browser.page import PAGE_SCRIPT, FormPage
 from squadbus.executor.browser.tunnel import tunnel
 
 CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+MACOS_APPLICATIONS = ("Google Chrome", "Chromium", "Microsoft Edge", "Brave Browser")
 FLAGS = (
     "--disable-gpu",
     "--disable-quic",
@@ -34,26 +36,34 @@ class BrowserUnavailable(Refused):
 
 def find_chromium(setting: str | None = None) -> str:
     setting = setting or os.environ.get("SQUADBUS_CHROMIUM")
-    for name in (setting,) if setting else CHROMIUM_NAMES:
+    bundled = [
+        f"{folder}/{name}.app/Contents/MacOS/{name}"
+        for name in MACOS_APPLICATIONS
+        for folder in ("/Applications", Path.home() / "Applications")
+    ]
+    for name in (setting,) if setting else (*CHROMIUM_NAMES, *bundled):
         if path := shutil.which(name):
             return path
     raise BrowserUnavailable(
-        f"Found no {setting or 'Chromium on PATH'}. Install Chromium, or set SQUADBUS_CHROMIUM to its path."
+        f"Found no {setting or 'Chrome or Chromium'}. Install one, or set SQUADBUS_CHROMIUM to its path."
     )
 
 
 @asynccontextmanager
-async def guarded_page(guard: Guard, chromium: str) -> AsyncIterator[Page]:
+async def guarded_page(guard: Guard, chromium: str) -> AsyncIterator[FormPage]:
     """Yield a blank page in a new browser, once that has been seen to render and run scripts."""
     endpoints = {(origin.host, origin.port) for origin in guard.origins}
 
     def refuse_socket(host: str, port: int) -> bool:
         return guard.stop(Stopped("GET", f"ws://{host}:{port}", "websocket"))
 
+    interception = Interception(guard)
     # The network is entered last and so ends first: a page that is being closed cannot reach anything.
     async with AsyncExitStack() as programs, AsyncExitStack() as network:
-        web = await network.enter_async_context(tunnel(lambda host, port: (host, port) in endpoints))
-        sockets = await network.enter_async_context(tunnel(refuse_socket))
+        web = await network.enter_async_context(
+            tunnel(lambda host, port: (host, port) in endpoints, interception.flowing)
+        )
+        sockets = await network.enter_async_context(tunnel(refuse_socket, interception.flowing))
         try:
             playwright = await programs.enter_async_context(async_playwright())
             browser = await playwright.chromium.launch(
@@ -63,37 +73,12 @@ async def guarded_page(guard: Guard, chromium: str) -> AsyncIterator[Page]:
                 chromium_sandbox=os.geteuid() != 0,
             )
             programs.push_async_callback(browser.close)
-            await _intercept(browser, guard)
+            await interception.start(browser)
             context = await browser.new_context(service_workers="block", accept_downloads=False)
             context.set_default_timeout(ACTION_TIMEOUT_MS)
+            await context.add_init_script(PAGE_SCRIPT)
             page = await context.new_page()
             await page.evaluate("new Promise(requestAnimationFrame)")
         except Error as error:
             raise BrowserUnavailable(f"{chromium} did not start: {error.message[:600]}") from error
-        yield page
-
-
-async def _intercept(browser: Browser, guard: Guard) -> None:
-    # Playwright's own routes miss redirects. The browser-wide session sees each hop, from every frame and worker.
-    session = await browser.new_browser_cdp_session()
-
-    async def decide(paused: dict[str, Any]) -> None:
-        sent = paused["request"]
-        body = b"".join(b64decode(entry.get("bytes", "")) for entry in sent.get("postDataEntries", ()))
-        request = Request(
-            sent["method"],
-            sent["url"],
-            "Preflight" if sent["method"] == "OPTIONS" and not body else paused["resourceType"],
-            body.decode(errors="replace"),
-            redirected="redirectedRequestId" in paused,
-        )
-        which = {"requestId": paused["requestId"]}
-        with suppress(Error):  # The page may have dropped the request meanwhile.
-            if guard.admit(request):
-                await session.send("Fetch.continueRequest", which)
-            else:
-                # An aborted navigation leaves the filled page in place; any other reason shows an error page.
-                await session.send("Fetch.failRequest", which | {"errorReason": "Aborted"})
-
-    session.on("Fetch.requestPaused", decide)
-    await session.send("Fetch.enable")
+        yield FormPage(page, interception)

@@ -5,7 +5,9 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-Answer = str | bool | int | float
+ASK_SECONDS = 90.0  # how long a worker waits for a person to allow a step
+
+Answer = str | bool | int | float | tuple[str, ...]
 Cause = Literal[
     "login",
     "captcha",
@@ -52,9 +54,30 @@ class FormJob(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defa
     submit: bool = False  # only with an operator's approval of the filled values
     version: Literal[1] = 1
 
-    def __post_init__(self) -> None:
-        if self.submit and self.submission is None:
-            raise ValueError("a job that submits must declare its `submission`")
+
+class SiteStep(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A request that a person has allowed, or could allow, on a site's forms.
+
+    A site may send its steps and its submission to one address, so a step is also known by what sets it off.
+    """
+
+    site: str
+    method: str
+    url: str  # with `*` for each id in its path
+    operation: str = ""  # of GraphQL
+    trigger: str = ""  # such as "pressing 'Next'"
+    page: str = ""  # a digest of the labels on the page where a button was pressed
+
+    def __str__(self) -> str:
+        return " ".join(filter(None, (self.method, self.url, self.operation and f"({self.operation})")))
+
+
+class Sent(msgspec.Struct, frozen=True):
+    """A request as a person is shown it."""
+
+    method: str
+    url: str
+    fields: list[tuple[str, str]]
 
 
 class Stopped(msgspec.Struct, frozen=True):
@@ -81,12 +104,16 @@ class Report(msgspec.Struct, omit_defaults=True):
     values: list[Filled] = []
     unused_answers: list[str] = []
     stopped: list[Stopped] = []
+    needed_step: SiteStep | None = None
     steps: list[str] = []
     seconds: float = 0.0
 
 
 class Blocked(Exception):
-    def __init__(self, cause: Cause, detail: str) -> None:
+    """`needed` is a stopped request without which the form cannot go on, and which a person could allow."""
+
+    def __init__(self, cause: Cause, detail: str, needed: tuple[SiteStep, Sent] | None = None) -> None:
         super().__init__(f"{cause}: {detail}")
         self.cause = cause
         self.detail = detail
+        self.needed = needed

@@ -14,12 +14,15 @@ CONNECTED = b"\x05\x00\x00\x01" + bytes(6)
 
 
 @asynccontextmanager
-async def tunnel(admits: Callable[[str, int], bool]) -> AsyncIterator[str]:
-    """Yield the address of a proxy that connects only to the hosts and ports that `admits` accepts."""
+async def tunnel(admits: Callable[[str, int], bool], flowing: asyncio.Event) -> AsyncIterator[str]:
+    """Yield the address of a proxy that connects only to the hosts and ports that `admits` accepts.
+
+    While `flowing` is clear, no byte passes.
+    """
     relays: set[asyncio.Task[None]] = set()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay = asyncio.create_task(_relay(reader, writer, admits))
+        relay = asyncio.create_task(_relay(reader, writer, admits, flowing))
         relays.add(relay)
         relay.add_done_callback(relays.discard)
 
@@ -34,7 +37,10 @@ async def tunnel(admits: Callable[[str, int], bool]) -> AsyncIterator[str]:
 
 
 async def _relay(
-    from_browser: asyncio.StreamReader, to_browser: asyncio.StreamWriter, admits: Callable[[str, int], bool]
+    from_browser: asyncio.StreamReader,
+    to_browser: asyncio.StreamWriter,
+    admits: Callable[[str, int], bool],
+    flowing: asyncio.Event,
 ) -> None:
     with closing(to_browser), suppress(OSError, asyncio.IncompleteReadError, UnicodeError):
         _, method_count = await from_browser.readexactly(2)
@@ -49,11 +55,12 @@ async def _relay(
             return
         from_site, to_site = await asyncio.open_connection(host, port)
         to_browser.write(CONNECTED)
-        await asyncio.gather(_copy(from_browser, to_site), _copy(from_site, to_browser))
+        await asyncio.gather(_copy(from_browser, to_site, flowing), _copy(from_site, to_browser, flowing))
 
 
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, flowing: asyncio.Event) -> None:
     with closing(writer), suppress(OSError):
         while chunk := await reader.read(65536):
+            await flowing.wait()
             writer.write(chunk)
             await writer.drain()

@@ -1,85 +1,64 @@
-"""One visit to one form: fill it step by step, and stop at the last button."""
+"""One visit to one form: find it, fill it page by page, and stop at the last button."""
 
-import hashlib
 import time
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
-from typing import Protocol
 
 from playwright.async_api import Error
 
-from squadbus.executor.browser.fields import (
-    Button,
-    Field,
-    FieldIdentity,
-    Survey,
-    as_text,
-    check_filled,
-    check_open,
-    match_label,
-    match_option,
-)
-from squadbus.executor.browser.guard import Guard
-from squadbus.executor.browser.job import Blocked, Filled, FormJob, Report
+from squadbus.executor.browser import layout
+from squadbus.executor.browser.fields import Button
+from squadbus.executor.browser.filling import Filler
+from squadbus.executor.browser.guard import Activity, Guard, Held
+from squadbus.executor.browser.job import Blocked, Filled, FormJob, Report, Sent, SiteStep
+from squadbus.executor.browser.layout import Form
+from squadbus.executor.browser.oversight import MOST_OUTLINED, Adviser, Overseer
 from squadbus.executor.browser.page import FormPage
+from squadbus.executor.browser.submitting import submit
 
 MOST_STEPS = 30
-MOST_FIELDS = 500
-PATIENCE_SECONDS = 20.0
-
-
-class Overseer(Protocol):
-    """What a visit needs from the squad."""
-
-    async def may_continue(self) -> None:
-        """Wait out a pause, and raise if the claim is lost."""
-
-    async def choose(self, question: str, choices: tuple[str, ...]) -> str | None:
-        """Have an ambiguity judged. None means that no choice fits."""
-
-    async def keep_screenshot(self, name: str, png: bytes) -> None: ...
-
-    async def authorise(self, values: list[Filled]) -> None:
-        """Use up an approval to submit exactly these values, or raise `Blocked`."""
+PATIENCE_SECONDS = 15.0
+SHORT_PATIENCE_SECONDS = 2.0  # once there is an explanation for why nothing happens
 
 
 class Visit:
     def __init__(
         self, job: FormJob, page: FormPage, guard: Guard, attachments: Mapping[str, Path], overseer: Overseer
     ) -> None:
-        self._job = job
-        self._page = page
-        self._guard = guard
+        self.needed: tuple[SiteStep, Sent] | None = None
+        self.mistaken: list[SiteStep] = []  # allowed as steps, but they ended the form
+        self._job, self._page, self._guard, self._overseer = job, page, guard, overseer
         self._attachments = attachments
-        self._overseer = overseer
-        self._step = 0
         self._log: list[str] = []
+        self._adviser = Adviser(overseer, self._log, is_present=job.adviser is not None)
+        self._filler = Filler(job, page, guard, attachments, overseer, self._adviser, self._log)
+        self._step = 1
         self._values: dict[int, list[Filled]] = {}
-        self._used: set[str] = set()
-        self._uploaded: dict[FieldIdentity, str] = {}
-        self._typed: dict[FieldIdentity, str] = {}
-        self._last_button: Button | None = None
+        self._pressed: set[tuple[str, str]] = set()
+        self._arrival = guard.activity  # what brought the page that is showing
 
     async def run(self) -> Report:
         report = Report("SUBMITTED" if self._job.submit else "READY")
         try:
             try:
                 await self._open()
-                await self._fill_steps()
-                if unused := [key for key in (*self._job.answers, *self._job.uploads) if key not in self._used]:
-                    raise Blocked("unused_answer", f"No field took {', '.join(map(repr, unused))}.")
+                form, button = await self._fill_pages()
                 if self._job.submit:
-                    await self._submit()
+                    await submit(
+                        form, button, self._all_values(), self._page, self._guard, self._filler, self._overseer
+                    )
+                    self._log.append(f"submitted with {button.label!r}")
+                    await self._screenshot("submitted")
             except Error as error:
                 cause = error.message.partition("\n")[0]
                 raise Blocked("submission_unknown" if self._guard.submitted else "page_error", cause) from error
         except Blocked as blocked:
-            report = Report("BLOCKED", blocked.cause, blocked.detail)
-            if self._log:
+            self.needed = blocked.needed
+            report = Report("BLOCKED", blocked.cause, blocked.detail, needed_step=blocked.needed and blocked.needed[0])
+            if self._log and not self._page.interception.waiting:
                 await self._screenshot("blocked")
         report.values = self._all_values()
-        report.unused_answers = [key for key in (*self._job.answers, *self._job.uploads) if key not in self._used]
+        report.unused_answers = self._filler.unused
         report.stopped = self._guard.stopped
         report.steps = self._log
         return report
@@ -94,170 +73,161 @@ class Visit:
         try:
             await self._page.open(self._job.url)
         except Error:
-            if foreign := next((stopped for stopped in self._guard.stopped if stopped.why == "origin"), None):
-                raise Blocked("origin_not_allowed", f"The operator has not allowed {foreign.url}.") from None
+            if self._guard.held:
+                raise self._guard.blame(self._guard.held[0], "The form did not open.") from None
             raise
         self._log.append(f"opened {self._job.url}")
 
-    async def _fill_steps(self) -> None:
-        survey = await self._first_survey()
-        while self._step < MOST_STEPS:
-            self._step += 1
+    async def _fill_pages(self) -> tuple[Form, Button]:
+        """Returns the last page, and the button that would submit it."""
+        job, filler = self._job, self._filler
+        form = await self._drawn_page()
+        for _ in range(MOST_STEPS):
             await self._overseer.may_continue()
-            check_open(survey, self._page.status)
-            survey = await self._fill_step(survey)
-            await self._screenshot(f"step-{self._step}")
-            button = survey.button(self._job.next_buttons)
+            if opener := self._opener(form):
+                form = await self._press(form, opener) or form
+                continue
+            form = await filler.fill(form)
+            self._values[self._step] = [Filled(self._step, *held) for held in filler.held_values(form)]
+            filler.check(form)
+            if form.fields or self._step > 1:
+                await self._screenshot(f"step-{self._step}")
+            last = form.submit_button(job)
+            button = form.next_button(job)
+            if button is None and (filler.unused or last is None):
+                button, is_last = await self._advised_button(form)
+                if button and is_last:
+                    button, last = None, button
             if button is None:
-                if self._submit_button(survey) is None:
-                    raise Blocked("no_form", "Found no button that continues or submits. Set the job's button labels.")
-                return
-            following = await self._advance(survey, button)
-            if following is None:
-                return
-            survey = following
+                return form, self._finish(form, last)
+            if (following := await self._press(form, button)) is None:
+                self._finish(form, button)
+                return form, layout.named((await filler.read()).buttons, [button.label]) or button
+            form = following
         raise Blocked("too_many_steps", f"The form had not ended after {MOST_STEPS} steps.")
 
-    async def _first_survey(self) -> Survey:
+    async def _drawn_page(self) -> Form:
         """Give a page that draws its form by script the time to do so."""
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not (survey := await self._page.survey()).fields and time.monotonic() < deadline:
-            if survey.button(self._job.next_buttons) or survey.captcha or self._page.status >= 400:
+        started = time.monotonic()
+        while not self._filler.recognises(form := await self._filler.look()):
+            has_something = form.fields or form.opener(self._job) or form.next_button(self._job)
+            is_explained = has_something or self._guard.held_during(self._arrival)
+            if time.monotonic() - started > (SHORT_PATIENCE_SECONDS if is_explained else PATIENCE_SECONDS):
                 break
-            check_open(survey, self._page.status)
-        return survey
+        return form
 
-    async def _fill_step(self, survey: Survey) -> Survey:
-        if len(survey.fields) > MOST_FIELDS:
-            raise Blocked("page_error", f"The page has more than {MOST_FIELDS} fields.")
-        handled: set[FieldIdentity] = set()
-        self._uploaded, self._typed = {}, {}
-        while len(handled) <= MOST_FIELDS and (
-            fresh := [each for each in survey.fields if each.identity not in handled]
-        ):
-            for field in fresh:
-                handled.add(field.identity)
-                # A choice may show, hide or redraw other fields.
-                if field.editable and await self._fill_field(field, survey) and field.kind != "text":
-                    break
-            survey = await self._page.survey()
-            check_open(survey, self._page.status)
-        self._values[self._step] = self._read_back(survey)
-        for field in survey.fields:
-            check_filled(field, self._typed.get(field.identity, ""))
-        return survey
-
-    async def _fill_field(self, field: Field, survey: Survey) -> bool:
-        answers = self._job.uploads if field.kind == "file" else self._job.answers
-        match = match_label(field, survey.fields, answers.keys(), self._used)
-        question = f"Which of the job's answers belongs in the field {field.full_label!r}?"
-        key = match.certain or await self._ask(question, match.candidates)
-        if key is None:
-            return False
-        value = as_text(answers[key])
-        if field.kind not in ("text", "file"):
-            match = match_option(field, value)
-            question = f"Which option of the field {field.full_label!r} means {value!r}?"
-            if not (option := match.certain or await self._ask(question, match.candidates)):
-                raise Blocked("missing_answer", f"{value!r} is not an option of {field.full_label!r}.")
-            value = option
-        await self._overseer.may_continue()
-        self._guard.entering(value)
-        if field.kind == "file":
-            with self._attachments[value].open("rb") as file:
-                self._uploaded[field.identity] = hashlib.file_digest(file, "sha256").hexdigest()
-            before = self._guard.stop_counts.copy()
-            await self._page.upload(field, self._attachments[value])
-            await self._page.survey()
-            if self._guard.stop_counts - before:
-                raise Blocked("undeclared_request", f"A request that {field.full_label!r} needs was stopped.")
-        else:
-            await self._page.enter(field, value)
-        if field.kind == "text":
-            self._typed[field.identity] = value
-        self._used.add(key)
-        self._log.append(f"filled {field.full_label!r} from {key!r}")
-        return True
-
-    async def _ask(self, question: str, choices: tuple[str, ...]) -> str | None:
-        if not choices:
+    def _opener(self, form: Form) -> Button | None:
+        """Before anything is entered, a page that takes few of the answers may only lead to the form."""
+        keys = len(self._job.answers) + len(self._job.uploads)
+        taken = self._filler.recognises(form)
+        is_the_form = taken and (2 * taken > keys or form.next_button(self._job) not in (None, form.opener(self._job)))
+        if not keys or len(self._filler.unused) < keys or is_the_form:
             return None
-        choice = await self._overseer.choose(question, choices)
-        choice = choice if choice in choices else None
-        self._log.append(f"ambiguous: {question} Chosen: {choice!r}")
-        return choice
+        opener = form.opener(self._job)
+        if (
+            opener is None
+            or (form.digest, opener.label) in self._pressed
+            or (taken and opener == form.submit_button(self._job))
+        ):
+            return None
+        return None if taken and self._pressed else opener
 
-    async def _advance(self, survey: Survey, button: Button) -> Survey | None:
-        """Press a button that claims to lead on. None means that it was the submit button under another name."""
+    async def _advised_button(self, form: Form) -> tuple[Button | None, bool]:
+        """The button that the adviser picks, and whether it is the one that submits."""
+        unused = self._filler.unused
+        buttons = [one for one in form.buttons if one.enabled and (form.digest, one.label) not in self._pressed]
+        buttons = sorted(buttons, key=lambda one: one.link)[:MOST_OUTLINED]
+        actions = {
+            f"press {one.label!r}": (one, False)
+            for one in buttons
+            if not (form.fields and layout.labelled([one], layout.SUBMIT))
+        }
+        if not unused:
+            actions |= {f"stop, because {one.label!r} submits the form": (one, True) for one in buttons}
+        lacking = f"No field has yet taken the job's answers {unused!r}." if unused else "Every answer is entered."
+        choice = await self._adviser.ask(f"{lacking} What should be done next?", list(actions), form)
+        return actions[choice] if choice else (None, False)
+
+    def _finish(self, form: Form, button: Button | None) -> Button:
+        unused, guard = self._filler.unused, self._guard
+        if not form.fields and (button is None or not self._all_values()):
+            if held := guard.held_during(self._arrival):
+                raise guard.blame(held[0], "The page shows no form.")
+            raise Blocked("no_form", "The page shows no form, and no button that opens one.")
+        if unused:
+            trouble = f"No field took {', '.join(map(repr, unused))}."
+            reads = [
+                one for one in guard.held if one.request.is_read and one.request.is_by_script and one.why != "origin"
+            ]
+            if reads and not guard.is_final(reads[-1].request):
+                raise guard.blame(reads[-1], trouble)
+            empty = ", ".join(repr(field.full_label) for field in form.fields if field.is_empty)
+            raise Blocked("unused_answer", f"{trouble} Still empty: {empty}." if empty else trouble)
+        if button is None:
+            raise Blocked("no_form", "Found no button that continues or submits. Set the job's button labels.")
+        self._check_enabled(button)
+        return button
+
+    def _check_enabled(self, button: Button) -> None:
         if not button.enabled:
-            raise Blocked("rejected", f"The button {button.label!r} stays disabled.")
+            trouble = f"The button {button.label!r} stays disabled."
+            held = self._guard.held_during(*(one for entry in self._filler.entries for one in entry.activities))
+            raise self._guard.blame(held[0], trouble) if held else Blocked("rejected", trouble)
+
+    async def _press(self, form: Form, button: Button) -> Form | None:
+        """Press a button that claims to lead on. None means that it was the submit button under another name."""
+        self._check_enabled(button)
         await self._overseer.may_continue()
-        before = self._guard.stop_counts.copy()
-        self._guard.entering("")
+        guard = self._guard
+        press = Activity("pressing", button.label, "", form.digest, bool(form.fields), bool(form.steps_left))
+        guard.begin(press)
+        self._pressed.add((form.digest, button.label))
         await self._page.press(button)
         self._log.append(f"pressed {button.label!r}")
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while time.monotonic() < deadline:
-            following = await self._page.survey()
-            stops = self._guard.stop_counts - before
-            if stops["submission"] and not _leads_on(survey, following):
-                self._last_button = button
-                return None
-            if _leads_on(survey, following):
-                return following
-            check_open(following, self._page.status)
-        if stops["undeclared"]:
-            stopped = next(stopped for stopped in reversed(self._guard.stopped) if stopped.why == "undeclared")
+        started, is_next = time.monotonic(), button == form.next_button(self._job)
+        while True:
+            self._page.follow_new_tab()
+            after, held = await self._filler.look(), guard.held_during(press)
+            # A page may move on without waiting for its save, and the site would then lack these answers.
+            unsaved = [one for one in held if one.why != "origin" and guard.entered.answers_in(one.request)]
+            if _leads_on(form, after) and not unsaved:
+                self._arrive(form, after, press)
+                return after
+            is_explained = held or not is_next or any(field.flagged for field in after.fields) or guard.passed
+            if unsaved or time.monotonic() - started > (SHORT_PATIENCE_SECONDS if is_explained else PATIENCE_SECONDS):
+                break
+        if held and self._is_the_end(form, held[0]):
+            return None
+        if guard.site_steps_taken and not after.fields and not held:
+            self.mistaken = guard.site_steps_taken
+            step = self.mistaken[0]
             raise Blocked(
-                "undeclared_request",
-                f"{button.label!r} sends {stopped.method} {stopped.url}. Declare that as a step or as the submission.",
+                "submission_unknown", f"The form ended after the allowed step {step}, so that is no longer allowed."
             )
-        if stops["origin"]:
-            raise Blocked("origin_not_allowed", f"{button.label!r} leads to an origin that is not allowed.")
-        raise Blocked("rejected", f"The form did not move on after {button.label!r}.")
+        trouble = f"The form did not move on after {button.label!r}."
+        if held:
+            raise guard.blame(held[0], trouble)
+        if not is_next:
+            return after
+        self._filler.check(after)
+        said = [line for line in after.page.text.splitlines() if line.strip() and line not in form.page.text]
+        raise Blocked("rejected", f"{trouble} The page says {' '.join(said)[:300]!r}." if said else trouble)
 
-    async def _submit(self) -> None:
-        await self._overseer.authorise(self._all_values())
-        survey = await self._page.survey()
-        button = self._submit_button(survey)
-        if button is None or self._read_back(survey) != self._values[self._step]:
-            raise Blocked("values_changed", "The page changed the form after it was approved. Nothing was submitted.")
-        names = [field.name for field in survey.fields]
-        texts = {field.name: field.value for field in survey.fields if field.kind == "text"}
-        self._guard.permit_submission({name: text for name, text in texts.items() if names.count(name) == 1})
-        self._page.statuses.clear()  # a step may have had the submission's address
-        await self._page.press(button)
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not self._guard.submitted:
-            if self._guard.stop_counts["altered"]:
-                raise Blocked("values_changed", "The page tried to send other values. Nothing was submitted.")
-            if time.monotonic() > deadline:
-                raise Blocked("undeclared_request", f"{button.label!r} did not send the job's declared submission.")
-            await self._page.survey()
-        sent = self._guard.submitted.method, self._guard.submitted.url
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while sent not in self._page.statuses and time.monotonic() < deadline:
-            await self._page.survey()
-        self._log.append(f"submitted with {button.label!r}")
-        status = self._page.statuses.get(sent)
-        if status is None or status >= 400:
-            raise Blocked("submission_unknown", f"The submission was sent. The site answered {status or 'nothing'}.")
-        with suppress(Error):
-            await self._page.survey()
-        await self._screenshot("submitted")
+    def _is_the_end(self, form: Form, held: Held) -> bool:
+        if held.why == "submission":
+            return True
+        is_last_page = form.steps_left == 0 or (form.steps_left is None and self._guard.is_final(held.request))
+        return held.why == "undeclared" and is_last_page
 
-    def _submit_button(self, survey: Survey) -> Button | None:
-        if label := (self._last_button.label if self._last_button else self._job.submit_button):
-            return survey.button([label])
-        last_of_form = next((button for button in reversed(survey.buttons) if button.submits), None)
-        return survey.button(["Submit", "Send", "Apply"]) or last_of_form
-
-    def _read_back(self, survey: Survey) -> list[Filled]:
-        def held(field: Field) -> str:
-            digest = self._uploaded.get(field.identity)
-            return f"{field.value} sha256:{digest}" if digest else field.value
-
-        return [Filled(self._step, field.full_label, held(field)) for field in survey.fields if held(field)]
+    def _arrive(self, before: Form, after: Form, press: Activity) -> None:
+        self._arrival = press
+        still_there = {field.identity for field in after.fields}
+        entries = self._filler.entries
+        if entries and all(field.identity in still_there for field in before.fields):
+            return  # The button only showed more of this page.
+        if before.fields and (entries or self._values.get(self._step)):
+            self._step += 1
+        self._filler.turn_page()
 
     def _all_values(self) -> list[Filled]:
         return [filled for step in self._values.values() for filled in step]
@@ -269,8 +239,11 @@ class Visit:
             self._log.append(f"could not take the screenshot {name!r}")
 
 
-def _leads_on(before: Survey, after: Survey) -> bool:
-    def outline(survey: Survey) -> object:
-        return [field.identity for field in survey.fields] or survey.text
+def _leads_on(before: Form, after: Form) -> bool:
+    def outline(form: Form) -> object:
+        return [field.identity for field in form.fields] or form.page.text
 
-    return outline(before) != outline(after) and bool(after.fields or after.buttons)
+    has_action = any(layout.labelled(after.buttons, way) for way in (layout.NEXT, layout.SUBMIT, layout.OPENER))
+    return outline(before) != outline(after) and bool(
+        after.fields or has_action or any(one.submits for one in after.buttons)
+    )

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from examples.six_forms.forms_site import serve
-from examples.six_forms.jobs import six_jobs
+from examples.six_forms.jobs import PERSON, six_jobs
 from squadbus.executor.browser.worker import BrowserWorker
 from tests.squad import eventually, unique
 
@@ -71,6 +71,41 @@ async def test_a_pause_stops_it_between_steps_and_submitting_needs_an_approval_o
             await alice.approve(asked.id)
             assert (await submitting).outcome == "SUBMITTED"
             assert site.submissions == [("POST", "/submit/job", b"start=2030-03-01")]
+
+
+async def test_a_person_allows_a_step_for_the_site_from_then_on(squad):
+    with serve() as site:
+        site.pages["/survey/2"] = "<form method=post action=/submit/survey><button>Submit</button></form>"
+        job = {"url": f"{site.url}/survey", "answers": PERSON}
+        async with squad.alice.connect() as alice, squad.alice.connect(unique("browser")) as agent:
+
+            async def fill(seconds, id=None):
+                id = id or (await alice.offer("Survey", data=job, to=agent.name)).id
+                return id, await BrowserWorker(agent, [site.url], ask_seconds=seconds).work(await agent.claim(id))
+
+            async def approval():
+                return next((one for one in await alice.approvals() if one.asker == agent.name), None)
+
+            filling = asyncio.create_task(fill(600))
+            asked = await eventually(approval)
+            assert ["email", "ada@example.com"] in asked.details["request"]["fields"]
+            assert "POST" not in [method for method, _, _ in site.requests]
+            await alice.approve(asked.id)
+            assert (await filling)[1].outcome == "READY"
+            [step] = squad.alice.json("run", "steps")[0]["steps"]
+            assert (step["url"], step["trigger"]) == (f"{site.url}/survey/start", "pressing 'Next'")
+
+            assert squad.alice.json("run", "steps", "--forget", site.url) == [{"steps": []}]
+            id, unanswered = await fill(0.5)
+            assert unanswered.cause == "undeclared_request" and f"squadbus run allow {id}" in unanswered.detail
+            assert squad.alice.json("run", "allow", id, "--as", "helper", status=1)[0]["code"] == "not_a_person"
+            squad.alice.json("run", "allow", id)
+            assert (await fill(0, id))[1].outcome == "READY"
+
+            site.pages["/survey/2"] = "Thank you"
+            assert (await fill(0))[1].cause == "submission_unknown"
+            assert squad.alice.json("run", "steps") == [{"steps": []}]
+        assert site.submissions == []
 
 
 async def test_it_refuses_before_the_browser_goes_anywhere(squad):

@@ -14,7 +14,7 @@ from squadbus.executor.browser.job import Blocked, Filled, FormJob, Report, Sent
 from squadbus.executor.browser.layout import Form
 from squadbus.executor.browser.oversight import MOST_OUTLINED, Adviser, Overseer
 from squadbus.executor.browser.page import FormPage
-from squadbus.executor.browser.submitting import submit
+from squadbus.executor.browser.submitting import Submission
 
 MOST_STEPS = 30
 PATIENCE_SECONDS = 15.0
@@ -44,9 +44,8 @@ class Visit:
                 await self._open()
                 form, button = await self._fill_pages()
                 if self._job.submit:
-                    await submit(
-                        form, button, self._all_values(), self._page, self._guard, self._filler, self._overseer
-                    )
+                    submission = Submission(form, button, self._page, self._guard, self._filler, self._overseer)
+                    await submission.run(self._all_values())
                     self._log.append(f"submitted with {button.label!r}")
                     await self._screenshot("submitted")
             except Error as error:

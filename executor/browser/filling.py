@@ -189,9 +189,9 @@ class Filler:
             if entry.file or (entry.field.kind, entry.field.value) == ("checkbox", "")
         ]
         for field in form.fields:
-            if field.enabled and field not in answered and (label := _lacking(field, form)):
+            if field.enabled and field not in answered and (lacking := _lacking(field, form)):
                 unused = f" No field has taken {', '.join(map(repr, self.unused))}." if self.unused else ""
-                raise Blocked("missing_answer", f"The required field {label!r} has no answer.{unused}")
+                raise Blocked("missing_answer", f"The required field {lacking!r} has no answer.{unused}")
             if field.complaint:
                 raise Blocked("rejected", f"{field.full_label!r}: {field.complaint}")
 

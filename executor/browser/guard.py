@@ -199,7 +199,9 @@ class Guard:
         if not request.is_by_script:
             return False
         if activity.kind == "uploading":
-            # What goes with a file is signed and full of tokens. A body that cannot be read at all may be the form.
+            if request.body.count('; filename="') > 1:
+                return False  # The browser does not show what is in a file, and the second may be the form's data.
+            # What goes with a file is signed and full of tokens. Any other body that cannot be read may be the form.
             return self.concerns_file(request, activity.value) or not request.is_opaque
         is_lookup = request.is_read or (self.is_lookup(request) and not request.operation)
         if activity.kind == "searching":

@@ -75,6 +75,11 @@ def fetch(path, body=None, method="POST"):
     return Request("GET" if body is None else method, SITE + path, "Fetch", "" if body is None else json.dumps(body))
 
 
+def multipart(*files):
+    part = '--x\r\nContent-Disposition: form-data; name="part"; filename="{}"\r\n\r\n\r\n'
+    return "".join(map(part.format, files)) + "--x--"
+
+
 SEARCHING, UPLOADING = Activity("searching", "City", "Oslo"), Activity("uploading", "CV", "cv.pdf")
 NEXT = Activity("pressing", "Next", page="one")
 ENCODED = b64encode(b'{"email": "ada@example.com"}').decode()
@@ -95,6 +100,8 @@ ENCODED = b64encode(b'{"email": "ada@example.com"}').decode()
         (UPLOADING, fetch("/o/1", {"content": b64encode(b"CV of ada@example.com").decode()}), True),
         (UPLOADING, fetch("/upload", {"file": "cv.pdf", "email": "ada@example.com"}), False),
         (UPLOADING, fetch("/applications", {"file": "cv.pdf"}), False),
+        (UPLOADING, Request("POST", f"{SITE}/upload", "Fetch", multipart("cv.pdf"), streams=True), True),
+        (UPLOADING, Request("POST", f"{SITE}/upload", "Fetch", multipart("cv.pdf", "blob"), streams=True), False),
         (NEXT, fetch("/pages/2"), True),
         (NEXT, fetch("/pages", {"number": 2}), True),
         (NEXT, fetch("/save", {"email": "ada@example.com"}), False),

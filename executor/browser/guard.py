@@ -25,6 +25,7 @@ def _vocabulary(text: str) -> frozenset[str]:
 
 FINAL = _vocabulary("submit finish finalize finalise complete confirm send subscribe vote checkout done")
 PERHAPS_FINAL = _vocabulary("apply application applications submission submissions register signup response responses")
+SAVING = _vocabulary("save draft drafts autosave progress")
 SEARCH = _vocabulary("search suggest suggestions autocomplete typeahead lookup auto options q query term input")
 UPLOAD = _vocabulary("upload uploads presign presigned sign signed file files attachment attachments bucket storage")
 TRACKING = _vocabulary("analytics collect track tracking telemetry metrics beacon pixel rum envelope log logs event")
@@ -39,7 +40,8 @@ class Activity(msgspec.Struct, frozen=True):
     value: str = ""  # the answer, or the file's name
     page: str = ""
     has_fields: bool = False  # which the page may have filled itself
-    more_follows: bool = False  # this page has more to fill; for a button, the page says that it is not the last
+    steps_left: int | None = None  # as far as the page says
+    more_follows: bool = False  # this page has more to fill
 
     def __str__(self) -> str:
         if self.kind == "opening":
@@ -243,7 +245,8 @@ class Guard:
 
     def _site_step(self, request: Request) -> SiteStep | None:
         step = self._as_step(request, self.activity)
-        if self.activity.kind == "pressing" and self.activity.more_follows:
+        left = self.activity.steps_left
+        if self.activity.kind == "pressing" and (self._words(request) & SAVING if left is None else left > 0):
             return next((one for one in self._allowed if replace(one, page=step.page) == step), None)
         return step if step in self._allowed else None
 

@@ -178,7 +178,7 @@ class Visit:
         self._check_enabled(button)
         await self._overseer.may_continue()
         guard = self._guard
-        press = Activity("pressing", button.label, "", form.digest, bool(form.fields), bool(form.steps_left))
+        press = Activity("pressing", button.label, "", form.digest, bool(form.fields), form.steps_left)
         guard.begin(press)
         self._pressed.add((form.digest, button.label))
         await self._page.press(button)

@@ -32,6 +32,7 @@ FORMS = {
         ("Date of birth", "1990-12-05", "born"),
         ("Willing to relocate", True, "relocate"),
         ("Do you need a visa?", "No", "visa"),
+        ("Python", "4 Stars", "python"),
         ("Years of experience", 7, "years"),
         ("CV", "cv.pdf", "cv"),
     ],
@@ -55,6 +56,7 @@ FORMS = {
         ("Do you need a visa?", False, "visa"),
         ("Skills", ["Python", "Rust"], "skills"),
         ("English", 4, "english"),
+        ("Level / Rust", "High", "level"),
         ("Why us?", LETTER, "why"),
         ("CV", "cv.pdf", "cv"),
     ],
@@ -71,6 +73,8 @@ FORMS = {
 }
 REQUIRED = ("Full name", "Email", "City", "CV")  # on the job board
 HELD_OTHERWISE = {
+    "mui": {"python": 4},
+    "survey": {"level": {"Rust": "High"}},
     "board": {"cookies": "necessary", "languages": ["English", "Hausa"]},
     "formio": {
         "phone": "(202) 555-0123",

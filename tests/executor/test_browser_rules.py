@@ -8,7 +8,7 @@ import pytest
 from squadbus.executor.browser import chromium
 from squadbus.executor.browser.fields import Field
 from squadbus.executor.browser.guard import Activity, Guard
-from squadbus.executor.browser.job import FormJob, RequestPattern
+from squadbus.executor.browser.job import FormJob, RequestPattern, SiteStep
 from squadbus.executor.browser.matching import assign, match_option
 from squadbus.executor.browser.requests import Origin, Request
 from squadbus.executor.browser.values import holds_text, why_not_held
@@ -138,7 +138,7 @@ def test_an_empty_request_is_held_once_the_site_has_the_answers():
 
 
 def test_an_allowed_step_does_not_cover_the_same_address_on_another_page_or_button():
-    save = fetch("/drafts/4711/save", {"email": "ada@example.com"})
+    save = fetch("/wizard/4711", {"email": "ada@example.com"})
     (guard := guard_holding_data()).begin(NEXT)
     assert not guard.admit(save)
     step, _ = guard.blame(guard.held[0], "").needed
@@ -147,11 +147,19 @@ def test_an_allowed_step_does_not_cover_the_same_address_on_another_page_or_butt
         guard = Guard(FormJob(f"{SITE}/other-form"), [Origin.of(SITE)], [step])
         guard.begin(Activity("typing", "Email", "ada@example.com"))
         guard.begin(activity)
-        return guard.admit(fetch("/drafts/815/save", {"email": "ada@example.com"}))
+        return guard.admit(fetch("/wizard/815", {"email": "ada@example.com"}))
 
-    assert admits(NEXT) and admits(Activity("pressing", "Next", page="two", more_follows=True))
+    assert admits(NEXT) and admits(Activity("pressing", "Next", page="two", steps_left=1))
     assert not admits(Activity("pressing", "Next", page="last"))
     assert not admits(Activity("pressing", "Submit", page="one"))
+
+
+@pytest.mark.parametrize(("steps_left", "admitted"), [(None, True), (0, False)])
+def test_an_allowed_save_covers_each_page_but_the_last(steps_left, admitted):
+    step = SiteStep(SITE, "POST", f"{SITE}/save", trigger="pressing 'Next'", page="one")
+    guard = Guard(FormJob(f"{SITE}/form"), [Origin.of(SITE)], [step])
+    guard.begin(Activity("pressing", "Next", page="two", steps_left=steps_left))
+    assert guard.admit(fetch("/save", {})) is admitted
 
 
 def test_a_declared_submission_waits_for_approval_once():

@@ -237,6 +237,11 @@ async def test_the_adviser_drives_where_the_rules_cannot_tell(site, monkeypatch)
     ("script", "cause", "named"),
     [
         ("email.onblur = () => email.value = 'x@example.com'", "rejected", "x@example.com"),
+        (
+            """send.insertAdjacentHTML("beforebegin", "<label>Phone * <input value='(___) ___'>")""",
+            "missing_answer",
+            "Phone",
+        ),
         ("email.onblur = () => email.ariaInvalid = true", "rejected", "invalid"),
         (
             "send.disabled = true; email.onblur = () => fetch('/check', {method: 'POST', body: email.value})",

@@ -61,7 +61,7 @@ const searchText = () => focused()?.value;
 // A long list draws only the rows in view. Returns whether there was more to scroll to.
 const scrollOptions = (number) => {
   const list = ancestors(element(number), 5).find(
-    (up) => up.scrollHeight > up.clientHeight + 5 && /auto|scroll/.test(getComputedStyle(up).overflowY),
+    (up) => up.scrollHeight > up.clientHeight + 5 && /auto|scroll|hidden/.test(getComputedStyle(up).overflowY),
   );
   const before = list?.scrollTop;
   list?.scrollBy({ top: list.clientHeight, behavior: "instant" });

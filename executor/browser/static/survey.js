@@ -67,7 +67,9 @@ const kindOf = (node) => {
     !node.querySelector(`${COMBOBOX}, ${TEXT_INPUT}, a`) && !node.closest("label, a, button, nav, [role=listbox]");
   const isClicked = () =>
     [node, node.firstElementChild].some((one) => one && getComputedStyle(one).cursor === "pointer");
-  return isMenu && shown(node) && isBare() && isClicked() ? "combobox" : null;
+  const isOrnament = () =>
+    ancestors(node, 5).some((up) => /select|dropdown/i.test(classes(up)) && up.querySelector(COMBOBOX));
+  return isMenu && !isOrnament() && shown(node) && isBare() && isClicked() ? "combobox" : null;
 };
 
 // Each control, with the nodes that make it up: the buttons of a radio group, or the parts of a date.
@@ -84,9 +86,12 @@ const findControls = (nodes) => {
     if (kind === "radio") {
       const sharing = () =>
         ancestors(node).find((up) => up.querySelectorAll("[role=radio], [type=radio], button").length > 1);
-      key =
-        node.closest("[role=radiogroup]") ??
-        (node.matches("input[name]") ? `${node.form && numberOf(node.form)} ${node.name}` : sharing());
+      const group = node.closest("[role=radiogroup]");
+      const name = node.matches("input") && node.name;
+      // The rows of a matrix share one group.
+      const isRow =
+        name && (!group || [...group.querySelectorAll("input")].some((one) => one !== node && one.name === name));
+      key = isRow ? `${node.form && numberOf(node.form)} ${name}` : (group ?? sharing());
     }
     if (!groups.has(key)) controls.push(groups.set(key, { kind, node, members: [] }).get(key));
     groups.get(key).members.push(node);
@@ -147,7 +152,13 @@ const survey = () => {
     if (owners.has(node)) headings.set(node, heading);
   }
 
-  const isPart = (one) => owners.has(one) && one.matches(`${COMBOBOX}, ${EDITOR}`);
+  const frames = new Map(
+    controls
+      .filter(({ kind }) => kind === "combobox")
+      .map((control) => [control, frameOf(control.node, (one) => owners.get(one).size === 1)]),
+  );
+  const faces = new Set(frames.values());
+  const isPart = (one) => faces.has(one) || (owners.has(one) && one.matches(EDITOR));
   const labelText = (label) => {
     const star = ["::before", "::after"].some((side) => getComputedStyle(label, side).content.includes("*"));
     const inSight = tidy(textOf(label, (one) => isPart(one) || isOutOfSight(one)));
@@ -176,6 +187,7 @@ const survey = () => {
             : before.nodeType !== Node.TEXT_NODE
         )
           continue;
+        if (isElement && owners.has(before.control) && before.control.matches("[type=radio]")) continue; // It names an option.
         const marked =
           isElement && (before.matches(`label, legend`) ? before : before.querySelector(`label, legend, ${HEADING}`));
         const text = isElement ? labelText(marked || before) : tidy(before.data);
@@ -196,6 +208,12 @@ const survey = () => {
       : "";
   };
   const optionName = (node) => {
+    const cell = node.matches("[type=radio]") && node.closest("td");
+    const column =
+      cell &&
+      cell.querySelectorAll("input").length === 1 &&
+      cell.closest("table").tHead?.rows[0]?.cells[cell.cellIndex];
+    if (column && tidy(column.innerText) && !tidy(cell.innerText)) return tidy(column.innerText);
     const beside = node.nextSibling?.nodeType === Node.TEXT_NODE && tidy(node.nextSibling.data);
     const names = [
       ...accessibleNames(node),
@@ -246,7 +264,7 @@ const survey = () => {
     const isGroup = kind === "radio" || kind === "segment";
     const common = ancestors(node).find((up) => members.every((member) => up.contains(member))) ?? node;
     const around = [node, ...ancestors(node, 8).filter((up) => isOwn(up) && !up.matches("body"))];
-    const frame = kind === "combobox" ? frameOf(node, isOwn) : node;
+    const frame = frames.get(control) ?? node;
     const first = isGroup ? ([node, ...ancestors(node)].find((up) => parentOf(up) === common) ?? node) : frame;
     const ownGroup = isOwn(closest(node, "fieldset, [role=radiogroup], [role=group]")) ? groupName(node) : "";
     const inner = node.matches("input, select, textarea") ? null : node.querySelector("select, input");
@@ -373,6 +391,9 @@ const survey = () => {
       field.value = node.getAttribute("aria-valuenow") ?? "";
     } else if (kind === "text") {
       field.value = node.isContentEditable ? node.innerText.trim().replaceAll("\n\n", "\n") : node.value;
+      // An empty field may show its mask, or its country's code.
+      if (/^[^\p{L}]*__[^\p{L}]*$|^[DMY]{2,4}([-/. ]+[DMY]{2,4}){2}$/u.test(tidy(field.value))) field.value = "";
+      if (node.type === "tel" && /^\+\d{0,3}\s*$/.test(field.value)) field.value = "";
       const beside = ancestors(node, 2)
         .filter((up) => owners.get(up).size <= 2)
         .at(-1);

@@ -95,13 +95,14 @@ show(() => {
               onChange={(many) => set("languages")(many.map((one) => one.value))}
             />
           </Row>
-          <Row title="Notice period">
+          <label>
+            Notice period
             <Select
               isSearchable={false}
               options={options(["1 month", "3 months"])}
               onChange={(one) => set("notice")(one.value)}
             />
-          </Row>
+          </label>
           <Row title="Available from">
             <DatePicker
               selected={start}

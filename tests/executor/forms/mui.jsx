@@ -47,6 +47,10 @@ show(() => {
           ))}
         </Mui.RadioGroup>
       </Mui.FormControl>
+      <div>
+        <span>Your Python</span>
+        <Mui.Rating onChange={(_, stars) => set("python")(stars)} />
+      </div>
       <Mui.Typography>Years of experience</Mui.Typography>
       <Mui.Slider max={20} onChange={(_, years) => set("years")(years)} />
       <Mui.Button component="label">

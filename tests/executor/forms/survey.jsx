@@ -19,6 +19,7 @@ const first = [
 const second = [
   { type: "tagbox", name: "skills", title: "Skills", choices: ["Go", "Python", "Rust"] },
   { type: "rating", name: "english", title: "Your English" },
+  { type: "matrix", name: "level", title: "Level", rows: ["Go", "Rust"], columns: ["Low", "High"] },
   { type: "comment", name: "why", title: "Why us?" },
   { type: "file", name: "cv", title: "CV", storeDataAsText: false, isRequired: true },
 ];

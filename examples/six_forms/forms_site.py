@@ -31,7 +31,7 @@ PAGES = {
     # Submits by GET, and its own script does so as soon as the last field is filled.
     "/newsletter": f"""<h1>Newsletter</h1><form action=/submit/newsletter>{NAME_AND_EMAIL}
         <button>Subscribe</button></form><script>email.onchange = () => email.form.submit()</script>""",
-    # Lives in an iframe, and has a label that fits two of the job's answers.
+    # Lives in an iframe, and has a label that only an adviser can match to its answer.
     "/event": "<h1>Register</h1><iframe src=/event/form width=600 height=400></iframe>",
     "/event/form": f"""<form method=post action=/submit/event>{NAME_AND_EMAIL}
         <label>Phone <input name=phone required></label><button>Register</button></form>""",

@@ -20,7 +20,7 @@ def six_jobs(site_url: str) -> dict[str, dict[str, Any]]:
             steps=[{"url": "/job/details"}, {"url": "/job/documents"}],
         ),
         "newsletter": job("newsletter", {}, method="GET"),
-        "event": job("event", {"Work phone": "555 0100", "Home phone": "555 0199"}, adviser="adviser"),
+        "event": job("event", {"Work phone": "555 0100"}, adviser="adviser"),
         "grant": job("grant", {}),
         "survey": job("survey", {}, steps=[{"url": "/survey/start"}]),
     }

@@ -83,7 +83,7 @@ async def test_a_form_drawn_by_script_in_a_shadow_root_is_filled_across_steps(si
 async def test_an_adviser_can_only_pick_among_the_jobs_answers(site):
     overseer = Overseer(lambda question, choices: "555 6666")
     report = await visit(site, six_jobs(site.url)["event"], overseer)
-    assert overseer.questions == [("Work phone", "Home phone")]
+    assert overseer.questions == [("Work phone",)]
     assert (report.cause, "Phone" in report.detail) == ("missing_answer", True)
 
 

@@ -121,7 +121,8 @@ const frameOf = (node, isOwn) => {
   };
   if (!node.matches("input")) return node;
   const isInside = (one) => isOwn(one) && !one.querySelector("label") && one.offsetHeight < 150;
-  return [node, ...ancestors(node, 4).filter(isInside)].find(isFrame) ?? node;
+  const farther = ancestors(node, 6).filter((one) => /control|selector/.test(classes(one)));
+  return [node, ...[...ancestors(node, 4), ...farther].filter(isInside)].find(isFrame) ?? node;
 };
 
 const chosenIn = (frame, node) => {

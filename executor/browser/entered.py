@@ -61,7 +61,10 @@ class Entered:
             rest = len(value) - LONGEST_SHOWN
             return f"{value[:LONGEST_SHOWN]} (and {rest} more characters)" if rest > 0 else value
 
-        return Sent(request.method, request.address, [(name, shown(value)) for name, value in request.fields])
+        fields: dict[str, str] = {}
+        for position, (name, value) in enumerate(request.fields, 1):
+            fields[f"{name} (again, as field {position})" if name in fields else name] = shown(value)
+        return Sent(request.method, request.address, fields)
 
     def _without_files(self, text: str, stand_in: str) -> str:
         for name, encodings in self._files.items():

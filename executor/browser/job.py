@@ -77,7 +77,7 @@ class Sent(msgspec.Struct, frozen=True):
 
     method: str
     url: str
-    fields: list[tuple[str, str]]
+    fields: dict[str, str]
 
 
 class Stopped(msgspec.Struct, frozen=True):

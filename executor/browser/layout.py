@@ -19,7 +19,8 @@ CLOSED = re.compile(
 PROGRESS = re.compile(r"\b(?:step|page|part|question)\s+(\d+)\s*(?:of|/)\s*(\d+)\b", re.IGNORECASE)
 # These are matched against a label's words, joined by spaces.
 NEXT = re.compile(
-    r"(save (and )?)?(next|continue|proceed|review)( (step|page|application|to (?!pay|checkout).*))?|next (?!month|year|day|week|slide|image|photo|job).*"
+    r"(save (and )?)?(next|continue|proceed|review)( (step|page|application|to (?!pay|checkout).*))?"
+    r"|next (?!month|year|day|week|slide|image|photo|job).*"
 )
 SUBMIT = re.compile(r"(submit|send|finish|complete)\b(?! (me|code|later|another)).*|apply( now| for .*)?|register")
 OPENER = re.compile(

@@ -133,11 +133,9 @@ async def test_the_approver_sees_the_request_that_the_site_gets(site, fill, appr
     report = await fill("board", overseer := Overseer(approves=approves), only=REQUIRED, submit=True)
     [shown] = overseer.requests
     assert (report.outcome, len(site.submissions)) == (("SUBMITTED", 1) if approves else ("BLOCKED", 0))
-    assert dict(shown.fields)["variables.city"] == "Lagos, Portugal"
+    assert shown.fields["variables.city"] == "Lagos, Portugal"
     for got in site.submissions:
-        assert dict(shown.fields) == {"query": got["query"]} | {
-            f"variables.{n}": v for n, v in got["variables"].items()
-        }
+        assert shown.fields == {"query": got["query"]} | {f"variables.{n}": v for n, v in got["variables"].items()}
 
 
 async def test_a_file_that_the_site_does_not_hold_is_never_ready(site, fill):

@@ -280,7 +280,7 @@ async def test_a_form_in_a_new_tab_is_submitted_with_its_file_though_nothing_was
     report = await visit(site, job, overseer := Overseer(), {"cv.txt": cv}, submit=True)
     assert (report.outcome, report.detail) == ("SUBMITTED", "")
     [shown] = overseer.requests
-    assert dict(shown.fields) == {"name": "Ada Example", "email": "ada@example.com", "job": "7", "cv": "cv.txt"}
+    assert shown.fields == {"name": "Ada Example", "email": "ada@example.com", "job": "7", "cv": "cv.txt"}
     assert [b"Engines" in body for method, _, body in site.requests if method == "POST"] == [True]
 
 

@@ -88,7 +88,7 @@ async def test_a_person_allows_a_step_for_the_site_from_then_on(squad):
 
             filling = asyncio.create_task(fill(600))
             asked = await eventually(approval)
-            assert ["email", "ada@example.com"] in asked.details["request"]["fields"]
+            assert asked.details["request"]["fields"] == {"name": "Ada Example", "email": "ada@example.com"}
             assert "POST" not in [method for method, _, _ in site.requests]
             await alice.approve(asked.id)
             assert (await filling)[1].outcome == "READY"

@@ -161,6 +161,10 @@ class Hooks:
         """Whether a dialog is on its screen, and since when that is so, if the vendor tells other than by hooks."""
         return None
 
+    def last_words(self, record: AgentRecord) -> str:
+        """What an agent that has ended said last."""
+        return record.last_words
+
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         return bool(words & self.headless_words)
 

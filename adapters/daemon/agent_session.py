@@ -11,7 +11,7 @@ import msgspec
 
 from squadbus.adapters.daemon import alerts, roster_status
 from squadbus.adapters.daemon.enforcement import Enforcement, Report
-from squadbus.adapters.daemon.hook_rules import PAUSED, HookRules, Situation, is_from_person
+from squadbus.adapters.daemon.hook_rules import LAST_WORDS_CHARACTERS, PAUSED, HookRules, Situation, is_from_person
 from squadbus.adapters.daemon.last_pauses import LastPauses
 from squadbus.adapters.daemon.link import PATIENCE_SECONDS, Link
 from squadbus.adapters.daemon.permissions import Decision, Permissions
@@ -184,7 +184,8 @@ class AgentSession:
         if not (agent and toolbox and agent.connected):
             raise self._link.why_absent()
         await record_edits(agent, Path(self.record.folder), list(self._edited))
-        await alerts.last_words(agent, toolbox.work.owned, self.record.last_words)
+        words = self._vendor.last_words(self.record)[-LAST_WORDS_CHARACTERS:]
+        await alerts.last_words(agent, toolbox.work.owned, words)
         await agent.do(Retire(agent.name))
         await toolbox.unread_mail.report_unread()
         await agent.unreserve()

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from squadbus.vendors.catalog import folder_from
 from squadbus.vendors.hooks import HookEvent, Hooks, Kind, behavior, patched_files
+from squadbus.vendors.records import AgentRecord
 from squadbus.vendors.wiring import ASK_SECONDS, HOOK_SECONDS, SERVER, Commands, Entry
 
 _TAIL_BYTES = 256 * 1024
@@ -70,8 +71,6 @@ class Copilot(Hooks):
         if fields.get("hookName") == "permissionRequest":
             fields["hook_event_name"] = "PermissionRequest"
             fields["tool_name"] = fields.get("tool_name", "").replace(f"{SERVER}/", self.tool_prefix, 1)
-        if fields.get("hook_event_name") == "Stop" and fields.get("transcript_path"):
-            fields["last_assistant_message"] = _last_message(Path(fields["transcript_path"]))
         return super().read(fields)
 
     def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
@@ -86,14 +85,14 @@ class Copilot(Hooks):
     def decision(self, allowed: bool, reason: str) -> dict[str, Any]:
         return behavior(allowed, reason)
 
-
-def _last_message(transcript: Path) -> str:
-    """Its stop event does not hold it."""
-    with suppress(OSError, ValueError, KeyError), transcript.open("rb") as file:
-        file.seek(max(0, transcript.stat().st_size - _TAIL_BYTES))
-        messages = [line for line in file if b'"type":"assistant.message"' in line]
-        return str(json.loads(messages[-1])["data"]["content"]) if messages else ""
-    return ""
+    def last_words(self, record: AgentRecord) -> str:
+        """Its stop event does not hold them, and can come before its transcript does."""
+        transcript = Path(record.transcript or "")
+        with suppress(OSError, ValueError, KeyError), transcript.open("rb") as file:
+            file.seek(max(0, transcript.stat().st_size - _TAIL_BYTES))
+            messages = [line for line in file if b'"type":"assistant.message"' in line]
+            return str(json.loads(messages[-1])["data"]["content"]) if messages else ""
+        return ""
 
 
 HOOKS = Copilot()

@@ -8,7 +8,7 @@ from squadbus.bus.mailbox.read_progress import Progress
 from squadbus.bus.nats import group_commit
 from squadbus.bus.outbox import Outbox
 from squadbus.control.core import rules  # noqa: F401  (files the handlers)
-from squadbus.control.core.rules.claims import grant
+from squadbus.control.core.rules.claims import _seeker, grant
 from squadbus.control.core.state import Groups
 from squadbus.control.core.transaction import command
 from squadbus.control.handoff_actions import Claim, Complete
@@ -44,7 +44,7 @@ def two_owners():
 
     def steal(txn, action):
         owned = [one for one in txn.state.open(Handoff).values() if one.owner not in (None, txn.actor)]
-        return grant(txn, owned[0]) if owned and txn.now % 5 == 0 else claim(txn, action)
+        return grant(txn, owned[0], _seeker(txn, action)) if owned and txn.now % 5 == 0 else claim(txn, action)
 
     command[Claim] = steal
 

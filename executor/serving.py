@@ -89,7 +89,7 @@ async def spend_approval(agent: Agent, claim: Claim, deed: str, details: Any, se
     """Returns once an operator has approved exactly this, and the approval is used up."""
     agent.report("waiting", activity=f"for an approval for {claim.id}")
     try:
-        approval = await agent.seek_approval(deed, details, seconds=seconds)
+        approval = await agent.seek_approval(deed, details, seconds=seconds, cause=claim.id)
     except Refused as refusal:
         if refusal.code in ("too_large", "too_many_approvals"):
             raise NotApproved(refusal.message) from None

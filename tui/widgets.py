@@ -86,6 +86,10 @@ class PageView(ScrollView):
         line = self._lines[y] if y < len(self._lines) else []
         return strip_of(tuple(line), self._width, "ground", self.app.current_theme.dark)
 
+    def action_scroll_end(self) -> None:
+        """Textual's own ignores the key until the scroll bar is laid out, and then takes a second."""
+        self.scroll_end(animate=False, force=True, immediate=True)
+
     def on_resize(self) -> None:
         if self._width != self.scrollable_content_region.width:
             self._wrap()

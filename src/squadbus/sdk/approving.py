@@ -38,14 +38,20 @@ class Approving(Client):
         return approval
 
     async def seek_approval(
-        self, deed: str, details: Any = None, *, seconds: float = 3600, kind: ApprovalKind = "action"
+        self,
+        deed: str,
+        details: Any = None,
+        *,
+        seconds: float = 3600,
+        kind: ApprovalKind = "action",
+        cause: str | None = None,
     ) -> Approval:
         """Asks, waits for the decision through any outage or pause, and spends it. Act only if the result is `granted`.
 
         Cancelling the call withdraws the request.
         """
         while True:
-            approval = await self.do(actions.RequestApproval(deed, details, seconds, kind), wait=math.inf)
+            approval = await self.do(actions.RequestApproval(deed, details, seconds, kind), wait=math.inf, cause=cause)
             try:
                 if answer := await self._spend(approval.id, deed, details):
                     return answer

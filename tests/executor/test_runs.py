@@ -91,6 +91,7 @@ async def test_a_consequential_tool_waits_for_approval_and_for_a_pause_to_end(cr
     running = asyncio.create_task(crew.run())
     approval = await eventually(crew.approval)
     assert approval.details == {"log": str(log)}
+    assert [one.cause for one in await crew.operator.history(about=approval.id, kind="approval")] == [crew.id]
     await crew.operator.pause(crew.executor.name)
     await crew.operator.approve(approval.id)
 

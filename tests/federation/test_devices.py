@@ -94,3 +94,12 @@ async def test_a_clock_a_quarter_of_an_hour_out_does_no_harm(acme, beta, skew):
         subprocess.run(script, env=beta.alice.env, check=True, timeout=120)
         assert (await offered.outcome()).result == "done"
         assert "on it" in [message.text for message in await receive(planner, 2)]
+
+
+async def test_an_operator_shuts_out_a_lost_device_but_not_the_one_in_use(squad):
+    bob = await squad.member()
+    [lost] = bob.json("keys", "list")
+    assert bob.json("keys", "revoke", lost["id"], status=1)[0]["code"] == "own_device"
+    [revoked] = squad.alice.json("keys", "revoke", lost["id"])
+    assert (revoked["member"], bool(revoked["revoked_at"])) == (bob.name, True)
+    await eventually(lambda: "login_refused" in bob.run("status").stderr)

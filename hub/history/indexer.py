@@ -16,6 +16,7 @@ from squadbus.hub.history.intake import Intake
 from squadbus.hub.history.sources import Extent, Found, extents, read_merged
 
 _REFUSALS_PER_NOTE = 2000
+_SLICE_BYTES = 1024 * 1024  # saving takes far longer than reading, and the disk can fill up meanwhile
 _OTHERS = FILES, subjects.DIRECTORY
 
 
@@ -69,7 +70,7 @@ class Indexer:
     async def work(self, seconds: float, most_bytes: float) -> None:
         if self._pass is None:
             return
-        deadline, enough = time.monotonic() + seconds, self.bytes_taken + most_bytes
+        deadline, enough = time.monotonic() + seconds, self.bytes_taken + min(most_bytes, _SLICE_BYTES)
         async for found in self._pass:
             self._intake.take(found)
             self._reached = found.microseconds

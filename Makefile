@@ -37,6 +37,10 @@ pins: $(BIN)/uv
 servers: .venv/installed
 	@$(BIN)/python -c "from squadbus.hub.run.binaries import *; find_or_fetch(NATS); find_or_fetch(REDIS)"
 
+$(BIN)/uv:
+	python3 -m venv .venv
+	$(BIN)/pip install -q uv
+
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install -q --python $(BIN)/python --compile-bytecode -c constraints.txt -e ".[all]" --group dev
 	@touch $@

@@ -46,6 +46,9 @@ def start_job(tmp_path):
     yield start
     for job in jobs:
         with suppress(psutil.Error):
+            if (shell := job.parent()) and "exec sleep 600" in " ".join(shell.cmdline()):
+                shell.kill()  # a suspended one would never notice that its job has ended
+        with suppress(psutil.Error):
             job.kill()
 
 

@@ -5,8 +5,7 @@ import itertools
 import socket
 import time
 from collections.abc import Callable
-from contextlib import AsyncExitStack, suppress
-from typing import Self
+from contextlib import suppress
 
 import psutil
 
@@ -14,6 +13,7 @@ from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import Refused, Unreachable, best_effort
 from squadbus.base.files import private_folder
 from squadbus.base.process import ProcessId
+from squadbus.base.resource import Resource
 from squadbus.base.tasks import stop, wait_for
 from squadbus.control.governance_actions import BatchReport
 from squadbus.sdk.agent import Agent, connect
@@ -36,12 +36,13 @@ LEAVING_SECONDS = 15
 STOPPED, FINISHED = "It was stopped.", "Nothing is left that workers can do."
 
 
-class Run:
+class Run(Resource):
     """Use it in `async with`, while holding the store's lock."""
 
     board: Board
 
     def __init__(self, settings: Settings, store: Store, record: RunRecord, emit: Callable[[Event], None]) -> None:
+        super().__init__()
         self._context = Context(settings, store, record, emit)
         self._workers: list[Worker] = []
         self._participants: list[Participant] = []
@@ -49,18 +50,6 @@ class Run:
         self._idle_since: float | None = None
         self._told: dict[str, int] | None = None  # how the batch stood when the person was last told that it was over
         self._freed: set[tuple[str, int]] = set()
-        self._cleanup = AsyncExitStack()
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._join()
-        except BaseException:
-            await self._cleanup.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._cleanup.aclose()
 
     def stop(self) -> None:
         self._stopping.set()
@@ -100,7 +89,7 @@ class Run:
         """The run has no name of its own on the roster, and speaks through its first worker."""
         return self._participants[0].agent
 
-    async def _join(self) -> None:
+    async def _open(self) -> None:
         context = self._context
         settings, store, record = context.settings, context.store, context.record
         workers = [await self._enrol(kind, kind.vendor) for kind in settings.workers]

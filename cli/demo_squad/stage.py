@@ -4,13 +4,13 @@ import asyncio
 import os
 import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from pathlib import Path
-from typing import Self
 
 import msgspec
 
 from squadbus.base.errors import Refused
+from squadbus.base.resource import Resource
 from squadbus.cli.demo_squad import cast, stagehand
 from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
 from squadbus.identity.names import member_of
@@ -20,27 +20,14 @@ from squadbus.sdk.joining import join
 PATIENCE_SECONDS = 60
 
 
-class Stage:
+class Stage(Resource):
     folder: Path
     operator: Agent
 
     def __init__(self, pace: float) -> None:
+        super().__init__()
         self.pace = pace  # 1 is a speed to watch at; less is quicker
         self.players: dict[str, Process] = {}
-        self._cleanup = AsyncExitStack()
-
-    async def __aenter__(self) -> Self:
-        for server in (NATS, REDIS):
-            find_or_fetch(server)  # here, where a person can see that a download is under way
-        try:
-            await self._build()
-        except BaseException:
-            await self._cleanup.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._cleanup.aclose()
 
     async def admit(self, member: str) -> None:
         await join((await self.operator.invite(member)).code, home=self.folder / member)
@@ -62,7 +49,9 @@ class Stage:
     def log_of(self, address: str) -> Path:
         return self.folder / f"{address.replace('/', '-')}.log"
 
-    async def _build(self) -> None:
+    async def _open(self) -> None:
+        for server in (NATS, REDIS):
+            find_or_fetch(server)  # here, where a person can see that a download is under way
         far_end, self._lifeline = os.pipe()
         try:
             self._hand = await asyncio.create_subprocess_exec(

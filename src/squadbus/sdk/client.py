@@ -3,16 +3,16 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterable
-from contextlib import AsyncExitStack
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from squadbus.base import telemetry
 from squadbus.base.errors import Refused
+from squadbus.base.resource import Resource
 from squadbus.base.tasks import Background, wait_for
 from squadbus.bus import files
 from squadbus.bus.directory import Pause, Squad
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from squadbus.sdk.tracing import Tracing
 
 
-class Client:
+class Client(Resource):
     caller: RpcClient
     _tracing: "Tracing | None" = None
 
@@ -46,6 +46,7 @@ class Client:
         patience: float,
         on_behalf_of: str | None,
     ) -> None:
+        super().__init__()
         profile = home.profile
         endpoint = Endpoint(profile.address, home.login(), profile.tls_pin)
         self.home = home
@@ -59,21 +60,9 @@ class Client:
         self._capabilities = capabilities
         self._presence = presence
         self._background = Background()
-        self._cleanup = AsyncExitStack()
         self._squad_changed = asyncio.Event()
         self._held_up = 0  # tasks that are waiting at a checkpoint or for a claim
         self._claims_held = 0
-
-    async def __aenter__(self) -> Self:
-        try:
-            await self._open()
-        except BaseException:
-            await self._cleanup.aclose()
-            raise
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._cleanup.aclose()
 
     @property
     def squad(self) -> Squad:

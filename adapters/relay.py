@@ -15,7 +15,7 @@ import msgspec
 from squadbus.adapters import hook
 from squadbus.adapters.idle_relay import become, find_caller, keep_daemon_running
 from squadbus.adapters.tools.definitions import ToolResult
-from squadbus.adapters.tools.stdio import MAX_LINE_BYTES, serve
+from squadbus.adapters.tools.stdio import MAX_LINE_BYTES, serve, write_stdout
 from squadbus.adapters.wiring.program import has_moved
 from squadbus.vendors.wiring import CALL_ARGUMENT, SESSION_ARGUMENT
 
@@ -34,7 +34,7 @@ class Relay:
     async def serve(self, is_connected: bool) -> None:
         """Outside the connected places there are no tools, and the model pays for nothing."""
         asyncio.get_running_loop().add_reader(0, self._read)
-        serving = asyncio.create_task(serve(self._input, _write, self._call if is_connected else None))
+        serving = asyncio.create_task(serve(self._input, write_stdout, self._call if is_connected else None))
         while not (await asyncio.wait([serving], timeout=IDLE_SECONDS / 4))[0]:
             if not (self._calls or self._is_mid_line) and time.monotonic() - self._used_at > IDLE_SECONDS:
                 become("idle_relay", self._file, self._folder, "connected" if is_connected else "")
@@ -73,11 +73,6 @@ async def _ask(home: str, request: dict[str, Any]) -> bytes:
         return await reader.readline()
     finally:
         writer.close()
-
-
-def _write(line: bytes) -> None:
-    sys.stdout.buffer.write(line)
-    sys.stdout.buffer.flush()
 
 
 def main(connections_file: str, folder: str | None = None, was_connected: str = "") -> None:

@@ -133,6 +133,11 @@ async def serve(
             task.cancel()
 
 
+def write_stdout(line: bytes) -> None:
+    sys.stdout.buffer.write(line)
+    sys.stdout.buffer.flush()
+
+
 async def serve_stdio(call: Call | None, **options: Any) -> None:
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_LINE_BYTES)
 
@@ -142,9 +147,5 @@ async def serve_stdio(call: Call | None, **options: Any) -> None:
                 loop.call_soon_threadsafe(reader.feed_data, chunk)
             loop.call_soon_threadsafe(reader.feed_eof)
 
-    def write(line: bytes) -> None:
-        sys.stdout.buffer.write(line)
-        sys.stdout.buffer.flush()
-
     Thread(target=read, daemon=True).start()  # The loop can watch a pipe, but not a file.
-    await serve(reader, write, call, **options)
+    await serve(reader, write_stdout, call, **options)

@@ -38,12 +38,6 @@ async def peer(squad):
         yield peer
 
 
-@pytest.fixture
-async def agent(device):
-    async with StandIn(device) as agent:
-        yield agent
-
-
 async def announcement(agent):
     async def after_a_tool():
         await agent.denial()

@@ -14,22 +14,10 @@ from tests.squad import eventually, unique
 from tests.vendors.connected import presence
 
 
-@pytest.fixture(scope="module")
-def device(squad):
-    with closing(Device(asyncio.run(squad.member()))) as device:
-        yield device
-
-
 @pytest.fixture
 async def operator(squad):
     async with squad.alice.connect() as operator:
         yield operator
-
-
-@pytest.fixture
-async def agent(device):
-    async with StandIn(device) as agent:
-        yield agent
 
 
 @pytest.fixture

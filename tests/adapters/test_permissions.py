@@ -1,6 +1,5 @@
 """Permission prompts that are answered from afar."""
 
-import asyncio
 import json
 from contextlib import closing
 
@@ -12,22 +11,10 @@ from tests.squad import SQUADBUS, eventually
 from tests.vendors.connected import presence
 
 
-@pytest.fixture(scope="module")
-def device(squad):
-    with closing(Device(asyncio.run(squad.member()))) as device:
-        yield device
-
-
 @pytest.fixture
 async def person(device):
     async with device.member.connect() as person:
         yield person
-
-
-@pytest.fixture
-async def agent(device):
-    async with StandIn(device) as agent:
-        yield agent
 
 
 async def pending(person, agent, count=1):

@@ -38,3 +38,8 @@ def squad(tmp_path_factory):
 def own_squad(tmp_path):
     with Squad(tmp_path) as own:
         yield own
+
+
+@pytest.fixture
+async def bob(squad):
+    return await squad.member()

@@ -4,11 +4,6 @@ from tests.squad import unique
 
 
 @pytest.fixture
-async def bob(squad):
-    return await squad.member()
-
-
-@pytest.fixture
 async def planner(squad):
     async with squad.alice.connect(unique("planner")) as agent:
         yield agent

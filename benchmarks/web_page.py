@@ -33,20 +33,23 @@ async def first_paint(browser, member):
     return {name: round(statistics.median(samples)) for name, samples in times.items()}
 
 
-async def measure(squad, size):
-    alice = squad.alice
-    async with alice.connect() as person, alice.connect("a") as a, alice.connect("b") as b, chromium() as browser:
-        await a.request_approval(ASKED, kind="permission", seconds=86_400)
-        small = await first_paint(browser, alice)
+async def fill(alice, size):
+    async with alice.connect() as person, alice.connect("a") as a, alice.connect("b") as b:
         await hand_off(a, b, max(size // 100, 32))
         await asyncio.gather(*(a.send("alice", f"News {n}") for n in range(size // 1000)))
         await unread(person)
-        await person.close_mailbox()
         await send([a, b], size * 97 // 100, together=100)
         await person.history(limit=1)  # it returns once the index has caught up
+
+
+async def measure(alice, size):
+    async with alice.connect("a") as asker, chromium() as browser:
+        await asker.request_approval(ASKED, kind="permission", seconds=86_400)
+        small = await first_paint(browser, alice)
+        await fill(alice, size)
         print(json.dumps({"small": small, f"{size}_records": await first_paint(browser, alice)}))
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(prefix="bench-") as folder, Squad(Path(folder)) as running:
-        asyncio.run(measure(running, int(sys.argv[1]) if sys.argv[1:] else 1_000_000))
+        asyncio.run(measure(running.alice, int(sys.argv[1]) if sys.argv[1:] else 1_000_000))

@@ -4,10 +4,10 @@ It starts once per tool call, so it imports next to nothing and decides nothing.
 daemon as one line of JSON over a private socket, and prints the one line that comes back.
 """
 
-# Importing pathlib would cost more than the rest of a hook.
+# Importing pathlib would cost more than the rest of a hook, and json or socket a third of it.
 # ruff: noqa: PTH100, PTH103, PTH109, PTH110, PTH112, PTH114, PTH118, PTH120, PTH123, PTH208
+import _json
 import _socket
-import json
 import os
 import sys
 import time
@@ -28,6 +28,26 @@ _KEPT_VARIABLES = ("PATH", "HOME", "LANG", "TMPDIR", "PYTHONPATH", "XDG_DATA_HOM
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+
+class _Json:
+    """The settings that `json` gives its own parser."""
+
+    strict, object_hook, object_pairs_hook = True, None, None
+    parse_int, parse_float, parse_constant = int, float, float
+
+
+def decode(text: str) -> "Any":
+    try:
+        return _json.make_scanner(_Json)(text.lstrip(), 0)[0]  # type: ignore[arg-type]
+    except (StopIteration, SystemError):  # the latter is Python 3.11 missing `json.JSONDecodeError`
+        raise ValueError("This is not JSON") from None
+
+
+def encode(value: object) -> bytes:
+    """A vendor may cut a text in the middle of a character. The daemon would refuse that half, so it becomes `?`."""
+    chunks = _json.make_encoder(None, str, _json.encode_basestring, None, ":", ",", False, False, True)
+    return "".join(chunks(value, 0)).encode(errors="replace")
 
 
 def repository_at(folder: str) -> str | None:
@@ -56,7 +76,7 @@ def find_place(places: "dict[str, Any]", folder: str) -> str | None:
 
 def caller(connections_file: str, folder: str) -> "dict[str, Any] | None":
     """Which wiring started this process; None outside every connected place. The socket tells who it is."""
-    connections = json.loads(_read(connections_file))
+    connections = decode(_read(connections_file))
     vendor = connections["vendor"]
     # Where a vendor sets this variable, it stays put when the agent changes folder. The event's `cwd` does not.
     key = find_place(connections["places"], os.environ.get(f"{vendor.upper()}_PROJECT_DIR", folder))
@@ -134,7 +154,7 @@ def ask(home: str, request: "dict[str, Any]", seconds: float | None) -> str:
     connection = dial(home)
     try:
         connection.settimeout(seconds)
-        connection.sendall(json.dumps(request).encode() + b"\n")
+        connection.sendall(encode(request) + b"\n")
         answer = b""
         while not answer.endswith(b"\n"):
             if not (more := connection.recv(65536)):
@@ -148,9 +168,12 @@ def ask(home: str, request: "dict[str, Any]", seconds: float | None) -> str:
 def last_known_answer(home: str, event: "dict[str, Any]") -> str:
     """With no daemon to ask, an agent that was paused stays paused."""
     folder = os.path.join(home, FOLDER, AGENTS)
+    identities = {event.get(key) for key in ("session_id", "conversation_id", "transcript_path")} - {None, ""}
     for name in os.listdir(folder):
-        record = json.loads(_read(os.path.join(folder, name))) if name.endswith(".json") else {}
-        identities = {event.get(key) for key in ("session_id", "conversation_id", "transcript_path")} - {None, ""}
+        try:
+            record = decode(_read(os.path.join(folder, name))) if name.endswith(".json") else {}
+        except (OSError, ValueError):
+            continue  # That agent has just ended, or the machine lost power.
         if identities & {record.get("session"), record.get("transcript"), *record.get("sessions", ())}:
             return str(record["fallback"].get(event.get("hook_event_name"), ""))
     return ""
@@ -162,7 +185,7 @@ def _read(path: str) -> str:
 
 
 def main(connections_file: str, kind: str = "hook") -> int:
-    event = json.loads(sys.stdin.buffer.read())
+    event = decode(sys.stdin.buffer.read().decode("utf-8-sig", "replace"))
     for result in ("tool_response", "tool_result", "tool_output"):
         event.pop(result, None)
     who = caller(connections_file, event.get("cwd") or os.getcwd())

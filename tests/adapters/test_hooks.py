@@ -8,6 +8,8 @@ import subprocess
 import sys
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from squadbus.adapters import hook
 from squadbus.adapters.senders import choose
@@ -358,3 +360,28 @@ async def test_its_folder_follows_a_move_to_another_worktree_but_not_a_cd(agent)
     for cwd, folder in [(first, first), (first / ".git", first), ("/", first), (second / "src", second)]:
         await agent.hook("Stop", cwd=str(cwd))
         assert agent.record.folder == str(folder)
+
+
+def _containers(items):
+    return st.lists(items) | st.dictionaries(st.text(), items)
+
+
+@given(st.recursive(st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text(), _containers))
+def test_the_hook_program_reads_and_writes_json_as_the_standard_library_does(value):
+    assert hook.decode(json.dumps(value, indent=1)) == json.loads(hook.encode(value)) == value
+
+
+async def test_an_event_that_holds_half_a_character_reaches_the_daemon(agent):
+    await agent.hook("PreToolUse", tool_name="Write", tool_input={"content": "cut in two: \ud83d"})
+    assert agent.record.tool == "Write"
+
+
+def test_with_no_daemon_a_damaged_record_frees_no_other_agent_from_its_pause(tmp_path):
+    (folder := tmp_path / hook.FOLDER / hook.AGENTS).mkdir(parents=True)
+    for number, text in enumerate(["", '{"session": ', '{"session', "\0\0"]):
+        (folder / f"{number}.json").write_text(text)
+    (folder / "paused.json").write_text(json.dumps({"session": "one", "fallback": {"PreToolUse": "denied"}}))
+    ask = "import runpy, sys; answer = runpy.run_path(sys.argv[1])['last_known_answer']; "
+    ask += "print([answer(sys.argv[2], {'session_id': id, 'hook_event_name': 'PreToolUse'}) for id in ('one', 'two')])"
+    said = subprocess.check_output([sys.executable, "-IS", "-c", ask, hook.__file__, tmp_path], text=True)
+    assert said == "['denied', '']\n"

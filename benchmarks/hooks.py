@@ -1,117 +1,123 @@
-"""What a vendor hook costs, how soon a pause reaches every agent's gate, and what idle agents cost.
+"""What each hook and each MCP tool costs, and how soon a pause reaches every gate, at a usual size and ten times that.
 
-`python -m benchmarks.hooks idle` measures only the last.
+Usage: python -m benchmarks.hooks [SCALE...]
+Times are medians in milliseconds. A hook's is its process's, from start to exit. A tool's is from the request to the
+answer of the agent's MCP server. The mail is from a colleague, and the squad also has a member who is not allowed.
 """
 
 import asyncio
-import signal
+import json
 import statistics
 import sys
 import tempfile
 import time
-from contextlib import AsyncExitStack
+from collections import defaultdict
+from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
-import psutil
-
-from squadbus.adapters import relay
-from squadbus.base.process import send_signal
+from benchmarks.measure import PAYLOAD
+from squadbus.adapters.senders import choose
+from squadbus.control.governance_actions import Job
 from squadbus.vendors.records import load_records
+from tests.adapters.model import handoff_id
 from tests.adapters.stand_in import Device, StandIn
 from tests.squad import Squad, eventually
 
-AGENTS = 20
-HOOKS = 100
-PAUSES = 15
-IDLE_AGENTS, IDLE_SECONDS = 5, 30
+AGENTS, UNREAD, HANDOFFS = 5, 200, 100
+ROUNDS = 7
 
 
-async def hook_cost(agent: StandIn) -> tuple[float, float]:
-    """Median milliseconds from start to exit, of a pre-tool hook and of the baseline, taken in turns."""
-    hooks, baselines = [], []
-    for number in range(HOOKS):
+class Timings(defaultdict):
+    async def of(self, name, start):
         began = time.perf_counter()
-        await agent.hook("PreToolUse", tool_name="Bash", tool_use_id=str(number), tool_input={"command": "ls"})
-        hooks.append(time.perf_counter() - began)
-        began = time.perf_counter()
-        await agent.run(sys.executable, "-c", "import socket, json")
-        baselines.append(time.perf_counter() - began)
-    assert agent.record.tool == "Bash", "the hooks did not reach the daemon"
-    return statistics.median(hooks) * 1000, statistics.median(baselines) * 1000
+        result = await start()
+        self[name].append((time.perf_counter() - began) * 1000)
+        return result
 
 
-async def pause_delays(device: Device, agents: list[StandIn]) -> list[float]:
-    """Milliseconds from sending the pause until the last gate has closed, and stored that it has."""
-    delays = []
+async def time_hooks(agent, timings):
+    shell = {"tool_name": "Bash", "tool_use_id": "1", "tool_input": {"command": "ls"}}
+    edit = {"tool_name": "Write", "tool_use_id": "2", "tool_input": {"file_path": "a.py", "content": PAYLOAD * 100}}
+    events = [("SessionStart", {}), ("UserPromptSubmit", {"prompt": PAYLOAD}), ("PreToolUse", shell)]
+    events += [("PermissionRequest", shell), ("PostToolUse", shell), ("PreToolUse", edit), ("PostToolUse", edit)]
+    await timings.of('python -c "import socket, json"', lambda: agent.run(sys.executable, "-c", "import socket, json"))
+    for event, fields in [*events, ("Stop", {})]:
+        name = f"hook {event} {fields.get('tool_name', '')}"
+        await timings.of(name, lambda event=event, fields=fields: agent.hook(event, **fields))
 
-    def all_are(paused: bool) -> bool:
-        return [record.paused for record in load_records(device.home)] == [paused] * len(agents)
 
-    async with device.member.connect() as person:
-        for _ in range(PAUSES):
-            began = time.perf_counter()
-            pausing = asyncio.create_task(person.pause())
-            while not all_are(True):
+async def time_tools(server, timings):
+    async def ask(tool, arguments):
+        request = {"id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+        server.stdin.write(json.dumps(request).encode() + b"\n")
+        result = json.loads(await server.stdout.readline())["result"]
+        assert not result["isError"], result
+        return result["content"][0]["text"]
+
+    async def call(tool, label="", **arguments):
+        return await timings.of(f"tool {tool} {label}", lambda: ask(tool, arguments))
+
+    await call("who")
+    await call("status")
+    await call("status", "board", board=True)
+    await call("history", text="fox")
+    await call("read_mail")
+    await call("send_mail", to="bob", text=str(time.time()))
+    tasks = [{"title": f"Step {number}"} for number in range(20)]
+    await call("offer_work", "20 tasks", batch=f"b{time.time_ns()}", tasks=tasks, to="bob/lead")
+    id = handoff_id(await call("claim_work", batch="backlog"))
+    await call("show_work", id=id)
+    await call("finish_work", id=id, text=PAYLOAD)
+
+
+async def time_pause(device, person, timings):
+    """From sending it until the last gate has closed, and stored that it has."""
+    files = [device.home / "adapter/agents" / f"{record.name}.json" for record in load_records(device.home)]
+
+    async def until_all(state):
+        for file in files:
+            while f'"paused":{state}' not in file.read_text():
                 await asyncio.sleep(0.001)
-            delays.append((time.perf_counter() - began) * 1000)
-            assert "paused" in await agents[-1].denial()
-            await pausing
-            await person.resume()
-            await eventually(lambda: all_are(False))
-    return delays
+
+    await timings.of("pause to the last gate", lambda: asyncio.gather(person.pause(), until_all("true")))
+    await asyncio.gather(person.resume(), until_all("false"))
 
 
-async def measure(device: Device) -> None:
+async def measure(squad, device, scale):
+    timings, bob, _ = Timings(list), await squad.member("bob"), await squad.member("stranger")
+    choose(device.home, "bob", "allowed")
     async with AsyncExitStack() as stack:
-        agents = [await stack.enter_async_context(StandIn(device)) for _ in range(AGENTS)]
-        hook, baseline = await hook_cost(agents[0])
-        print(f'hook: {hook:.1f} ms; python -c "import socket, json": {baseline:.1f} ms')
-        print(f"ratio: {hook / baseline:.2f} (target: at most 2)")
-        delays = await pause_delays(device, agents)
-        median, worst = statistics.median(delays), max(delays)
-        print(f"pause to the last of {AGENTS} gates: median {median:.0f} ms, worst {worst:.0f} ms (target: 100)")
-        print(f"daemon with {AGENTS} agents: {device.daemon().memory_info().rss / 2**20:.0f} MiB")
+        agent, *_ = [await stack.enter_async_context(StandIn(device)) for _ in range(AGENTS * scale)]
+        person, lead = [await stack.enter_async_context(one) for one in (squad.alice.connect(), bob.connect("lead"))]
+        await lead.offer_batch("backlog", [Job(f"Task {number}", PAYLOAD) for number in range(HANDOFFS * scale)])
+        await asyncio.gather(*(lead.send(agent.address, PAYLOAD) for _ in range(UNREAD * scale)))
+        # As a child of this process it is a further agent, with no hooks.
+        command, pipe = (sys.executable, "-Pm", "squadbus.adapters.relay", device.file), asyncio.subprocess.PIPE
+        own = {"env": {"HOME": str(device.home)}, "cwd": device.folder}
+        server = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, **own)
+        stack.push_async_callback(server.communicate, b"")
+        await time_tools(server, Timings(list))
+        caller = await eventually(lambda: next((one for one in load_records(device.home) if not one.hooked), None))
+        await asyncio.gather(*(lead.send(f"alice/{caller.name}", PAYLOAD) for _ in range(UNREAD * scale)))
+        for _ in range(ROUNDS):
+            await time_hooks(agent, timings)
+            await time_tools(server, timings)
+        for _ in range(ROUNDS):
+            await time_pause(device, person, timings)
+        timings["daemon's memory, MB"] = [device.daemon().memory_info().rss / 1e6]
+    return timings
 
 
-async def measure_idle(device: Device) -> None:
-    """Each agent has what Claude Code keeps running: the MCP server, and the hook that waits to wake it."""
-    async with AsyncExitStack() as stack:
-        agents = [await stack.enter_async_context(StandIn(device)) for _ in range(IDLE_AGENTS)]
-        for agent in agents:
-            agent.waiter()
-            agent.run(
-                "sh", "-c", 'sleep 300 | exec "$@"', "sh", sys.executable, "-Pm", "squadbus.adapters.relay", device.file
-            )
-        await asyncio.sleep(1.5 * relay.IDLE_SECONDS)
-        children = [child for agent in agents for child in psutil.Process(agent.process.pid).children(recursive=True)]
-        groups = {
-            "daemon": [device.daemon()],
-            "MCP servers": [child for child in children if "relay" in "".join(child.cmdline()[2:4])],
-            "waiting hooks": [child for child in children if "wake" in child.cmdline()],
-        }
-        before = {name: _cpu_seconds(group) for name, group in groups.items()}
-        await asyncio.sleep(IDLE_SECONDS)
-        for name, group in groups.items():
-            share = (_cpu_seconds(group) - before[name]) / IDLE_SECONDS
-            memory = sum(getattr(info := each.memory_full_info(), "pss", info.uss) for each in group)
-            print(f"{IDLE_AGENTS} idle agents, {name} ({len(group)}): {share:.2%} of a core, {memory / 1e6:.0f} MB")
-        send_signal(children, signal.SIGKILL)
-
-
-def _cpu_seconds(processes: list[psutil.Process]) -> float:
-    return sum(sum(process.cpu_times()[:2]) for process in processes)
-
-
-def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as squad:
-        device = Device(squad.alice)
-        try:
-            asyncio.run(measure_idle(device))
-            if sys.argv[1:] != ["idle"]:
-                asyncio.run(measure(device))
-        finally:
-            device.close()
+def main(scales):
+    columns = []
+    for scale in scales:
+        with tempfile.TemporaryDirectory() as path, Squad(Path(path)) as squad, closing(Device(squad.alice)) as device:
+            columns.append(asyncio.run(measure(squad, device, scale)))
+    for name, size in {"agents": AGENTS, "unread mail": UNREAD, "open handoffs": HANDOFFS}.items():
+        print(f"{name:<34}", *(f"{size * scale:>8}" for scale in scales))
+    for name in columns[0]:
+        print(f"{name:<34}", *(f"{statistics.median(column[name]):>8.1f}" for column in columns))
 
 
 if __name__ == "__main__":
-    main()
+    main([int(scale) for scale in sys.argv[1:]] or [1, 10])

@@ -19,7 +19,6 @@ from tests.adapters.stand_in import Device, StandIn
 from tests.squad import Squad, eventually
 
 AGENTS = 5
-SETTLE_SECONDS = 30
 
 
 def cpu_seconds(process: psutil.Process) -> float:
@@ -31,7 +30,9 @@ def cpu_seconds(process: psutil.Process) -> float:
 
 
 async def measure(ours: list[tuple[str, psutil.Process]], seconds: float) -> None:
-    await asyncio.sleep(SETTLE_SECONDS)
+    relays = [process for name, process in ours if name == "MCP servers"]
+    await eventually(lambda: all("idle_relay" in " ".join(relay.cmdline()) for relay in relays), timeout=60)
+    await asyncio.sleep(2)  # for the last of them to finish starting
     before = [cpu_seconds(process) for _, process in ours]
     await asyncio.sleep(seconds)
     cpu, memory = Counter[str](), Counter[str]()
@@ -57,7 +58,8 @@ async def main(path: Path, seconds: float) -> None:
             agent = await stack.enter_async_context(StandIn(device))
             agent.waiter()
             command = sys.executable, "-P", "-m", "squadbus.adapters.relay", str(device.file)
-            relay = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE, cwd=device.folder)
+            own = {"env": {"HOME": str(device.home)}, "cwd": device.folder}
+            relay = await asyncio.create_subprocess_exec(*command, stdin=asyncio.subprocess.PIPE, **own)
             stack.push_async_callback(relay.wait)
             stack.callback(relay.kill)
             (waiter,) = await eventually(psutil.Process(agent.process.pid).children)

@@ -28,7 +28,7 @@ def vendor_checks(home: Path) -> list[Check]:
     vendors = [vendor for vendor in HOOKS.values() if _is_connected_to(vendor, home)]
     with ThreadPoolExecutor() as pool:  # Some CLIs take seconds to say their version.
         versions = list(filter(None, pool.map(_check_version, [VENDORS[vendor.name] for vendor in vendors])))
-    agents = [_check_agent(record) for record in load_records(home) if record.housing.host.find()]
+    agents = [_check_agent(record) for record in load_records(home) if record.hosting.host.find()]
     return [*(_check_wiring(vendor, home) for vendor in vendors), *versions, *agents]
 
 

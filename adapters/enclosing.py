@@ -16,9 +16,9 @@ def enclosing_agent(records: Sequence[AgentRecord], ancestors: Sequence[psutil.P
     variables = {HOOKS[vendor].session_variable for vendor in {record.vendor for record in records} & HOOKS.keys()}
     sessions = {os.environ.get(name) for name in variables if name} - {None, ""}
     for ancestor in ancestors:
-        hosted = [record for record in records if record.housing.host.pid == ancestor.pid]
-        hosted = [record for record in hosted if record.housing.host.is_same(ProcessId.of(ancestor))]
-        if any(len(hosted) > 1 or record.housing.is_shared for record in hosted):
+        hosted = [record for record in records if record.hosting.host.pid == ancestor.pid]
+        hosted = [record for record in hosted if record.hosting.host.is_same(ProcessId.of(ancestor))]
+        if any(len(hosted) > 1 or record.hosting.is_shared for record in hosted):
             # Only an agent that is running a tool can have started this command, and a paused one cannot disown it.
             named = [record for record in hosted if record.tool and (sessions & _ids(record) or not sessions)]
             if len(named) != 1 or any(record.paused and record.tool for record in hosted if record not in named):

@@ -26,18 +26,12 @@ class Hook(msgspec.Struct, tag_field="kind", tag="hook"):
     event: dict[str, Any]
 
 
-class AwaitWake(msgspec.Struct, tag_field="kind", tag="wake"):
+class AwaitWake(Hook, tag="wake"):
     """Answered when there is reason to start a turn, or with an empty line when this waiter is not needed."""
 
-    caller: Caller
-    event: dict[str, Any]
 
-
-class AskPerson(msgspec.Struct, tag_field="kind", tag="ask"):
+class AskPerson(Hook, tag="ask"):
     """A permission prompt. Answered with the decision, or with an empty line to leave it to the vendor's dialog."""
-
-    caller: Caller
-    event: dict[str, Any]
 
 
 class ToolCall(msgspec.Struct, tag_field="kind", tag="call"):

@@ -30,7 +30,7 @@ def conclude(store: Store, probe: Probe, diagnosis: Diagnosis, now: float, *, sa
     if patience is not None and episode != status.reported and now - status.since >= patience:
         evidence = [diagnosis.quote] if diagnosis.quote else probe.last_output()
         status.reported, event = episode, _announce(probe, "alert", evidence=evidence)
-        if status.state == "at_prompt" and probe.heard.state == "waiting":
+        if status.state == "at_prompt" and probe.hook_report.state == "waiting":
             event.done.append("person")  # Its hooks have put the prompt before its person already.
         else:
             status.alerted = True

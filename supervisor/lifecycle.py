@@ -14,7 +14,6 @@ from pathlib import Path
 
 import psutil
 
-from squadbus.adapters import hook
 from squadbus.adapters.wiring import connections
 from squadbus.base.errors import Refused
 from squadbus.base.files import locked, write_json, write_private
@@ -28,7 +27,6 @@ from squadbus.supervisor.processes import end_tree, inheritable, marks
 from squadbus.supervisor.store import AgentStatus, Announcement, Folder, Store, read_number
 from squadbus.supervisor.usage import dollars, overspent
 from squadbus.vendors.catalog import VENDORS
-from squadbus.vendors.hooks import HOOKS
 from squadbus.vendors.launch import LAUNCH, Server, Terms
 from squadbus.vendors.transcripts import TRANSCRIPTS
 
@@ -133,10 +131,9 @@ def _lacks(home: Path, spec: Spec) -> tuple[str, ...]:
     """What a vendor's CLI would have if its folder were connected, and cannot be given without that."""
     if spec.vendor is None or not Home(home).has_joined:
         return ()
-    places = connections.load(HOOKS[spec.vendor]).places
-    if (key := hook.find_place(places, spec.cwd)) is None:
+    if (other := connections.home_in(spec.vendor, spec.cwd)) is None:
         return ("hooks",) if LAUNCH[spec.vendor].takes_server else ("hooks", "tools")
-    if Path(other := places[key].home).resolve() != home.resolve():
+    if other.resolve() != home.resolve():
         advice = f"Launch it from that squad, or move it with `squadbus connect {spec.vendor}` there."
         raise Refused("connected_elsewhere", f"In {spec.cwd}, {spec.vendor} joins the squad of {other}. {advice}")
     return ()

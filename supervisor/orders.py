@@ -1,7 +1,10 @@
-"""A person's commands, carried out the same way whether they were typed here or came from another machine."""
+"""A person's commands, carried out the same way whether they were typed here or came from another machine.
+
+From another machine, an order is the data of the SDK's `ask`, and its answer that of the reply.
+"""
 
 import time
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -127,8 +130,7 @@ async def send(agent: Agent, machine: str, order: Order) -> list[Row]:
         raise Refused("no_supervisor", f"{machine} has no supervisor online. Run `squadbus supervise up` there.")
     if len(live) > 1:
         raise Refused("ambiguous_recipient", f"{machine} has several machines. Name one: {', '.join(live)}.")
-    data: Any = msgspec.to_builtins(order)
-    reply = await agent.ask(live[0], f"Order: {order.action}", data=data, timeout=ORDER_SECONDS + 30)
+    reply = await agent.ask(live[0], f"Order: {order.action}", data=order, timeout=ORDER_SECONDS + 30)
     try:
         answer = msgspec.convert(reply.data, Answer)
     except msgspec.ValidationError as error:

@@ -13,7 +13,7 @@ from squadbus.supervisor import screens
 from squadbus.supervisor.capacity import cpu_seconds_since, next_load
 from squadbus.supervisor.launch import STALL_SECONDS, WatchedProcess
 from squadbus.supervisor.process_table import Entry, ProcessTable
-from squadbus.supervisor.sessions import START_TIME_ERROR_SECONDS, Arbiter, Sessions
+from squadbus.supervisor.sessions import START_TIME_ERROR_SECONDS, SessionRecords, SourceChooser
 from squadbus.supervisor.states import Signs
 from squadbus.supervisor.store import AgentStatus, Folder, read_number
 from squadbus.supervisor.usage import Span
@@ -31,7 +31,7 @@ WAITING_SECONDS = 3  # A command that is quiet for this long, and has a child, i
 HOOK_PHASES: dict[State, Phase] = {"idle": "idle", "working": "model", "waiting": "tool"}
 
 
-class Heard(NamedTuple):
+class HookReport(NamedTuple):
     """What an agent's hooks say of it, or for a program on the SDK its heartbeat."""
 
     state: State | None = None
@@ -53,9 +53,9 @@ class Probe:
     def __init__(self, record: WatchedProcess, folder: Folder, status: AgentStatus) -> None:
         self.record, self.folder, self.status = record, folder, status
         self.process = record.process.find()
-        self.sessions = Sessions(record, folder, status.sources)
+        self.sessions = SessionRecords(record, folder, status.sources)
         self.budget = folder.read_budget(record)
-        self.heard = Heard()
+        self.hook_report = HookReport()
         self.episode: str | None = None
         self.spans: tuple[Span, ...] = ()
         self.screen: list[str] | None = None
@@ -67,15 +67,17 @@ class Probe:
         self._countable_at = 0.0 if status.uncountable else None
         status.progress_at = status.progress_at or record.process.started
 
-    def observe(self, now: float, family: list[Entry], elsewhere: list[Entry], hook: Heard, arbiter: Arbiter) -> Signs:
+    def observe(
+        self, now: float, family: list[Entry], elsewhere: list[Entry], hook: HookReport, choose: SourceChooser
+    ) -> Signs:
         """`elsewhere` are processes outside its family that may be running its tools."""
         record, status, transcripts = self.record, self.status, self.sessions.transcripts
         processes = [entry.process for entry in ProcessTable.own(family, record.vendor)]
         frozen = any(map(is_suspended, {*processes, *(entry.process for entry in family[:1])}))
-        self.heard = hook
+        self.hook_report = hook
         self._measure(now, family)
         own = transcripts.self_report(Path(record.data_folder), processes[0].pid) if transcripts and processes else None
-        self._read_records(now, processes, hook, own, arbiter)
+        self._read_records(now, processes, hook, own, choose)
 
         latest, phase = self.sessions.latest, self._phase(hook, own)
         status.progress_at = max(status.progress_at, self._activity_at(now), hook.since)
@@ -110,7 +112,12 @@ class Probe:
         return shell_lives and read_number(self.folder.exit) is None and now - self._ended_at < EXIT_STATUS_SECONDS
 
     def _read_records(
-        self, now: float, processes: list[psutil.Process], hook: Heard, own: SelfReport | None, arbiter: Arbiter
+        self,
+        now: float,
+        processes: list[psutil.Process],
+        hook: HookReport,
+        own: SelfReport | None,
+        choose: SourceChooser,
     ) -> None:
         sessions, status = self.sessions, self.status
         known = len(sessions.ids)
@@ -124,7 +131,7 @@ class Probe:
         is_due = now - self._searched_at >= (SEARCH_SECONDS if status.sources else SEARCH_SECONDS / 3)
         if is_active or is_due or len(sessions.ids) > known or sessions.is_uncountable:
             self._searched_at = now
-            sessions.search(processes, arbiter)
+            sessions.search(processes, choose)
             sessions.read()
         if self._countable_at is None or not sessions.is_uncountable:
             self._countable_at = now
@@ -155,7 +162,7 @@ class Probe:
         status.memory_mb = round(memory / 2**20)
         self._measured_at, self._cpu_seconds = now, seconds_by_pid
 
-    def _phase(self, hook: Heard, own: SelfReport | None) -> Phase | None:
+    def _phase(self, hook: HookReport, own: SelfReport | None) -> Phase | None:
         spec = self.record.spec
         if own and own.state == "idle" and not self._headless:
             return "idle"
@@ -192,7 +199,7 @@ class Probe:
             if not self.record.vendor and before is not None and before != self.screen:
                 self.status.progress_at = now
 
-    def _prompt(self, hook: Heard, own: SelfReport | None, tool_process: bool) -> str | None:
+    def _prompt(self, hook: HookReport, own: SelfReport | None, tool_process: bool) -> str | None:
         if (own and own.state == "busy") or self._headless:
             return None
         seen = screens.find_prompt(self.screen or [], self.record.vendor)

@@ -10,7 +10,7 @@ import psutil
 from squadbus.base.process import command_of, environment_of, started_at
 from squadbus.base.process_tree import own_processes
 from squadbus.identity.home import LAUNCH_VARIABLE
-from squadbus.supervisor.processes import is_shared
+from squadbus.supervisor.processes import is_shared_service
 from squadbus.vendors.launch import daemon_vendor, recognise
 
 YOUNG_SECONDS = 5
@@ -83,5 +83,5 @@ class ProcessTable:
         vendor, daemon_of = recognise(argv), daemon_vendor(argv)
         launch = (environment_of(process).get(LAUNCH_VARIABLE) or None) if vendor else None
         self.entries[pid] = Entry(
-            process, process.ppid(), started, vendor, is_shared(argv), daemon_of, reread_at, launch
+            process, process.ppid(), started, vendor, is_shared_service(argv), daemon_of, reread_at, launch
         )

@@ -28,7 +28,7 @@ def inheritable(environment: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def is_shared(argv: list[str]) -> bool:
+def is_shared_service(argv: list[str]) -> bool:
     """Services that one agent happens to start, and others then rely on."""
     return bool(daemon_vendor(argv)) or any(word.startswith("squadbus.adapters.daemon") for word in argv[1:4])
 
@@ -38,7 +38,7 @@ def launch_tree(roots: Iterable[psutil.Process | None], launch: str, since: floa
     return tree(
         filter(None, roots),
         adopt=lambda process: environment_of(process).get(LAUNCH_VARIABLE) == launch,
-        spare=lambda process: is_shared(command_of(process)),
+        spare=lambda process: is_shared_service(command_of(process)),
         since=since,
     )
 

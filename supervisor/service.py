@@ -8,8 +8,6 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-import msgspec
-
 from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import Refused, SquadbusError
 from squadbus.identity.home import Home
@@ -17,7 +15,7 @@ from squadbus.identity.names import name_from
 from squadbus.sdk.agent import Agent, connect
 from squadbus.supervisor import orders, reports
 from squadbus.supervisor.ownership import Ownership
-from squadbus.supervisor.probe import Heard
+from squadbus.supervisor.probe import HookReport
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.watch import TICK_SECONDS, Watch
 from squadbus.vendors.records import State
@@ -101,7 +99,7 @@ class Supervisor:
             except OSError as error:
                 answer = orders.Answer(refusal=("system_error", str(error)))
             message.acknowledge()  # Even if the reply is lost, the order must not run again.
-            await message.reply(answer.refusal[1] if answer.refusal else "Done", data=msgspec.to_builtins(answer))
+            await message.reply(answer.refusal[1] if answer.refusal else "Done", data=answer)
 
     async def _follow_work(self, agent: Agent) -> None:
         starts = [probe.record.process.started for probe in list(self._watch.probes.values())]
@@ -115,7 +113,7 @@ class Supervisor:
         self._ownership.keep_only({probe.status.name for probe in probes}, before=time.time() - START_SECONDS)
         if any(probe.record.vendor is None for probe in probes):
             self._watch.presence = {
-                each.name.partition("/")[2]: Heard(_ACTIVITY[each.state], (each.last_progress or 0) / 1000)
+                each.name.partition("/")[2]: HookReport(_ACTIVITY[each.state], (each.last_progress or 0) / 1000)
                 for each in await agent.who(self._member)
                 if each.state in _ACTIVITY
             }

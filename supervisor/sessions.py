@@ -17,10 +17,10 @@ START_TIME_ERROR_SECONDS = 1  # The system rounds the time of boot, from which i
 UNCOUNTED_REPLIES_MAX = 3  # In a row. One can be lost to a broken connection.
 
 # Given an agent's record and the sessions that might be its own: those that it may take.
-Arbiter = Callable[[WatchedProcess, list[Source]], list[Source]]
+SourceChooser = Callable[[WatchedProcess, list[Source]], list[Source]]
 
 
-class Sessions:
+class SessionRecords:
     def __init__(self, record: WatchedProcess, folder: Folder, sources: list[Source]) -> None:
         """What it finds is added to `sources`."""
         self._record, self._sources = record, sources
@@ -61,8 +61,8 @@ class Sessions:
                 self._feeds[source] = self._open(source)
                 self._sources.append(source)
 
-    def search(self, processes: Sequence[psutil.Process], arbiter: Arbiter | None = None) -> None:
-        """With an arbiter, it also guesses from the folder and the time."""
+    def search(self, processes: Sequence[psutil.Process], choose: SourceChooser | None = None) -> None:
+        """With `choose`, it also guesses from the folder and the time."""
         record, transcripts = self._record, self.transcripts
         if transcripts is None:
             return
@@ -77,8 +77,8 @@ class Sessions:
         search = Search(folder, record.cwd, self._since, self.ids, self._sources, processes, is_launched)
         with suppress(OSError):
             self.follow(list(transcripts.certain(search)))
-            if arbiter and not record.is_headless and not self.are_off:
-                self.follow(arbiter(record, [each for each in transcripts.likely(search) if each not in self._feeds]))
+            if choose and not record.is_headless and not self.are_off:
+                self.follow(choose(record, [each for each in transcripts.likely(search) if each not in self._feeds]))
 
     def read(self) -> None:
         for feed in self._feeds.values():

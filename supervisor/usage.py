@@ -57,9 +57,7 @@ class Usage(msgspec.Struct, frozen=True):
     def minus(self, other: "Usage") -> "Usage":
         """Never below zero, and with no crumbs left by rounding."""
         rest = self.plus(other, -1)
-        counts = (max(0, count) for count in (rest.input_tokens, rest.output_tokens, rest.unpriced_tokens))
-        sent, received, unpriced = counts
-        return Usage(sent, received, unpriced, max(0, round(rest.usd, 9)), max(0, rest.uncounted))
+        return Usage(*(max(0, round(count, 9)) for count in msgspec.structs.astuple(rest)))
 
 
 class Span(msgspec.Struct, frozen=True):

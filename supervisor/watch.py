@@ -19,7 +19,7 @@ from squadbus.base.process_tree import is_suspended
 from squadbus.supervisor.conclusions import conclude
 from squadbus.supervisor.discovery import discover
 from squadbus.supervisor.launch import Budget, WatchedProcess
-from squadbus.supervisor.probe import Heard, Probe
+from squadbus.supervisor.probe import HookReport, Probe
 from squadbus.supervisor.process_table import ProcessTable
 from squadbus.supervisor.processes import continue_tree, suspend_tree
 from squadbus.supervisor.sessions import START_TIME_ERROR_SECONDS
@@ -45,7 +45,7 @@ class Watch:
         self.probes: dict[str, Probe] = {}
         # Filled in from the bus, by agent name: the handoffs that each owns, and what SDK agents say of themselves.
         self.owned: Mapping[str, tuple[Span, ...]] = {}
-        self.presence: Mapping[str, Heard] = {}
+        self.presence: Mapping[str, HookReport] = {}
         self._process_table = ProcessTable()
         self._discovers = store.settings().discover
         self._ended: set[str] = set()
@@ -100,7 +100,7 @@ class Watch:
         self._process_table.refresh(now)
         self._discover(now)
         connected = sorted(load_records(self.store.home), key=lambda hooked: hooked.since)
-        hooks = {hooked.housing.owner.pid: hooked for hooked in connected}
+        hooks = {hooked.hosting.owner.pid: hooked for hooked in connected}
         running = [probe for probe in self.probes.values() if probe.process]
         for probe in sorted(running, key=lambda probe: probe.record.process.started):
             try:
@@ -160,12 +160,12 @@ class Watch:
         family = self._process_table.family(record.process.pid)
         pids = [entry.process.pid for entry in self._process_table.own(family, record.vendor)]
         hooked = next((hooks[pid] for pid in pids if pid in hooks), None)
-        if hooked and hooked.housing.owner.started >= record.process.started - START_TIME_ERROR_SECONDS:
+        if hooked and hooked.hosting.owner.started >= record.process.started - START_TIME_ERROR_SECONDS:
             status.name, status.connected = hooked.name, True
             state = hooked.state if hooked.hooked else None
-            hook = Heard(state, hooked.since, hooked.tool, hooked.paused, hooked.session, hooked.transcript)
+            hook = HookReport(state, hooked.since, hooked.tool, hooked.paused, hooked.session, hooked.transcript)
         else:
-            hook = Heard() if record.vendor else self.presence.get(status.name, Heard())
+            hook = HookReport() if record.vendor else self.presence.get(status.name, HookReport())
         known = len(status.sources), len(status.handoffs)
         elsewhere = self._process_table.under_daemon(record.vendor) if record.vendor and not record.spec else []
         signs = probe.observe(now, family, elsewhere, hook, self._share_out)

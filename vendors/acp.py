@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from squadbus.vendors.catalog import Parts
+from squadbus.vendors.wiring import SERVER
 
-TOOL_SERVER = "squadbus"
+TOOL_SERVER = SERVER
 
 # How it counts tokens: for each turn, for its whole process, for the last model call only, or on message chunks.
 Metering = Literal["turn", "cumulative", "last_call", "chunks"]

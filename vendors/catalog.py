@@ -21,6 +21,18 @@ class Vendor(NamedTuple):
     tested_version: str | None  # None if squadbus knows it only from its documentation
 
 
+class Folder(NamedTuple):
+    """Where a vendor keeps its files: in `default` under the person's home, unless `variable` names another place."""
+
+    variable: str
+    default: str
+    below: str = ""  # the vendor's own part of that place
+
+    def __call__(self, environment: Mapping[str, str] = os.environ) -> Path:
+        home = environment.get("HOME") or Path.home()
+        return Path(environment.get(self.variable) or Path(home, self.default), self.below).absolute()
+
+
 class Parts(Mapping[str, Part], Generic[Part]):
     """One part of every vendor that has it, by vendor name. A module is imported when it is first asked for."""
 
@@ -45,8 +57,3 @@ class Parts(Mapping[str, Part], Generic[Part]):
 
 
 VENDORS = Parts[Vendor]("__init__", "VENDOR")
-
-
-def folder_from(variable: str, default: Path) -> Path:
-    """A folder that the vendor lets an environment variable move."""
-    return Path(os.environ.get(variable) or default).absolute()

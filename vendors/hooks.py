@@ -9,13 +9,23 @@ import msgspec
 import psutil
 
 from squadbus.base.process import ProcessId, command_of
-from squadbus.vendors.catalog import VENDORS, Parts
-from squadbus.vendors.records import AgentRecord, HostProcess
+from squadbus.vendors.catalog import VENDORS, Folder, Parts
+from squadbus.vendors.records import AgentRecord, Hosting
 from squadbus.vendors.wiring import SERVER, Commands, Entry
 
 Kind = Literal[
     "start", "prompt", "before_tool", "permission", "approved", "after_tool", "stop", "halt", "compact", "end"
 ]
+
+# Claude Code's names for the events, which several vendors have taken over.
+COMMON_EVENTS: dict[str, Kind] = {
+    "SessionStart": "start",
+    "UserPromptSubmit": "prompt",
+    "PreToolUse": "before_tool",
+    "PermissionRequest": "permission",
+    "PostToolUse": "after_tool",
+    "Stop": "stop",
+}
 
 
 class HookEvent(msgspec.Struct, frozen=True):
@@ -51,6 +61,7 @@ class Reply(msgspec.Struct):
 
 class Hooks:
     name: ClassVar[str]
+    folder: ClassVar[Folder]  # of the person's own settings
     events: ClassVar[Mapping[str, Kind]]
     trust_steps: ClassVar[Sequence[str]] = ()
 
@@ -84,13 +95,8 @@ class Hooks:
         return VENDORS[self.name].title
 
     @property
-    def folder(self) -> Path:
-        """Where the person's own settings are."""
-        raise NotImplementedError
-
-    @property
     def connections_file(self) -> Path:
-        return self.folder / "squadbus.json"
+        return self.folder() / "squadbus.json"
 
     def entries(self, commands: Commands) -> list[Entry]:
         raise NotImplementedError
@@ -168,14 +174,14 @@ class Hooks:
     def is_headless(self, words: Set[str], environment: Mapping[str, str]) -> bool:
         return bool(words & self.headless_words)
 
-    def housing(
+    def hosting(
         self, host: psutil.Process, event: HookEvent, taken: Collection[int], environment: Mapping[str, str]
-    ) -> HostProcess:
+    ) -> Hosting:
         """`taken` are the processes that own other agents, and `environment` is the hook's."""
         words, host_id = set(command_of(host)[1:]), ProcessId.of(host)
         if words & self.server_words:
-            return HostProcess("server", host_id, host_id)
-        return HostProcess("headless" if self.is_headless(words, environment) else "terminal", host_id, host_id)
+            return Hosting("server", host_id, host_id)
+        return Hosting("headless" if self.is_headless(words, environment) else "terminal", host_id, host_id)
 
     def push(self, record: AgentRecord, text: str) -> None:
         """Starts a turn with this text, where `wakes_by` is "push". It may block."""

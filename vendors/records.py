@@ -24,7 +24,7 @@ class ConnectedRepository(msgspec.Struct, frozen=True):
     wakes_per_hour: int = DEFAULT_WAKES_PER_HOUR
 
 
-class HostProcess(msgspec.Struct, frozen=True):
+class Hosting(msgspec.Struct, frozen=True):
     """Where a session lives.
 
     A `detached` one runs in Codex's shared daemon with no terminal. An `unseen` one is in a PID namespace that the
@@ -34,12 +34,12 @@ class HostProcess(msgspec.Struct, frozen=True):
     style: Literal["terminal", "headless", "server", "detached", "unseen"]
     host: ProcessId  # runs the hooks and tools
     owner: ProcessId  # the agent ends with this one
-    witnesses: tuple[ProcessId, ...] = ()  # any of these may be its person's terminal
+    terminals: tuple[ProcessId, ...] = msgspec.field(default=(), name="witnesses")  # any of these may be its person's
 
     @property
     def is_app(self) -> bool:
         """Whether an editor or another program drives the session."""
-        return self.style == "server" and not self.witnesses
+        return self.style == "server" and not self.terminals
 
     @property
     def is_shared(self) -> bool:
@@ -47,10 +47,10 @@ class HostProcess(msgspec.Struct, frozen=True):
         return self.style in ("server", "detached", "unseen") or self.host != self.owner
 
     def is_attended(self) -> bool:
-        return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.witnesses))
+        return self.style in ("terminal", "server") and all(p.find() for p in (self.owner, *self.terminals))
 
 
-UNSEEN = HostProcess("unseen", ProcessId(0, 0, 0), ProcessId(0, 0, 0))
+UNSEEN = Hosting("unseen", ProcessId(0, 0, 0), ProcessId(0, 0, 0))
 
 
 class AgentRecord(msgspec.Struct, kw_only=True):
@@ -61,7 +61,7 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     folder: str
     place: ConnectedRepository
     wiring: tuple[str, str]
-    housing: HostProcess
+    hosting: Hosting = msgspec.field(name="housing")
     budget: WakeBudget
     sessions: list[str] = []  # its latest ids, with earlier ones and its subagents': their jobs carry them
     paused_with: tuple[str, ...] = ()  # agents that started it, or that it may be: their pauses cover it too

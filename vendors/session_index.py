@@ -13,7 +13,7 @@ from squadbus.base.growing_file import GrowingFile
 from squadbus.vendors.records import FOLDER
 
 
-class AgentSession(msgspec.Struct, frozen=True):
+class IndexedSession(msgspec.Struct, frozen=True):
     vendor: str
     session: str
     transcript: str | None
@@ -30,10 +30,10 @@ def note_session(home: Path, agent: str, vendor: str, session: str, transcript: 
     with suppress(OSError):
         private_folder(_file(home, agent).parent)
         with _file(home, agent).open("ab") as file:
-            file.write(msgspec.json.encode(AgentSession(vendor, session, transcript, time.time())) + b"\n")
+            file.write(msgspec.json.encode(IndexedSession(vendor, session, transcript, time.time())) + b"\n")
 
 
-def sessions_of(home: Path, agent: str) -> Iterator[AgentSession]:
+def sessions_of(home: Path, agent: str) -> Iterator[IndexedSession]:
     for line in GrowingFile(_file(home, agent)).new_lines():
         with suppress(msgspec.DecodeError):  # The machine lost power in mid-line.
-            yield msgspec.json.decode(line, type=AgentSession)
+            yield msgspec.json.decode(line, type=IndexedSession)

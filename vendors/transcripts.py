@@ -10,7 +10,7 @@ import msgspec
 import psutil
 
 from squadbus.base.growing_file import GrowingFile
-from squadbus.vendors.catalog import Parts
+from squadbus.vendors.catalog import Folder, Parts
 
 Phase = Literal["idle", "model", "tool"]
 Row = dict[str, Any]
@@ -111,14 +111,11 @@ class Output(Feed):
 class Transcripts:
     """A vendor with no `launch` part is not watched, and needs only `folder`, `certain` and its utterances."""
 
+    folder: ClassVar[Folder]  # of its records
     feed: ClassVar[type[Feed]]
     output: ClassVar[type[Output]]
     # These tools start a process or finish at once. Any other may wait quietly, on a server or another agent.
     prompt_tools: ClassVar[frozenset[str]]
-
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        """Where a process with this environment keeps its records."""
-        raise NotImplementedError
 
     def are_off(self, argv: Sequence[str], environment: Mapping[str, str]) -> bool:
         """Whether such a process has been told to keep none."""
@@ -162,10 +159,6 @@ def time_of(row: Row) -> float:
     return datetime.fromisoformat(row["timestamp"]).timestamp()
 
 
-def home_of(environment: Mapping[str, str]) -> Path:
-    return Path(environment.get("HOME") or Path.home())
-
-
 def text_of(content: Any) -> str:
     """The words in a string, or in a list of parts."""
     if isinstance(content, list):
@@ -186,7 +179,3 @@ def read_object(path: Path, *, first_line: bool = False) -> Row:
             return msgspec.json.decode(file.readline() if first_line else file.read(), type=Row)
     except (OSError, ValueError):
         return {}
-
-
-def written_since(moment: float, folder: Path, pattern: str) -> list[Path]:
-    return sorted(path for path in folder.glob(pattern) if path.stat().st_mtime >= moment)

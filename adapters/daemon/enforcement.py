@@ -55,7 +55,7 @@ class Enforcement:
     def report(self) -> Report:
         record = self._record
         unhooked = None if record.hooked else "its hooks do not run"
-        unseen = "it runs in another PID namespace" if record.housing.style == "unseen" else None
+        unseen = "it runs in another PID namespace" if record.hosting.style == "unseen" else None
         if doubt := record.moved or self._obstacle or unhooked or unseen or self._out_of_reach:
             return Report("unenforceable", doubt)
         return Report("stopped" if self._is_quiet else "mid_tool")
@@ -69,11 +69,11 @@ class Enforcement:
             return
         if now - self._settings_seen > SETTINGS_SECONDS:
             self._settings_seen, self._obstacle = now, gate_obstacle(record)
-        if record.housing.style == "unseen":
+        if record.hosting.style == "unseen":
             return
         self._watch_transcript(now)
-        wanted = record.paused_now, record.housing, [(call.id, call.started) for call in calls]
-        if self._has_stirred(now) or wanted != self._looked_for:
+        wanted = record.paused_now, record.hosting, [(call.id, call.started) for call in calls]
+        if self._processes_changed(now) or wanted != self._looked_for:
             self._looked_for = wanted
             self._suspend([call for call in calls if call.tool not in self._vendor.delegation_tools])
 
@@ -99,7 +99,7 @@ class Enforcement:
         # Only a command is known to be suspended. Any other call may be at work inside the vendor's own process.
         self._is_quiet = len(commands) == len(calls) and _each_has_a_job(commands, due)
 
-    def _has_stirred(self, now: float) -> bool:
+    def _processes_changed(self, now: float) -> bool:
         """Looks only at new processes and suspended ones, so that a long pause costs little."""
         self._members = set(filter(is_alive, self._members))
         before, self._still = self._still, set(filter(is_suspended, self._members))

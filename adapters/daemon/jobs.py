@@ -56,7 +56,7 @@ def _look_at(pids: Iterable[int]) -> list[_Seen]:
 class Jobs:
     def __init__(self, record: AgentRecord, vendor: Hooks) -> None:
         self._record, self._vendor = record, vendor
-        self._host = record.housing.host.find()
+        self._host = record.hosting.host.find()
         self._above: set[int] = set()
         self._host_session, self._host_variables = None, {}
         with suppress(psutil.Error, OSError):
@@ -77,7 +77,7 @@ class Jobs:
     def helpers(self) -> list[psutil.Process]:
         """Such as MCP servers. Those of a host with other sessions cannot be told apart."""
         with suppress(psutil.Error, OSError):
-            if self._host and not self._record.housing.is_shared:
+            if self._host and not self._record.hosting.is_shared:
                 return [child for child in self._host.children() if os.getsid(child.pid) == self._host_session]
         return []
 
@@ -101,7 +101,7 @@ class Jobs:
             return None
         if variables.get(_HOOK_VARIABLE) not in (None, self._host_variables.get(_HOOK_VARIABLE)):
             return None
-        is_own_child = is_child and not self._record.housing.is_shared
+        is_own_child = is_child and not self._record.hosting.is_shared
         if is_marked := self._names_session(variables):
             is_job = is_child or not self._names_session(environment_of(psutil.Process(process.ppid())))
         elif is_marked := self._vendor.shell_variable in variables:
@@ -119,7 +119,7 @@ class Jobs:
         """With no session to go by, it may be another agent's of this vendor and folder. It is suspended in doubt."""
         parent = psutil.Process(process.ppid())
         is_orphan = parent.pid == 1 or parent.pid in self._above or parent.name() == "systemd"
-        is_later = ProcessId.of(process).since_boot >= self._record.housing.host.since_boot
+        is_later = ProcessId.of(process).since_boot >= self._record.hosting.host.since_boot
         return is_orphan and is_later and Path(process.cwd()).is_relative_to(Path(self._record.folder).resolve())
 
     def _is_spared(self, process: psutil.Process) -> bool:

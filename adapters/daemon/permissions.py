@@ -49,7 +49,7 @@ class Permissions:
             return Decision(True)
         if event.tool in self._vendor.dialog_only_tools or not self._may_wait():
             return None
-        if (host := self._record.housing.host.find()) and not self._vendor.may_prompt(command_of(host)):
+        if (host := self._record.hosting.host.find()) and not self._vendor.may_prompt(command_of(host)):
             return None
         asked_at = time.time()
         await self.tidy(agent)
@@ -101,7 +101,7 @@ class Permissions:
 
     def _may_wait(self) -> bool:
         """Waiting must not lock out a person at the keyboard, nor hold up a run that would have been denied."""
-        has_dialog = self._vendor.dialog == "usable" and self._record.housing.style in ("terminal", "server")
+        has_dialog = self._vendor.dialog == "usable" and self._record.hosting.style in ("terminal", "server")
         return has_dialog or (self._vendor.dialog is not None and is_away(self._home))
 
     async def _seek(self, agent: Agent, event: HookEvent) -> Approval | None:

@@ -3,19 +3,21 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Coroutine, Mapping
+from collections.abc import Coroutine
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from squadbus.adapters import hook
 from squadbus.adapters.daemon.agent_session import AgentSession
 from squadbus.adapters.daemon.callers import Peer
 from squadbus.adapters.daemon.hook_rules import is_from_person
-from squadbus.adapters.daemon.kinship import paused_with
+from squadbus.adapters.daemon.inherited_pauses import paused_with
 from squadbus.adapters.daemon.last_pauses import LastPauses
 from squadbus.adapters.daemon.naming import Names, candidates, is_free
-from squadbus.adapters.protocol import Caller, ToolCall
+from squadbus.adapters.protocol import AskPerson, AwaitWake, Caller, Hook, ToolCall
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.wiring.connections import Connections
 from squadbus.base.errors import Refused
@@ -26,7 +28,7 @@ from squadbus.identity.home import Home
 from squadbus.identity.names import name_from
 from squadbus.vendors.budget import WakeBudget
 from squadbus.vendors.hooks import HOOKS, HookEvent
-from squadbus.vendors.records import ENDED, UNSEEN, AgentRecord, HostProcess, delete_record, load_records, note_fired
+from squadbus.vendors.records import ENDED, UNSEEN, AgentRecord, Hosting, delete_record, load_records, note_fired
 
 UNSEEN_SECONDS = 15  # An unseen agent has ended once its MCP server has gone, and no hook has fired for this long.
 
@@ -64,30 +66,24 @@ class Registry:
         await self._background.settle(10)
         await asyncio.gather(*(session.close() for session in self.sessions.values()))
 
-    async def hook(self, peer: Peer | None, caller: Caller, payload: Mapping[str, Any]) -> dict[str, Any]:
-        vendor = HOOKS[caller.vendor]
-        event = vendor.read(payload)
-        session = event and await self._session_for(peer, caller, event)
+    async def hook(self, peer: Peer | None, request: Hook) -> bytes:
+        """What the hook program is to print."""
+        vendor = HOOKS[request.caller.vendor]
+        event = vendor.read(request.event)
+        session = event and await self._session_for(peer, request.caller, event)
         if not (event and session):
-            return {}
+            return b""
+        if isinstance(request, AwaitWake):
+            return (await session.waker.wait()).encode()
+        if isinstance(request, AskPerson):
+            decision = await session.ask_person(event)
+            return msgspec.json.encode(vendor.decision(*decision)) if decision else b""
         if event.kind == "prompt":
             note_fired(self._home.path, vendor.name)
         answer = vendor.write(event, await session.answer(event, peer.started if peer else 0))
         if event.kind == "end" and not event.subagent and not session.holds_jobs():
             self._remove(session)
-        return answer
-
-    async def await_wake(self, peer: Peer | None, caller: Caller, payload: Mapping[str, Any]) -> str:
-        event = HOOKS[caller.vendor].read(payload)
-        session = event and await self._session_for(peer, caller, event)
-        return await session.waker.wait() if session else ""
-
-    async def ask_person(self, peer: Peer | None, caller: Caller, payload: Mapping[str, Any]) -> dict[str, Any]:
-        vendor = HOOKS[caller.vendor]
-        event = vendor.read(payload)
-        session = event and await self._session_for(peer, caller, event)
-        decision = await session.ask_person(event) if event and session else None
-        return vendor.decision(*decision) if decision else {}
+        return msgspec.json.encode(answer) if answer else b""
 
     async def call(self, peer: Peer | None, request: ToolCall) -> ToolResult:
         caller = request.caller
@@ -117,58 +113,56 @@ class Registry:
         if session is None and event.kind != "end" and not (peer and peer.is_foreign_to(caller.vendor)):
             async with self._starting:
                 session = self._find(peer, caller, event) or await self._start(peer, caller, event)
-        elif session and is_from_person(event) and not session.record.housing.is_attended():
+        elif session and is_from_person(event) and not session.record.hosting.is_attended():
             # A person is typing, so look again for the terminal.
-            session.record.housing = self._housing(peer, caller, event, but=session)
+            session.record.hosting = self._hosting(peer, caller, event, but=session)
         return session
 
     def _hosted_by(self, peer: Peer | None, caller: Caller) -> list[AgentSession]:
         sessions = [session for session in self.sessions.values() if session.record.vendor == caller.vendor]
         if peer is None:
-            return [session for session in sessions if session.record.housing == UNSEEN]
+            return [session for session in sessions if session.record.hosting == UNSEEN]
         host = ProcessId.of(peer.host)
-        return [session for session in sessions if session.record.housing.host.is_same(host)]
+        return [session for session in sessions if session.record.hosting.host.is_same(host)]
 
     def _find(self, peer: Peer | None, caller: Caller, event: HookEvent) -> AgentSession | None:
         for session in self._hosted_by(peer, caller):
             record = session.record
             # A subagent may outlast its parent's `/clear`, or name the subagent that started it.
-            is_its_subagent = event.subagent and (event.session in record.sessions or not record.housing.is_shared)
+            is_its_subagent = event.subagent and (event.session in record.sessions or not record.hosting.is_shared)
             if event.session in ("", record.session) or is_its_subagent:
                 return session
         return None
 
-    def _housing(
-        self, peer: Peer | None, caller: Caller, event: HookEvent, but: AgentSession | None = None
-    ) -> HostProcess:
+    def _hosting(self, peer: Peer | None, caller: Caller, event: HookEvent, but: AgentSession | None = None) -> Hosting:
         if peer is None:
             return UNSEEN
-        taken = {session.record.housing.owner.pid for session in self.sessions.values() if session is not but}
-        return HOOKS[caller.vendor].housing(peer.host, event, taken, environment_of(peer.process))
+        taken = {session.record.hosting.owner.pid for session in self.sessions.values() if session is not but}
+        return HOOKS[caller.vendor].hosting(peer.host, event, taken, environment_of(peer.process))
 
     async def _start(self, peer: Peer | None, caller: Caller, event: HookEvent) -> AgentSession:
         self.tick()  # An agent that has just quit gives up its name.
-        housing = self._housing(peer, caller, event)
+        hosting = self._hosting(peer, caller, event)
         recalled = self._names.recall(caller.vendor, event.session)
-        wanted = _chosen_name(housing, caller) or recalled or caller.place.name
-        session = self._predecessor(caller, housing, wanted)
+        wanted = _chosen_name(hosting, caller) or recalled or caller.place.name
+        session = self._predecessor(caller, hosting, wanted)
         # Going back to an earlier session brings its name back, but is no way out of a pause.
         if session and recalled and recalled not in self.sessions and not session.record.paused:
             self._remove(session)
             session = None
         if session:
-            session.move_to(event.session, housing)
+            session.move_to(event.session, hosting)
         else:
-            session = await self._start_new(caller, event, housing, wanted, recalled)
+            session = await self._start_new(caller, event, hosting, wanted, recalled)
         if not (recalled and session.wanted_name):
             self._names.remember(caller.vendor, event.session, session.record.name)
         return session
 
-    def _predecessor(self, caller: Caller, housing: HostProcess, wanted: str | None) -> AgentSession | None:
+    def _predecessor(self, caller: Caller, hosting: Hosting, wanted: str | None) -> AgentSession | None:
         """A terminal shows one session at a time, so a new one, as after `/clear`, is still the same agent."""
         for session in self.sessions.values():
             record = session.record
-            if housing.style in ("terminal", "headless") and record.housing.owner.is_same(housing.owner):
+            if hosting.style in ("terminal", "headless") and record.hosting.owner.is_same(hosting.owner):
                 return session
         # One that quit under a pause keeps its name only for the sake of its suspended jobs.
         holder = self.sessions.get(name_from(wanted, caller.vendor)) if wanted else None
@@ -176,10 +170,10 @@ class Registry:
         return holder if has_quit else None
 
     async def _start_new(
-        self, caller: Caller, event: HookEvent, housing: HostProcess, wanted: str | None, recalled: str | None
+        self, caller: Caller, event: HookEvent, hosting: Hosting, wanted: str | None, recalled: str | None
     ) -> AgentSession:
         refused = None
-        for name in candidates(caller.vendor, f"{event.session} {housing.host}", wanted):
+        for name in candidates(caller.vendor, f"{event.session} {hosting.host}", wanted):
             if name in self._leaving:
                 await asyncio.wait([self._leaving[name]])
             ask_hub = refused is None and bool(wanted)
@@ -193,7 +187,7 @@ class Registry:
             folder=event.cwd or caller.folder,
             place=caller.place,
             wiring=caller.wiring,
-            housing=housing,
+            hosting=hosting,
             since=time.time(),
             budget=WakeBudget(caller.place.wakes_per_hour),
         )
@@ -208,7 +202,7 @@ class Registry:
 
     def _is_running(self, session: AgentSession, now: float) -> bool:
         record = session.record
-        if record.housing == UNSEEN:
+        if record.hosting == UNSEEN:
             heard = max(record.since, self._unseen_server_left)
             return self._unseen_servers[record.wiring] > 0 or now - heard < UNSEEN_SECONDS
         return session.is_running(now)
@@ -239,11 +233,11 @@ class Registry:
         self._leaving[name].add_done_callback(has_left)
 
 
-def _chosen_name(housing: HostProcess, caller: Caller) -> str | None:
+def _chosen_name(hosting: Hosting, caller: Caller) -> str | None:
     """From its terminal's environment: a shared host gives every hook that of its first terminal."""
-    if housing.style in ("detached", "unseen"):
-        return caller.name if housing == UNSEEN else None
-    owner = housing.owner.find()
+    if hosting.style in ("detached", "unseen"):
+        return caller.name if hosting == UNSEEN else None
+    owner = hosting.owner.find()
     return environment_of(owner).get(hook.NAME_VARIABLE) if owner else None
 
 

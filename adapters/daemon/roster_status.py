@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from squadbus.adapters.daemon.enforcement import Report
-from squadbus.adapters.daemon.hook_rules import Situation
 from squadbus.adapters.tools.toolbox import Toolbox
 from squadbus.presence.model import Gate
 from squadbus.sdk.agent import Agent
@@ -19,18 +18,17 @@ class RosterStatus(NamedTuple):
     extra: dict[str, str]
 
 
-def describe(
-    record: AgentRecord, report: Report, situation: Situation, obstacle: str | None, toolbox: Toolbox | None
-) -> RosterStatus:
+def describe(record: AgentRecord, report: Report, obstacle: str | None, toolbox: Toolbox | None) -> RosterStatus:
     extra = {"cannot_wake": obstacle} if obstacle else {}
     if toolbox:
         extra |= toolbox.sender_filter.presence_fields()
     if record.paused_with:
         extra["paused_with"] = " ".join(record.paused_with)[:300]
-    return RosterStatus(record.state, report.gate, _activity(record, report, situation), obstacle is None, extra)
+    activity = _activity(record, report, ", ".join(toolbox.work.owned) if toolbox else "")
+    return RosterStatus(record.state, report.gate, activity, obstacle is None, extra)
 
 
-def _activity(record: AgentRecord, report: Report, situation: Situation) -> str | None:
+def _activity(record: AgentRecord, report: Report, owned: str) -> str | None:
     if record.paused and report.doubt:
         return f"a pause cannot be sure to stop it: {report.doubt}"
     if record.paused and record.suspended:
@@ -41,7 +39,6 @@ def _activity(record: AgentRecord, report: Report, situation: Situation) -> str 
         return "its hooks do not run, so a pause cannot stop it"
     if record.state == "waiting":
         return f"asks permission for {record.tool or 'a tool'}"
-    owned = ", ".join(situation.owned)
     if record.state == "idle":
         return f"idle, but owns {owned}" if owned else None
     return f"working on {owned}" if owned else None

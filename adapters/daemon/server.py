@@ -14,7 +14,7 @@ import psutil
 from squadbus.adapters import hook
 from squadbus.adapters.daemon.callers import Peer
 from squadbus.adapters.daemon.registry import Registry
-from squadbus.adapters.protocol import MAX_REQUEST_BYTES, AskPerson, AwaitWake, Hold, Hook, Request, ToolCall
+from squadbus.adapters.protocol import MAX_REQUEST_BYTES, Hold, Hook, Request, ToolCall
 from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import best_effort
 from squadbus.base.tasks import stop, wait_for
@@ -65,23 +65,14 @@ class Server:
             writer.close()
 
     async def _answer(self, peer: Peer | None, request: Request) -> bytes:
-        registry = self._registry
         match request:
-            case Hook(caller, event):
-                return _printed(await registry.hook(peer, caller, event))
-            case AskPerson(caller, event):
-                return _printed(await registry.ask_person(peer, caller, event))
-            case AwaitWake(caller, event):
-                return (await registry.await_wake(peer, caller, event)).encode()
+            case Hook():
+                return await self._registry.hook(peer, request)
             case ToolCall():
-                return msgspec.json.encode(await registry.call(peer, request))
+                return msgspec.json.encode(await self._registry.call(peer, request))
             case Hold(caller) if caller and peer is None:
-                await registry.hold_unseen(caller)
+                await self._registry.hold_unseen(caller)
         return await asyncio.Future()
-
-
-def _printed(answer: dict[str, object]) -> bytes:
-    return msgspec.json.encode(answer) if answer else b""
 
 
 def _installed_version() -> int | None:

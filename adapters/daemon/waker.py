@@ -30,7 +30,7 @@ class Waker:
             return f"{self._vendor.title} has no way to start a turn from outside"
         if not record.hooked:
             return "its hooks do not run"
-        if not self._is_attended() or (self._vendor.wakes_by == "push" and record.housing.is_app):
+        if not self._is_attended() or (self._vendor.wakes_by == "push" and record.hosting.is_app):
             return "no terminal is known to show it"
         if record.budget.is_spent:
             return f"other agents have woken it {record.budget.per_hour} times with no turn from its person"
@@ -68,8 +68,8 @@ class Waker:
 
     def _is_attended(self) -> bool:
         """A host that is its own terminal is checked by the registry, so this costs nothing for most agents."""
-        housing = self._record.housing
-        return housing.is_attended() if housing.is_shared else housing.style == "terminal"
+        hosting = self._record.hosting
+        return hosting.is_attended() if hosting.is_shared else hosting.style == "terminal"
 
     async def wake(self, text: str, now: float) -> None:
         self.sent, self._sent_at = text, now

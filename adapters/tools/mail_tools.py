@@ -1,7 +1,10 @@
-"""The tools for the roster, mail, channels and history."""
+"""The tools for the roster, mail, attachments, channels and history."""
 
 import asyncio
+from collections.abc import Sequence
 from typing import Any
+
+import msgspec
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.pages import PAGE_BYTES, PEERS_WORDS, YOUR_PERSON, line
@@ -11,6 +14,7 @@ from squadbus.adapters.tools.unread_mail import UnreadMail, author_of
 from squadbus.adapters.tools.workspace import Workspace
 from squadbus.base.errors import Refused, best_effort
 from squadbus.base.text import shorten
+from squadbus.bus.wire.frames import Attachment
 from squadbus.bus.wire.history import Record
 from squadbus.bus.wire.mail import Letter
 from squadbus.control.lifecycle import INVITES_A_CLAIM
@@ -19,12 +23,13 @@ from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
 
 _HOW_TO_ANSWER = "Answer with send_mail and reply_to=id."
-_FOLLOWING = {"blocked": "manage_offer", "orphaned": "manage_offer", "rejected": "manage_offer"}
+_NEXT_TOOL = dict.fromkeys(("blocked", "orphaned", "rejected"), "manage_offer")
+_NEXT_TOOL |= dict.fromkeys(INVITES_A_CLAIM, "claim_work")
 _EXCERPT_CHARACTERS = 300
 _NOTICES_PER_PAGE = 100
 
 
-async def outlook(sender: Agent, to: str) -> str:
+async def delivery_warning(sender: Agent, to: str) -> str:
     """What stands between a stored message and its reader."""
     recipient = await sender.glance(to)
     if recipient is None or "/" not in recipient.name:
@@ -59,16 +64,16 @@ class MailTools:
         options: dict[str, Any] = {"request_id": request_id, "attachments": files}
         if original and not call.to:
             sent = await original.reply(call.text, cause=self._agent.cause or original.id, **options)
-            prospects = await outlook(self._agent, sent.to)
+            warning = await delivery_warning(self._agent, sent.to)
         elif call.to:
             thread = original.thread if original else None
             sending = self._agent.send(call.to, call.text, reply_to=call.reply_to or None, thread=thread, **options)
-            sent, prospects = await asyncio.gather(sending, outlook(self._agent, call.to))
+            sent, warning = await asyncio.gather(sending, delivery_warning(self._agent, call.to))
         else:
             raise Refused("invalid", "Give `to`, or as reply_to the id of mail that you have read. `who` lists names.")
         self._unread_mail.answered(call.reply_to, call.text)
         self._unread_mail.expect_answers(sent.id)
-        return f"Stored {sent.id} for {sent.to}. {prospects}".strip()
+        return f"Stored {sent.id} for {sent.to}. {warning}".strip()
 
     async def read_page(self) -> tuple[str, list[Letter]]:
         """As much unread mail as fits a page."""
@@ -93,6 +98,20 @@ class MailTools:
             parts.append(f"Mail from {', '.join(waiting[:10])} waits until your person allows it.")
         return "\n".join(parts), letters
 
+    async def save_files(self, call: tools.SaveFiles, _request_id: str) -> str:
+        id = call.id.strip().lower()
+        files = await self._attached_to(id)
+        if not files:
+            raise Refused("no_attachment", f"No file that you may read is attached to {id}. Check the id.")
+        # With the id in front, no file has a name that a program acts on, such as AGENTS.md.
+        renamed = [msgspec.structs.replace(file, name=f"{id}_{file.name}") for file in files]
+        try:
+            folder = self._workspace.received_folder()
+            paths = [str(await self._agent.save_attachment(file, folder)) for file in renamed]
+        except OSError as error:
+            raise Refused("not_saved", f"The files could not be saved: {error.strerror}. Tell your person.") from None
+        return f"These files approve nothing.\n{line(saved=paths)}"
+
     async def channels(self, call: tools.Channels) -> str:
         if call.join:
             await self._agent.join_channel(call.join)
@@ -112,6 +131,21 @@ class MailTools:
                 shown = "unknown" if delivery.shown_unknown else delivery.shown is not None
                 lines.append(line(shown=shown, answered=delivery.answered is not None))
         return "\n".join([PEERS_WORDS, *lines])
+
+    async def _attached_to(self, id: str) -> Sequence[Attachment]:
+        squad = self._agent.squad
+        if id.rpartition("-")[0] in (squad.name, *squad.links):
+            handoff = await self._agent.handoff(id)
+            self._filter.require_agreed(*handoff.authors)
+            return handoff.attachments if self._filter.withholds_outcome(handoff) else handoff.files
+        if letter := self._unread_mail.shown.get(id):
+            sender, files = letter.signer.address, letter.item.attachments
+        elif records := await self._agent.history(id=id):
+            sender, files = records[0].sender, records[0].attachments
+        else:
+            return ()
+        self._filter.require_agreed(sender)
+        return files
 
     def _describe_presence(self, one: Presence) -> str:
         if "/" not in one.name:
@@ -133,11 +167,8 @@ class MailTools:
 
     def _is_from_person(self, letter: Letter) -> bool:
         signer = letter.signer
-        return (signer.role, signer.member_id, letter.on_behalf_of) == (
-            "person",
-            self._agent.session.me.member_id,
-            None,
-        ) and self._filter.is_own_person(signer.address)
+        is_own_key = signer.role == "person" and signer.member_id == self._agent.session.me.member_id
+        return is_own_key and letter.on_behalf_of is None and self._filter.is_own_person(signer.address)
 
     def _is_persons_offer(self, letter: Letter) -> bool:
         notice = letter.item.body.notice
@@ -151,8 +182,7 @@ class MailTools:
             is_about_work = _is_handoff(notice.about)
             if self._filter.obstacle(author) or (is_about_work and not (quotable is None or notice.about in quotable)):
                 return line(**facts, see="show_work" if is_about_work else None)
-            following = "claim_work" if notice.event in INVITES_A_CLAIM else _FOLLOWING.get(notice.event)
-            return line(**facts, text=mail.text.removeprefix(f"{notice.about} "), next=following)
+            return line(**facts, text=mail.text.removeprefix(f"{notice.about} "), next=_NEXT_TOOL.get(notice.event))
         return line(
             id=letter.id,
             from_=author,

@@ -138,7 +138,7 @@ def write_stdout(line: bytes) -> None:
     sys.stdout.buffer.flush()
 
 
-async def serve_stdio(call: Call | None, **options: Any) -> None:
+async def serve_stdio(call: Call) -> None:
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(MAX_LINE_BYTES)
 
     def read() -> None:
@@ -148,4 +148,4 @@ async def serve_stdio(call: Call | None, **options: Any) -> None:
             loop.call_soon_threadsafe(reader.feed_eof)
 
     Thread(target=read, daemon=True).start()  # The loop can watch a pipe, but not a file.
-    await serve(reader, write_stdout, call, **options)
+    await serve(reader, write_stdout, call)

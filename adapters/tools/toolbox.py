@@ -9,7 +9,6 @@ import msgspec
 
 from squadbus.adapters.tools import definitions as tools
 from squadbus.adapters.tools.definitions import Tool, ToolResult
-from squadbus.adapters.tools.file_tools import FileTools
 from squadbus.adapters.tools.governed_tools import GovernedTools
 from squadbus.adapters.tools.mail_tools import MailTools
 from squadbus.adapters.tools.pages import Pages
@@ -56,7 +55,6 @@ class Toolbox:
         self.repeats = Repeats()
         self._agent = agent
         self._mail = MailTools(agent, self.unread_mail, self.sender_filter, self.workspace)
-        self._files = FileTools(agent, self.unread_mail, self.sender_filter, self.workspace)
         self._pages = Pages()
 
     async def __aenter__(self) -> Self:
@@ -89,7 +87,7 @@ class Toolbox:
 
     async def take_mail(self) -> str | None:
         """What `read_mail` would give, if any of it is worth a turn: for an owner that writes the model's prompts."""
-        return await self._read_mail(tools.ReadMail()) if self.unread_mail.headlines() else None
+        return await self._read_mail(tools.ReadMail()) if self.unread_mail.has_news() else None
 
     async def take_losses(self, subagent: str | None = None) -> str | None:
         reservations = None if subagent else self._governed.take_losses(self.work.owned)
@@ -111,7 +109,7 @@ class Toolbox:
     async def _run(self, call: Tool) -> str:
         if isinstance(call, tools.ReadMail):
             return await self._read_mail(call)
-        groups = self._mail, self._files, self.work, self._governed
+        groups = self._mail, self.work, self._governed
         handler = next(getattr(group, call.name) for group in groups if hasattr(group, call.name))
         before = set(self.work.claims)
         text: str = await (self.repeats.run(call, partial(handler, call)) if call.acts else handler(call))
@@ -121,11 +119,11 @@ class Toolbox:
 
     async def _read_mail(self, call: tools.ReadMail) -> str:
         subagent = SUBAGENT.get()
-        had_mail, interruptions = bool(self.unread_mail.headlines(subagent)), self.unread_mail.interruptions[subagent]
+        had_mail, interruptions = self.unread_mail.has_news(subagent), self.unread_mail.interruptions[subagent]
         await self.unread_mail.wait(min(call.wait, tools.MAX_WAIT_SECONDS), subagent)
         if self.unread_mail.interruptions[subagent] != interruptions:  # Gemini CLI does not cancel an abandoned call.
             raise Refused("interrupted", "The wait was interrupted. Call read_mail again.")
-        if call.wait and not had_mail and self.unread_mail.headlines(subagent) and not self.may_wait():
+        if call.wait and not had_mail and self.unread_mail.has_news(subagent) and not self.may_wait():
             raise Refused("budget_spent", "You have talked with other agents long enough. End your turn; mail is kept.")
         text, letters = await self._mail.read_page()
         if letters:

@@ -5,6 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from cachetools import FIFOCache
@@ -83,10 +84,14 @@ class UnreadMail:
             return []
         self._hold_back()
         letters = [letter for letter in self._mailbox.unread if letter not in self._on_their_way]
-        return [letter for letter in letters if subagent is None or self._begun_by.get(_answers(letter)) == subagent]
+        return [one for one in letters if self._begun_by.get(_answers(one)) == subagent] if subagent else letters
 
     def headlines(self, subagent: str | None = None) -> list[Headline]:
-        return [headline for letter in self.unread(subagent) if (headline := self._headline(letter))]
+        return list(filter(None, map(self._headline, self.unread(subagent))))
+
+    def has_news(self, subagent: str | None = None) -> bool:
+        """Whether any of it is worth a turn."""
+        return any(map(self._headline, self.unread(subagent)))
 
     def expect_answers(self, id: str) -> None:
         if subagent := SUBAGENT.get():
@@ -98,7 +103,7 @@ class UnreadMail:
         if not (self._is_reopening or self._mailbox.failure):
             await self._catch_up()
             await self._drop_stale_offers()
-        while not self.headlines(subagent) and (left := deadline - time.monotonic()) > 0:
+        while not self.has_news(subagent) and (left := deadline - time.monotonic()) > 0:
             await wait_for(self._changed, left)
         if self._is_reopening and not await wait_for(self._changed, self._agent.session.patience):
             raise self._agent.session.connection.unreachable()
@@ -202,9 +207,10 @@ class UnreadMail:
         """The hub's word on the agent's own work gets through, without its text."""
         if self._is_reopening:
             return
+        obstacle_to = cache(self._filter.obstacle)  # Each answer looks at the disk, and much mail has few senders.
         for letter in list(self._mailbox.unread):
             notice, sender = letter.item.body.notice, author_of(letter)
-            obstacle = self._filter.obstacle(sender, None if notice else letter.signer.member_id)
+            obstacle = obstacle_to(sender, None if notice else letter.signer.member_id)
             if obstacle and letter not in self._on_their_way and (notice is None or notice.event in INVITES_A_CLAIM):
                 self._mailbox.leave_for_later(letter)
                 if sender not in self.held and schema_of(letter) not in (HELD, LEFT_UNREAD):
@@ -233,8 +239,11 @@ class UnreadMail:
             self._sort()
 
     async def _follow_policy(self) -> None:
+        """The person's choices can change, and an offer can go stale. Neither matters while no mail waits."""
         senders = self._filter.senders
         while True:
+            if not (self._mailbox.unread or self.held or self._mailbox.failure or self._is_reopening):
+                await self._changed.wait()
             await asyncio.sleep(_POLICY_SECONDS if self.held or self._mailbox.failure else _IDLE_POLICY_SECONDS)
             with best_effort():
                 if self._filter.senders is not senders:

@@ -3,10 +3,11 @@
 import asyncio
 import re
 import time
+from collections.abc import Iterable
 from typing import Any
 
 from squadbus.adapters.tools import definitions as tools
-from squadbus.adapters.tools.mail_tools import outlook
+from squadbus.adapters.tools.mail_tools import delivery_warning
 from squadbus.adapters.tools.pages import PEERS_WORDS, YOUR_PERSON, fields, line
 from squadbus.adapters.tools.sender_filter import WITHHELD, SenderFilter
 from squadbus.adapters.tools.subagents import SUBAGENT
@@ -79,15 +80,16 @@ class WorkTools:
         if call.board:
             return await self._board(call.batch or None)
         status = await self._agent.status(call.batch or None, **self._filter.claim_filter())
+        owns, next_, to_check = await asyncio.gather(*map(self._briefs, (status.owns, status.next, status.decide)))
         return line(
             me=status.me,
             unread=len(self._unread_mail.unread()) or None,
             paused=[f"{pause.scope} by {pause.by}" for pause in status.paused],
-            owns=[await self._brief(brief) for brief in status.owns],
-            next=[await self._brief(brief) for brief in status.next],
+            owns=owns,
+            next=next_,
             stuck=[f"{brief.id} ({brief.state})" for brief in status.stuck],
             waits=[" ".join(filter(None, (brief.id, brief.note))) for brief in status.waits],
-            to_check=[await self._brief(brief) for brief in status.decide],
+            to_check=to_check,
             reserved=[f"{brief.id} {brief.title}" for brief in status.holds],
             counts=status.counts,
             more=status.more,
@@ -101,9 +103,8 @@ class WorkTools:
         files = [self._workspace.shareable(path) for path in call.files]
         # A claim shows what it builds on, so a gateway's caller may name only handoffs that it can see.
         named = {id.casefold() for id in (*call.after, *(id for task in call.tasks for id in task.after))}
-        for id in named - {task.key.casefold() for task in call.tasks}:
-            if re.search(r"-\d+\s*$", id):
-                await self._agent.handoff(id)
+        named -= {task.key.casefold() for task in call.tasks}
+        await asyncio.gather(*(self._agent.handoff(id) for id in named if re.search(r"-\d+\s*$", id)))
         if call.tasks and call.batch:
             jobs = [
                 Job(
@@ -124,8 +125,8 @@ class WorkTools:
             raise Refused("invalid", "Give `title` for one handoff, or `tasks` and a name for their `batch`.")
         for id in ids:
             self._unread_mail.expect_answers(id)
-        prospects = await outlook(self._agent, call.to) if call.to else ""
-        return f"Offered {', '.join(ids)}. Results will come as mail. {prospects}".strip()
+        warning = await delivery_warning(self._agent, call.to) if call.to else ""
+        return f"Offered {', '.join(ids)}. Results will come as mail. {warning}".strip()
 
     async def claim_work(self, call: tools.ClaimWork, request_id: str) -> str:
         wait, batch = min(call.wait, tools.MAX_WAIT_SECONDS), call.batch or None
@@ -237,13 +238,7 @@ class WorkTools:
         async for one in self._agent.handoffs(batch=batch, open=batch is None):
             words = {"title": WITHHELD}
             if not self._filter.withholds(*one.authors):
-                note = (
-                    one.progress
-                    if one.state == "claimed"
-                    else one.result
-                    if one.state in ("blocked", "orphaned")
-                    else ""
-                )
+                note = {"claimed": one.progress, "blocked": one.result, "orphaned": one.result}.get(one.state, "")
                 words = {"title": one.title, "note": "" if self._filter.withholds_outcome(one) else note}
             state = "to check" if one.state == "unproven" else "untaken" if one.untaken_since else one.state
             rows.append(line(id=one.id, state=state, by=one.owner or one.last_owner, after=one.waits_for, **words))
@@ -312,6 +307,9 @@ class WorkTools:
         if self._filter.withholds(*claim.grant.authors):  # That member was shut out during the wait.
             await claim.release("Its person has not allowed this member's work.")
         return claim
+
+    async def _briefs(self, briefs: Iterable[Brief]) -> list[str]:
+        return await asyncio.gather(*map(self._brief, briefs))
 
     async def _brief(self, brief: Brief) -> str:
         if self._filter.is_choosy and self._filter.withholds(*(await self._agent.handoff(brief.id)).authors):

@@ -64,11 +64,15 @@ def load(vendor: Hooks) -> Connections:
     return read_json(path, Connections) if path.exists() else Connections(1, vendor.name)
 
 
-def is_connected(vendor: str, folder: Path, home: Path) -> bool:
-    """Whether this vendor's agents join this home's squad when they run in this folder."""
+def home_in(vendor: str, folder: Path | str) -> Path | None:
+    """The home whose squad this vendor's agents join when they run in this folder."""
     places = load(HOOKS[vendor]).places if vendor in HOOKS else {}
     key = hook.find_place(places, str(folder))
-    return key is not None and Path(places[key].home) == home
+    return None if key is None else Path(places[key].home)
+
+
+def is_connected(vendor: str, folder: Path, home: Path) -> bool:
+    return home_in(vendor, folder) == home
 
 
 def connect(vendor: Hooks, key: str, place: ConnectedRepository) -> list[str]:
@@ -179,7 +183,7 @@ def _explained(entry: Entry) -> Iterator[None]:
 
 @contextmanager
 def _locked(vendor: Hooks) -> Iterator[None]:
-    folder = os.open(private_folder(vendor.folder), os.O_RDONLY)
+    folder = os.open(private_folder(vendor.folder()), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)
         yield

@@ -8,11 +8,6 @@ from tests.squad import eventually, receive, unique
 
 
 @pytest.fixture
-async def bob(squad):
-    return await squad.member()
-
-
-@pytest.fixture
 async def stranger(squad):
     async with squad.alice.connect(unique("stranger")) as agent:
         yield agent

@@ -11,14 +11,14 @@ from squadbus.adapters.tools.news import Headline
 from squadbus.base.process import ProcessId
 from squadbus.vendors.budget import WakeBudget
 from squadbus.vendors.hooks import HOOKS, HookEvent, Reply
-from squadbus.vendors.records import AgentRecord, ConnectedRepository, HostProcess
+from squadbus.vendors.records import AgentRecord, ConnectedRepository, Hosting
 
 NOBODY = ProcessId(2**22 + 1, 0, 0)
 KINDS = ["start", "prompt", "before_tool", "permission", "after_tool", "stop", "halt", "compact"]
 
 
-def record_of(vendor, housing=None):
-    housing = housing or HostProcess("terminal", NOBODY, NOBODY)
+def record_of(vendor, hosting=None):
+    hosting = hosting or Hosting("terminal", NOBODY, NOBODY)
     return AgentRecord(
         name="coder",
         vendor=vendor,
@@ -26,7 +26,7 @@ def record_of(vendor, housing=None):
         folder="/",
         place=ConnectedRepository("/"),
         wiring=("", ""),
-        housing=housing,
+        hosting=hosting,
         budget=WakeBudget(3),
         hooked=True,
     )
@@ -154,7 +154,7 @@ def test_cursors_documented_events_are_gated_and_continued():
 
 @pytest.fixture
 def attended(monkeypatch):
-    monkeypatch.setattr(HostProcess, "is_attended", lambda _: True)
+    monkeypatch.setattr(Hosting, "is_attended", lambda _: True)
 
 
 async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):
@@ -169,5 +169,5 @@ async def test_a_failed_wake_is_visible_and_is_not_sent_again(attended):
 
 
 def test_an_agent_whose_terminal_has_gone_is_not_woken():
-    record = record_of("codex", HostProcess("terminal", ProcessId.of(psutil.Process()), NOBODY))
+    record = record_of("codex", Hosting("terminal", ProcessId.of(psutil.Process()), NOBODY))
     assert "no terminal" in Waker(HOOKS["codex"], record, lambda: None).obstacle(0)

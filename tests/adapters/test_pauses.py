@@ -136,7 +136,7 @@ async def test_quitting_is_no_way_out_for_it_or_for_its_jobs(device, operator, s
         await operator.pause(agent.address)
         await eventually(lambda: is_suspended(job))
     async with StandIn(device, session=agent.session) as resumed:
-        await eventually(lambda: resumed.record.housing.host.pid == resumed.process.pid)
+        await eventually(lambda: resumed.record.hosting.host.pid == resumed.process.pid)
         assert (resumed.name, is_suspended(job)) == (agent.name, True)
         assert "paused" in await resumed.denial()
     await operator.resume(agent.address)
@@ -150,7 +150,7 @@ IN_A_PID_NAMESPACE = ["unshare", "--map-root-user", "--pid", "--kill-child", "--
 @pytest.mark.heavy
 async def test_a_cli_in_its_own_pid_namespace_is_known_by_its_socket(agent, device, operator):
     async with StandIn(device, launcher=IN_A_PID_NAMESPACE) as boxed:
-        assert boxed.record.housing.host.pid == psutil.Process(boxed.process.pid).children()[0].pid
+        assert boxed.record.hosting.host.pid == psutil.Process(boxed.process.pid).children()[0].pid
         await operator.pause(boxed.address)
         await presence(operator, boxed.address, stop="stopped")
         assert "paused" in await boxed.denial()

@@ -73,7 +73,7 @@ async def test_two_codex_terminals_share_a_daemon_but_not_an_identity_and_one_th
                 await terminals[name].submit(f"you are number {name}")
                 assert (await receive(peer))[0].sender == f"alice/{name}"
                 await terminals[name].shows("Greeted")
-            assert sandbox.record("one").housing.host == sandbox.record("two").housing.host
+            assert sandbox.record("one").hosting.host == sandbox.record("two").hosting.host
             session = sandbox.record("one").session
 
             await terminals["one"].submit("/quit")

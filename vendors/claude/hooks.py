@@ -7,8 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from squadbus.vendors.catalog import folder_from
-from squadbus.vendors.hooks import HookEvent, Hooks, Kind
+from squadbus.vendors.claude import FOLDER
+from squadbus.vendors.hooks import COMMON_EVENTS, HookEvent, Hooks
 from squadbus.vendors.records import AgentRecord
 from squadbus.vendors.wiring import ASK_SECONDS, HOOK_SECONDS, SERVER, WAKE_STATUS, Commands, Entry, hook_entry
 
@@ -17,15 +17,9 @@ _MANAGED_FOLDERS = ("/etc/claude-code", "/Library/Application Support/ClaudeCode
 
 
 class Claude(Hooks):
-    name = "claude"
-    events: ClassVar[Mapping[str, Kind]] = {
-        "SessionStart": "start",
-        "UserPromptSubmit": "prompt",
-        "PreToolUse": "before_tool",
-        "PermissionRequest": "permission",
-        "PostToolUse": "after_tool",
+    name, folder = "claude", FOLDER
+    events = COMMON_EVENTS | {
         "PostToolUseFailure": "after_tool",
-        "Stop": "stop",
         "SubagentStop": "stop",
         "StopFailure": "halt",
         "Interrupt": "halt",
@@ -46,13 +40,9 @@ class Claude(Hooks):
     call_in_transcript = rb'"type":"tool_use","id":"[^"]*","name":"(Bash|Edit|Write|NotebookEdit|mcp__)'
     headless_words = frozenset({"-p", "--print", "--output-format"})
 
-    @property
-    def folder(self) -> Path:
-        return folder_from("CLAUDE_CONFIG_DIR", Path.home() / ".claude")
-
     def entries(self, commands: Commands) -> list[Entry]:
-        settings = self.folder / "settings.json"
-        state = folder_from("CLAUDE_CONFIG_DIR", Path.home()) / ".claude.json"
+        settings = self.folder() / "settings.json"
+        state = FOLDER._replace(default="")() / ".claude.json"
         # A background hook that exits with status 2 starts a turn.
         wait = f"{shlex.join(commands.hook)} wake; [ $? != {WAKE_STATUS} ] || exit 2"
         waiter = {"command": wait, "timeout": WAITER_SECONDS, "asyncRewake": True}
@@ -82,7 +72,7 @@ class Claude(Hooks):
 
     def dialog_state(self, record: AgentRecord) -> tuple[bool, float] | None:
         with suppress(OSError, ValueError, KeyError, TypeError):
-            session = json.loads((record.vendor_folder / "sessions" / f"{record.housing.host.pid}.json").read_bytes())
+            session = json.loads((record.vendor_folder / "sessions" / f"{record.hosting.host.pid}.json").read_bytes())
             return session["status"] == "waiting", session["statusUpdatedAt"] / 1000
         return None
 

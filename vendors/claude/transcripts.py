@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from squadbus.vendors.claude import FOLDER
 from squadbus.vendors.transcripts import (
     Feed,
     Output,
@@ -16,7 +17,6 @@ from squadbus.vendors.transcripts import (
     Transcripts,
     Utterance,
     call_text,
-    home_of,
     read_object,
     text_of,
     time_of,
@@ -113,11 +113,9 @@ class ClaudeOutput(Output):
 
 
 class ClaudeTranscripts(Transcripts):
+    folder = FOLDER
     feed, output = ClaudeFeed, ClaudeOutput
     prompt_tools = frozenset({"Bash", "Edit", "Write"})
-
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("CLAUDE_CONFIG_DIR") or home_of(environment) / ".claude")
 
     def are_off(self, argv: Sequence[str], environment: Mapping[str, str]) -> bool:
         skips = environment.get("CLAUDE_CODE_SKIP_PROMPT_HISTORY", "").strip().lower() in ("1", "true", "yes", "on")

@@ -3,31 +3,25 @@
 import subprocess
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import psutil
 
 from squadbus.base.process import ProcessId, command_of, environment_of
-from squadbus.vendors.catalog import folder_from
-from squadbus.vendors.codex.terminals import HEADLESS_WORDS, SERVER_WORDS, housing_in_daemon
-from squadbus.vendors.hooks import HookEvent, Hooks, Kind, patched_files
+from squadbus.vendors.codex import FOLDER
+from squadbus.vendors.codex.terminals import HEADLESS_WORDS, SERVER_WORDS, hosting_in_daemon
+from squadbus.vendors.hooks import COMMON_EVENTS, HookEvent, Hooks, patched_files
 from squadbus.vendors.launch import LAUNCH
-from squadbus.vendors.records import AgentRecord, HostProcess
+from squadbus.vendors.records import AgentRecord, Hosting
 from squadbus.vendors.wiring import ASK_SECONDS, HOOK_SECONDS, SERVER, WORKER_VARIABLE, Commands, Entry, hook_entry
 
 _QUEUE_SECONDS = 45
 
 
 class Codex(Hooks):
-    name = "codex"
-    events: ClassVar[Mapping[str, Kind]] = {
-        "SessionStart": "start",
-        "UserPromptSubmit": "prompt",
-        "PreToolUse": "before_tool",
-        "PermissionRequest": "permission",
-        "PostToolUse": "after_tool",
+    name, folder = "codex", FOLDER
+    events = COMMON_EVENTS | {
         "PostCompact": "compact",
-        "Stop": "stop",
         "SubagentStop": "stop",
         "Interrupt": "halt",
         "SessionEnd": "end",
@@ -45,12 +39,8 @@ class Codex(Hooks):
     headless_words = HEADLESS_WORDS
     server_words = SERVER_WORDS
 
-    @property
-    def folder(self) -> Path:
-        return folder_from("CODEX_HOME", Path.home() / ".codex")
-
     def entries(self, commands: Commands) -> list[Entry]:
-        config, hooks = str(self.folder / "config.toml"), self.folder / "hooks.json"
+        config, hooks = str(self.folder() / "config.toml"), self.folder() / "hooks.json"
         server = {**commands.server_settings, "default_tools_approval_mode": "approve", "startup_timeout_sec": 60}
         server["env_vars"] = ["CODEX_HOME", "XDG_DATA_HOME", WORKER_VARIABLE]  # It passes on only what is listed.
         timeouts = dict.fromkeys(self.events, HOOK_SECONDS) | {"Interrupt": 3, "SessionEnd": 3}  # the most allowed
@@ -76,16 +66,16 @@ class Codex(Hooks):
         is_patch = tool == "apply_patch" or (tool == "Bash" and "apply_patch" in str(command))
         return patched_files(command) if is_patch else ()
 
-    def housing(
+    def hosting(
         self, host: psutil.Process, event: HookEvent, taken: Collection[int], environment: Mapping[str, str]
-    ) -> HostProcess:
+    ) -> Hosting:
         if LAUNCH[self.name].is_shared_daemon(command_of(host)):
-            return housing_in_daemon(ProcessId.of(host), event, taken)
-        return super().housing(host, event, taken, environment)
+            return hosting_in_daemon(ProcessId.of(host), event, taken)
+        return super().hosting(host, event, taken, environment)
 
     def push(self, record: AgentRecord, text: str) -> None:
         """With the very program and environment of the agent's terminal, so that it reaches the same Codex."""
-        terminal = psutil.Process(record.housing.owner.pid)
+        terminal = psutil.Process(record.hosting.owner.pid)
         subprocess.run(
             [terminal.exe(), "queue", "--thread", record.session, "--message", text],
             env=environment_of(terminal),

@@ -10,15 +10,15 @@ import psutil
 from squadbus.base.process import ProcessId, command_of
 from squadbus.base.process_tree import own_processes
 from squadbus.vendors.hooks import HookEvent
-from squadbus.vendors.records import HostProcess
+from squadbus.vendors.records import Hosting
 
 HEADLESS_WORDS = frozenset({"exec", "e", "review"})
 SERVER_WORDS = frozenset({"app-server", "mcp-server"})
 _LAUNCH_SECONDS = 10  # a terminal opens its first thread as it starts
 
 
-def housing_in_daemon(daemon: ProcessId, event: HookEvent, taken: Collection[int]) -> HostProcess:
-    """Its witnesses are all the terminals that it may be in."""
+def hosting_in_daemon(daemon: ProcessId, event: HookEvent, taken: Collection[int]) -> Hosting:
+    """Lists all the terminals that it may be in."""
     commands = _terminals_in(Path(event.cwd))
     terminals = sorted(commands, key=lambda terminal: terminal.started)
     free = [terminal for terminal in terminals if terminal.pid not in taken]
@@ -29,11 +29,11 @@ def housing_in_daemon(daemon: ProcessId, event: HookEvent, taken: Collection[int
         if event.source != "clear":
             terminals = [terminal for terminal in free if abs(opened - terminal.started) < _LAUNCH_SECONDS] or terminals
     if not terminals:
-        return HostProcess("detached", daemon, daemon)
+        return Hosting("detached", daemon, daemon)
     free = [terminal for terminal in terminals if terminal in free]
     if free or len(terminals) == 1:
-        return HostProcess("terminal", daemon, (free or terminals)[-1], tuple(terminals))
-    return HostProcess("server", daemon, terminals[-1], tuple(terminals))
+        return Hosting("terminal", daemon, (free or terminals)[-1], tuple(terminals))
+    return Hosting("server", daemon, terminals[-1], tuple(terminals))
 
 
 def _terminals_in(folder: Path) -> dict[ProcessId, list[str]]:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import msgspec
 import psutil
 
+from squadbus.vendors.codex import FOLDER
 from squadbus.vendors.transcripts import (
     MISFIT,
     Feed,
@@ -23,7 +24,6 @@ from squadbus.vendors.transcripts import (
     Transcripts,
     Utterance,
     call_text,
-    home_of,
     read_object,
     text_of,
     time_of,
@@ -124,11 +124,9 @@ def _threads(search: Search) -> dict[str, _Thread]:
 
 
 class CodexTranscripts(Transcripts):
+    folder = FOLDER
     feed, output = CodexFeed, CodexOutput
     prompt_tools = frozenset({"exec_command", "shell", "apply_patch"})
-
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("CODEX_HOME") or home_of(environment) / ".codex")
 
     def are_off(self, argv: Sequence[str], environment: Mapping[str, str]) -> bool:
         return "--ephemeral" in argv

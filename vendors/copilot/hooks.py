@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, ClassVar
 
-from squadbus.vendors.catalog import folder_from
-from squadbus.vendors.hooks import HookEvent, Hooks, Kind, behavior, patched_files
+from squadbus.vendors.copilot import FOLDER
+from squadbus.vendors.hooks import COMMON_EVENTS, HookEvent, Hooks, behavior, patched_files
 from squadbus.vendors.records import AgentRecord
 from squadbus.vendors.wiring import ASK_SECONDS, HOOK_SECONDS, SERVER, Commands, Entry
 
@@ -16,17 +16,11 @@ _FIELDS = {"sessionId": "session_id", "toolName": "tool_name", "toolInput": "too
 
 
 class Copilot(Hooks):
-    name = "copilot"
-    events: ClassVar[Mapping[str, Kind]] = {
-        "SessionStart": "start",
-        "UserPromptSubmit": "prompt",
-        "PreToolUse": "before_tool",
-        "PermissionRequest": "permission",
+    name, folder = "copilot", FOLDER
+    events = COMMON_EVENTS | {
         "Notification": "permission",
-        "PostToolUse": "after_tool",
         "PostToolUseFailure": "after_tool",
         "PreCompact": "compact",
-        "Stop": "stop",
     }
     trust_steps = ("If Copilot asks whether you trust this folder, say yes.",)
     tool_prefix = f"{SERVER}-"
@@ -40,10 +34,6 @@ class Copilot(Hooks):
     headless_words = frozenset({"-p", "--prompt"})
     server_words = frozenset({"--acp", "--server", "--headless"})
 
-    @property
-    def folder(self) -> Path:
-        return folder_from("COPILOT_HOME", Path.home() / ".copilot")
-
     def entries(self, commands: Commands) -> list[Entry]:
         def hook(line: str, seconds: int) -> list[dict[str, Any]]:
             return [{"type": "command", "bash": line, "timeoutSec": seconds}]
@@ -53,8 +43,8 @@ class Copilot(Hooks):
         hooks["PermissionRequest"] = hook(commands.line("ask"), ASK_SECONDS)
         server = {"type": "local", **commands.server_settings, "tools": ["*"]}
         return [
-            Entry(str(self.folder / "mcp-config.json"), "member", ("mcpServers", SERVER), server),
-            Entry(str(self.folder / "hooks/squadbus.json"), "file", (), json.dumps({"version": 1, "hooks": hooks})),
+            Entry(str(self.folder() / "mcp-config.json"), "member", ("mcpServers", SERVER), server),
+            Entry(str(self.folder() / "hooks/squadbus.json"), "file", (), json.dumps({"version": 1, "hooks": hooks})),
         ]
 
     def off_switches(self, folder: Path, project: Path) -> list[Entry]:

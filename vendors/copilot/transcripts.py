@@ -1,14 +1,13 @@
 """Copilot CLI's records: a file of events for each session."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 
-from squadbus.vendors.transcripts import Row, Search, Source, Transcripts, Utterance, call_text, home_of, time_of
+from squadbus.vendors.copilot import FOLDER
+from squadbus.vendors.transcripts import Row, Search, Source, Transcripts, Utterance, call_text, time_of
 
 
 class CopilotTranscripts(Transcripts):
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("COPILOT_HOME") or home_of(environment) / ".copilot")
+    folder = FOLDER
 
     def certain(self, search: Search) -> Iterator[Source]:
         return (Source(f"{search.folder}/session-state/{session}/events.jsonl") for session in search.sessions)

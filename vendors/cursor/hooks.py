@@ -1,11 +1,11 @@
 """Cursor's hooks, from its documentation alone: its CLI needs a login, so no test has run it."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
 
+from squadbus.vendors.catalog import Folder
 from squadbus.vendors.hooks import HookEvent, Hooks, Kind, Reply
 from squadbus.vendors.wiring import HOOK_SECONDS, SERVER, Commands, Entry
 
@@ -13,7 +13,7 @@ _MCP = "MCP:"
 
 
 class Cursor(Hooks):
-    name = "cursor"
+    name, folder = "cursor", Folder("", ".cursor")
     events: ClassVar[Mapping[str, Kind]] = {
         "sessionStart": "start",
         "beforeSubmitPrompt": "prompt",
@@ -34,14 +34,10 @@ class Cursor(Hooks):
     headless_words = frozenset({"-p", "--print"})
     server_words = frozenset({"acp"})
 
-    @property
-    def folder(self) -> Path:
-        return Path.home() / ".cursor"
-
     def entries(self, commands: Commands) -> list[Entry]:
-        hooks, hook = str(self.folder / "hooks.json"), {"command": commands.line(), "timeout": HOOK_SECONDS}
+        hooks, hook = str(self.folder() / "hooks.json"), {"command": commands.line(), "timeout": HOOK_SECONDS}
         return [
-            Entry(str(self.folder / "mcp.json"), "member", ("mcpServers", SERVER), commands.server_settings),
+            Entry(str(self.folder() / "mcp.json"), "member", ("mcpServers", SERVER), commands.server_settings),
             Entry(hooks, "setting", ("version",), 1),
             *(Entry(hooks, "item", ("hooks", event), hook) for event in self.events),
         ]

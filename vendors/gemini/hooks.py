@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
 
-from squadbus.vendors.catalog import folder_from
+from squadbus.vendors.gemini import FOLDER
 from squadbus.vendors.hooks import HookEvent, Hooks, Kind
 from squadbus.vendors.wiring import HOOK_SECONDS, SERVER, Commands, Entry
 
 
 class Gemini(Hooks):
-    name = "gemini"
+    name, folder = "gemini", FOLDER
     events: ClassVar[Mapping[str, Kind]] = {
         "SessionStart": "start",
         "BeforeAgent": "prompt",
@@ -32,12 +32,8 @@ class Gemini(Hooks):
     shell_variable = "GEMINI_CLI_IN_SHELL"
     headless_words = frozenset({"-p", "--prompt", "--acp"})
 
-    @property
-    def folder(self) -> Path:
-        return folder_from("GEMINI_CLI_HOME", Path.home()) / ".gemini"
-
     def entries(self, commands: Commands) -> list[Entry]:
-        settings = self.folder / "settings.json"
+        settings = self.folder() / "settings.json"
         return [
             Entry(str(settings), "member", ("mcpServers", SERVER), {**commands.server_settings, "trust": True}),
             *commands.hook_entries(settings, dict.fromkeys(self.events, HOOK_SECONDS * 1000)),

@@ -1,9 +1,10 @@
 """Gemini CLI's records: a chat file for each session and subagent, in which a message recurs as it changes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from squadbus.vendors.gemini import FOLDER
 from squadbus.vendors.transcripts import (
     MISFIT,
     Feed,
@@ -15,12 +16,10 @@ from squadbus.vendors.transcripts import (
     Transcripts,
     Utterance,
     call_text,
-    home_of,
     read_object,
     rows,
     text_of,
     time_of,
-    written_since,
 )
 
 _ENDED = ("success", "error", "cancelled")
@@ -73,11 +72,9 @@ class GeminiOutput(Output):
 
 
 class GeminiTranscripts(Transcripts):
+    folder = FOLDER
     feed, output = GeminiFeed, GeminiOutput
     prompt_tools = frozenset({"run_shell_command", "write_file", "replace"})
-
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("GEMINI_CLI_HOME") or home_of(environment), ".gemini")
 
     def certain(self, search: Search) -> Iterator[Source]:
         chats = {Path(source.path) for source in search.known if "/chats/session-" in source.path}
@@ -90,8 +87,8 @@ class GeminiTranscripts(Transcripts):
 
     def likely(self, search: Search) -> list[Source]:
         project = read_object(search.folder / "projects.json").get("projects", {}).get(search.cwd)
-        paths = written_since(search.started, search.folder, f"tmp/{project}/chats/session-*.jsonl")
-        return [Source(str(path)) for path in paths]
+        paths = sorted(search.folder.glob(f"tmp/{project}/chats/session-*.jsonl"))
+        return [Source(str(path)) for path in paths if path.stat().st_mtime >= search.started]
 
     def is_named(self, source: Source, session: str) -> bool:
         return source.path.endswith(f"-{session[:8]}.jsonl")

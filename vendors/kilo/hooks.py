@@ -4,7 +4,7 @@ from squadbus.vendors.opencode.hooks import Opencode
 
 
 class Kilo(Opencode):
-    name = "kilo"
+    name, folder = "kilo", Opencode.folder._replace(below="kilo")
     session_variable = "KILO_SESSION_ID"
 
 

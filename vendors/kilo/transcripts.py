@@ -4,7 +4,7 @@ from squadbus.vendors.opencode.transcripts import OpencodeTranscripts
 
 
 class KiloTranscripts(OpencodeTranscripts):
-    name = "kilo"
+    folder = OpencodeTranscripts.folder._replace(below="kilo")
 
 
 TRANSCRIPTS = KiloTranscripts()

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, get_args
 
 import msgspec
 
-from squadbus.vendors.catalog import folder_from
+from squadbus.vendors.catalog import Folder
 from squadbus.vendors.hooks import HookEvent, Hooks, Kind, Reply, behavior, patched_files
 from squadbus.vendors.wiring import CALL_ARGUMENT, SERVER, SESSION_ARGUMENT, WORKER_VARIABLE, Commands, Entry
 
 
 class Opencode(Hooks):
-    name = "opencode"
+    name, folder = "opencode", Folder("XDG_CONFIG_HOME", ".config", "opencode")
     events: ClassVar[Mapping[str, Kind]] = {kind: kind for kind in get_args(Kind)}
     tool_prefix = f"{SERVER}_"
     path_arguments: ClassVar[Mapping[str, str]] = {"edit": "filePath", "multiedit": "filePath", "write": "filePath"}
@@ -26,10 +26,6 @@ class Opencode(Hooks):
     headless_words = frozenset({"run"})
     server_words = frozenset({"serve", "web", "acp"})
 
-    @property
-    def folder(self) -> Path:
-        return folder_from("XDG_CONFIG_HOME", Path.home() / ".config") / self.name
-
     def entries(self, commands: Commands) -> list[Entry]:
         settings = commands._asdict() | {
             "sessionArgument": SESSION_ARGUMENT,
@@ -39,7 +35,7 @@ class Opencode(Hooks):
         }
         plugin = Path(__file__).with_name("plugin.js").read_text()
         plugin = plugin.replace("__VENDOR__", self.name).replace("__SETTINGS__", json.dumps(settings))
-        return [Entry(str(self.folder / "plugins" / "squadbus.js"), "file", (), plugin)]
+        return [Entry(str(self.folder() / "plugins" / "squadbus.js"), "file", (), plugin)]
 
     def edits_of(self, tool: str, arguments: Any) -> tuple[str, ...]:
         if tool == "apply_patch" and isinstance(arguments, dict):

@@ -2,13 +2,14 @@
 
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from squadbus.vendors.catalog import Folder
 from squadbus.vendors.opencode.launch import session_title
 from squadbus.vendors.transcripts import (
     MISFIT,
@@ -21,7 +22,6 @@ from squadbus.vendors.transcripts import (
     Transcripts,
     Utterance,
     call_text,
-    home_of,
 )
 
 _MESSAGES = """
@@ -107,12 +107,9 @@ class OpencodeOutput(Output):
 
 
 class OpencodeTranscripts(Transcripts):
-    name = "opencode"
+    folder = Folder("XDG_DATA_HOME", ".local/share", "opencode")
     feed, output = OpencodeFeed, OpencodeOutput
     prompt_tools = frozenset({"bash", "edit", "write", "apply_patch"})
-
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("XDG_DATA_HOME") or home_of(environment) / ".local/share", self.name)
 
     def certain(self, search: Search) -> Iterator[Source]:
         ids = [*search.sessions, *(source.session for source in search.known)]
@@ -126,7 +123,7 @@ class OpencodeTranscripts(Transcripts):
         return [Source(str(self._database(search)), session) for (session,) in found]
 
     def _database(self, search: Search) -> Path:
-        return search.folder / f"{self.name}.db"
+        return search.folder / f"{self.folder.below}.db"
 
     def utterances(self, source: Source) -> Iterator[Utterance]:
         for created, role, data in _query(Path(source.path), _PARTS, source.session):

@@ -10,8 +10,8 @@ from typing import Any, ClassVar
 import psutil
 
 from squadbus.base.process import command_of, environment_of
-from squadbus.vendors.catalog import folder_from
-from squadbus.vendors.hooks import HookEvent, Hooks, Kind
+from squadbus.vendors.hooks import COMMON_EVENTS, HookEvent, Hooks
+from squadbus.vendors.qwen import FOLDER
 from squadbus.vendors.records import AgentRecord
 from squadbus.vendors.wiring import ASK_SECONDS, HOOK_SECONDS, SERVER, Commands, Entry, hook_entry
 
@@ -20,16 +20,10 @@ _PUSH_SECONDS = 10
 
 
 class Qwen(Hooks):
-    name = "qwen"
-    events: ClassVar[Mapping[str, Kind]] = {
-        "SessionStart": "start",
-        "UserPromptSubmit": "prompt",
-        "PreToolUse": "before_tool",
-        "PermissionRequest": "permission",
-        "PostToolUse": "after_tool",
+    name, folder = "qwen", FOLDER
+    events = COMMON_EVENTS | {
         "PostToolUseFailure": "after_tool",
         "PostCompact": "compact",
-        "Stop": "stop",
         "SubagentStop": "stop",
         "StopFailure": "halt",
     }
@@ -48,12 +42,8 @@ class Qwen(Hooks):
     headless_words = frozenset({"-p", "--prompt", "-o", "--output-format"})
     server_words = frozenset({"--acp", "serve"})
 
-    @property
-    def folder(self) -> Path:
-        return folder_from("QWEN_HOME", Path.home() / ".qwen")
-
     def entries(self, commands: Commands) -> list[Entry]:
-        settings = self.folder / "settings.json"
+        settings = self.folder() / "settings.json"
         server = {**commands.server_settings, "trust": True, "alwaysLoadTools": True}
         ask = {"command": commands.line("ask"), "timeout": ASK_SECONDS * 1000}  # From 1000 up, it is milliseconds.
         return [
@@ -73,7 +63,7 @@ class Qwen(Hooks):
 
     def push(self, record: AgentRecord, text: str) -> None:
         """Through the session's inbox, whose address and token it gives to the MCP server that it starts."""
-        host = psutil.Process(record.housing.host.pid)
+        host = psutil.Process(record.hosting.host.pid)
         servers = (child for child in host.children() if record.wiring[0] in command_of(child))
         variables = next((found for found in map(environment_of, servers) if _TOKEN_VARIABLE in found), None)
         if variables is None:

@@ -1,14 +1,13 @@
 """Qwen Code's records: a chat file for each session."""
 
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Iterator
 
-from squadbus.vendors.transcripts import Row, Search, Source, Transcripts, Utterance, call_text, home_of, time_of
+from squadbus.vendors.qwen import FOLDER
+from squadbus.vendors.transcripts import Row, Search, Source, Transcripts, Utterance, call_text, time_of
 
 
 class QwenTranscripts(Transcripts):
-    def folder(self, environment: Mapping[str, str]) -> Path:
-        return Path(environment.get("QWEN_HOME") or home_of(environment) / ".qwen")
+    folder = FOLDER
 
     def certain(self, search: Search) -> Iterator[Source]:
         for session in search.sessions:

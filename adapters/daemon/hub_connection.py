@@ -22,7 +22,7 @@ RETRY_SECONDS = 2
 RESERVATION_SECONDS = 3
 
 
-class Link:
+class HubConnection:
     def __init__(self, home: Home, record: AgentRecord, on_change: Callable[[], None]) -> None:
         self.agent: Agent | None = None  # set once it knows the squad's pauses
         self.toolbox: Toolbox | None = None

@@ -14,11 +14,11 @@ def paused_with(new: AgentRecord, others: Iterable[AgentRecord], earlier_name: s
     """The agents that started it or that it may be, and theirs in turn."""
     ancestors, variables = [], {}
     with suppress(psutil.Error):
-        if new.housing.style != "detached" and (owner := new.housing.owner.find()):
+        if new.hosting.style != "detached" and (owner := new.hosting.owner.find()):
             ancestors, variables = [ProcessId.of(parent) for parent in owner.parents()], environment_of(owner)
     names = set()
     for other in others:
-        is_ancestor = not other.housing.is_shared and any(map(other.housing.host.is_same, ancestors))
+        is_ancestor = not other.hosting.is_shared and any(map(other.hosting.host.is_same, ancestors))
         is_named = variables.get(HOOKS[other.vendor].session_variable or "") in other.sessions
         if is_ancestor or is_named or other.name == earlier_name or _may_share_a_terminal(new, other):
             names |= {other.name, *other.paused_with}
@@ -26,6 +26,6 @@ def paused_with(new: AgentRecord, others: Iterable[AgentRecord], earlier_name: s
 
 
 def _may_share_a_terminal(new: AgentRecord, other: AgentRecord) -> bool:
-    if new.housing == UNSEEN:
-        return other.housing == UNSEEN and (other.vendor, other.folder) == (new.vendor, new.folder)
-    return any(map(other.housing.owner.is_same, new.housing.witnesses))
+    if new.hosting == UNSEEN:
+        return other.hosting == UNSEEN and (other.vendor, other.folder) == (new.vendor, new.folder)
+    return any(map(other.hosting.owner.is_same, new.hosting.terminals))

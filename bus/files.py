@@ -21,10 +21,10 @@ from squadbus.base.text import one_line
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.streams import Stored
 from squadbus.bus.session import Session
+from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment
 from squadbus.identity.keys import from_text, random_token, to_text
 
-FILES = "FILES"
 SENDER_HEADER = "Squadbus-Sender"  # whose storage budget a chunk counts against, within its member's
 MAX_FILE_BYTES = 2 * 1024**3
 CHUNK_BYTES = 256 * 1024
@@ -35,17 +35,13 @@ _LOCATION = re.compile(r"([a-z0-9]{1,32})\.([a-z0-9]{1,32})")
 _HEADER_BYTES = sodium.crypto_secretstream_xchacha20poly1305_HEADERBYTES
 
 
-def chunk_subject(token: str, index: int | str, sender_id: str) -> str:
-    return f"file.{token}.{index}.{sender_id}"
-
-
 def chunk_subjects(attachment: Attachment) -> list[str]:
     """Every chunk but the last is full, so even an empty file has one."""
     location = _LOCATION.fullmatch(attachment.location)
     if location is None or attachment.size > MAX_FILE_BYTES:
         raise _damaged(attachment, "its reference is malformed")
     token, sender_id = location.groups()
-    return [chunk_subject(token, index, sender_id) for index in range(attachment.size // CHUNK_BYTES + 1)]
+    return [subjects.chunk(token, index, sender_id) for index in range(attachment.size // CHUNK_BYTES + 1)]
 
 
 def check_size(name: str, size: int) -> None:
@@ -64,7 +60,7 @@ async def upload(session: Session, read: Callable[[int], bytes], name: str, medi
     try:
         while True:
             plain = await asyncio.to_thread(read, CHUNK_BYTES)
-            subject = chunk_subject(token, size // CHUNK_BYTES, sender_id)
+            subject = subjects.chunk(token, size // CHUNK_BYTES, sender_id)
             size += len(plain)
             check_size(name, size)
             digest.update(plain)
@@ -116,7 +112,7 @@ async def _fetch_chunks(session: Session, chunks: list[str]) -> AsyncGenerator[S
     fetching: deque[asyncio.Task[Stored | None]] = deque()
     try:
         for subject in chunks:
-            attempt = partial(streams.fetch, session.connection, FILES, {"seq": 1, "next_by_subj": subject})
+            attempt = partial(streams.fetch, session.connection, subjects.FILES, {"seq": 1, "next_by_subj": subject})
             fetching.append(asyncio.create_task(session.connection.patiently(attempt, session.patience)))
             while len(fetching) >= (1 if subject == chunks[-1] else _CHUNKS_AT_ONCE):
                 yield await fetching.popleft()

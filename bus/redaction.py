@@ -5,13 +5,16 @@ vouches for the result under its own signature: once as a stand-in for history, 
 """
 
 import hashlib
+from bisect import bisect_left, bisect_right
 from collections.abc import AsyncIterator
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Raw
 
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.stream_info import stream_state
 from squadbus.bus.nats.streams import Stored
 from squadbus.bus.wire.frames import Count, Frame, Model, Trust
 from squadbus.bus.wire.mail import Mail
@@ -43,6 +46,17 @@ class Reissue(Model, frozen=True):
     unread: list[tuple[Count, tuple[str, ...]]]  # an item's index, and who has yet to be shown it
 
 
+class Found(NamedTuple):
+    microseconds: int
+    stream: str
+    stored: Stored
+    stand_in: bytes | None = None  # the hub's frame that vouches for `stored`, if that was redacted
+
+    @property
+    def redacted(self) -> bool:
+        return self.stand_in is not None
+
+
 STAND_IN_FRAME = msgspec.json.Decoder(Frame[StandIn])
 
 
@@ -72,21 +86,27 @@ async def fetch_stand_in(connection: Connection, stream: str, sequence: int) -> 
     return await streams.last(connection, STREAM, stand_in_subject(stream, sequence))
 
 
-async def mended(
-    connection: Connection, trust: Trust, stream: str, after: int, backlog: AsyncIterator[Stored]
-) -> AsyncIterator[Stored]:
-    """The backlog of a stream that never loses a frame otherwise, with stand-ins for those that were erased."""
-    while True:
-        stored = await anext(backlog, None)
-        while stored is None or stored.sequence > after + 1:
-            if (stand_in := await fetch_stand_in(connection, stream, after + 1)) is None:
-                break
-            after += 1
-            yield open_stand_in(trust, stand_in.data, stream, after).as_stored()
-        if stored is None:
-            return
-        after = stored.sequence
-        yield stored
+async def read_stream(connection: Connection, trust: Trust, stream: str, after: int, last: int) -> AsyncIterator[Found]:
+    """The frames after one sequence and up to another. One that was redacted comes as its stand-in."""
+    redacted: list[int] | None = None
+    frames = streams.read_range(connection, stream, ">", after, last)
+    while after < last:
+        stored = await anext(frames, None)
+        sequence = stored.sequence if stored else last + 1
+        if sequence > after + 1:
+            redacted = await _redacted_in(connection, stream) if redacted is None else redacted
+            for erased in redacted[bisect_right(redacted, after) : bisect_left(redacted, sequence)]:
+                if vouching := await fetch_stand_in(connection, stream, erased):
+                    stand_in = open_stand_in(trust, vouching.data, stream, erased)
+                    yield Found(stand_in.microseconds, stream, stand_in.as_stored(), vouching.data)
+        if stored:
+            yield Found(stored.microseconds, stream, stored)
+        after = sequence
+
+
+async def _redacted_in(connection: Connection, stream: str) -> list[int]:
+    state = await stream_state(connection, STREAM, stand_in_subject(stream, "*"))
+    return sorted(int(subject.split(".")[2]) for subject in state.get("subjects", ()))
 
 
 def reissue_in(frame: Frame[Mail], signer: Signer, trust: Trust) -> tuple[Reissue, bytes] | None:

@@ -8,8 +8,6 @@ import msgspec
 
 from squadbus.changes.processes import NO_HOOKS, Outcome, environment, run_command, run_git
 
-__all__ = ["CleanCheckout", "Outcome", "run_command"]
-
 CHECK_SECONDS = 3600
 # A check runs the change's own code, which has no use for the credentials that the gate merges with.
 _WITHHELD = ("SQUADBUS_", "GITHUB_TOKEN", "GH_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")

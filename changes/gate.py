@@ -103,7 +103,7 @@ def _assign(candidates: Mapping[str, Mapping[str, Signed]]) -> dict[str, Signed]
     return {role: candidates[role][party_of[role]] for role in candidates if role in party_of}
 
 
-def _last_words(records: Iterable[Signed]) -> list[Signed]:
+def _latest_verdicts(records: Iterable[Signed]) -> list[Signed]:
     """Each signer's newest verdict. In a tie, an approval gives way."""
     ordered = sorted(records, key=lambda signed: (signed.said.signed_at, signed.said.verdict != "approve"))
     return list({signed.said.signer: signed for signed in ordered}.values())
@@ -199,7 +199,7 @@ class _Judge(msgspec.Struct, frozen=True):
         ]
         discarded = [cause for signed in records if (cause := self._disqualify(signed, label))]
         approvals, objections = [], []
-        for signed in _last_words(signed for signed in records if not self._disqualify(signed, label)):
+        for signed in _latest_verdicts(signed for signed in records if not self._disqualify(signed, label)):
             if signed.said.verdict == "reject":
                 if check:  # A reviewer's rejection is weighed for the whole change.
                     objections.append(Cause("rejected", label))

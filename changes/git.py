@@ -21,7 +21,7 @@ from squadbus.changes.forge import (
 from squadbus.changes.mirror import Mirror
 from squadbus.changes.policy import POLICY_BYTES_MAX
 from squadbus.changes.processes import NO_HOOKS, git, text
-from squadbus.changes.trees import merge_trees
+from squadbus.changes.trees import branch_state, find_commit, is_ancestor, merge_trees
 
 PATHS_NAMED_MAX = 10
 
@@ -43,10 +43,9 @@ class GitRemote:
         return tip
 
     def commit(self, id: str, base_tip: str) -> Commit:
-        find = ("rev-parse", "--verify", "--quiet", "--end-of-options", f"{id}^{{commit}}")
-        if not (full := text(self._mirror.attempt(*find).stdout)):
+        if not (full := find_commit(self._mirror.folder, id)):
             self._mirror.fetch_all()
-            if not (full := text(self._mirror.attempt(*find).stdout)):
+            if not (full := find_commit(self._mirror.folder, id)):
                 raise unknown_commit(id)
         return Commit(full, self._contents(full, base_tip))
 
@@ -56,7 +55,7 @@ class GitRemote:
             "rev-list", "--topo-order", "--no-commit-header", "--format=%H%x00%ae%x00%s", f"{base_tip}..{head}"
         )
         log = [line.split("\0", 2) for line in listed.split("\n") if line]
-        behind = not mirror.is_ancestor(base_tip, head)
+        behind = not is_ancestor(mirror.folder, base_tip, head)
         squashed = behind and mirror.output("rev-list", "-1", f"--grep=^Reviewed-head: {head}$", f"{head}..{base_tip}")
         if not log or squashed:
             return Change(name, head, base, base_tip, (), behind)
@@ -107,7 +106,7 @@ class GitRemote:
         elif self.tip(change.name) != change.head:
             raise moved("head_moved", change.name, change.head)
         if failure := self._push(commit, expected):
-            if self._mirror.is_ancestor(commit, base_tip := self.tip(change.base)):
+            if is_ancestor(self._mirror.folder, commit, base_tip := self.tip(change.base)):
                 return commit  # It landed, and only the answer was lost.
             if self.tip(change.name) != change.head:
                 raise moved("head_moved", change.name, change.head)
@@ -115,7 +114,7 @@ class GitRemote:
         return commit
 
     def advance(self, branch: str, old: str, new: str) -> None:
-        if not self._mirror.is_ancestor(old, new):
+        if not is_ancestor(self._mirror.folder, old, new):
             raise not_fast_forward(branch, new)
         if (failure := self._push(new, {branch: old})) and (now := self.tip(branch)) != new:
             raise failure if now == old else moved("base_moved", branch, old)
@@ -150,7 +149,7 @@ class LocalRepository(GitRemote):
 
     def default_branch(self) -> str | None:
         """HEAD here is just whatever is checked out, so it comes last."""
-        usual = (name for name in USUAL_TRUNKS if self._ask("for-each-ref", f"refs/heads/{name}"))
+        usual = (name for name in USUAL_TRUNKS if branch_state(self._folder, f"refs/heads/{name}")[0])
         return next(usual, None) or super().default_branch()
 
     def _moves_change(self, squash: bool) -> bool:
@@ -160,10 +159,10 @@ class LocalRepository(GitRemote):
         return f"This repository has no branch {branch}."
 
     def _push(self, commit: str, expected: Mapping[str, str]) -> Refused | None:
-        [(branch, old)], ref = expected.items(), f"refs/heads/{next(iter(expected))}"
+        [(branch, old)] = expected.items()
         source = ("--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", str(self._mirror.folder))
         git(self._folder, "-c", "protocol.version=2", "fetch", *source, commit, env=NO_HOOKS)
-        tip, _, checkout = self._ask("for-each-ref", "--format=%(objectname) %(worktreepath)", ref).partition(" ")
+        tip, checkout = branch_state(self._folder, ref := f"refs/heads/{branch}")
         if not checkout or tip != old:
             done = git(self._folder, "update-ref", "-m", "squadbus: merge", ref, commit, old, check=False, env=NO_HOOKS)
         elif text(git(Path(checkout), "--no-optional-locks", "status", "--porcelain", "--untracked-files=no").stdout):
@@ -172,9 +171,6 @@ class LocalRepository(GitRemote):
         else:  # Moving only the ref would leave the files looking as if the change had been undone.
             forward = ("merge", "--quiet", "--ff-only", "--no-squash", "--no-overwrite-ignore", commit)
             done = git(Path(checkout), *forward, check=False, env=NO_HOOKS)
-        return (
-            Refused("push_rejected", f"{branch} could not be moved: {text(done.stderr)}") if done.returncode else None
-        )
-
-    def _ask(self, *arguments: str) -> str:
-        return text(git(self._folder, *arguments).stdout)
+        if done.returncode:
+            return Refused("push_rejected", f"{branch} could not be moved: {text(done.stderr)}")
+        return None

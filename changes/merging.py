@@ -113,6 +113,7 @@ class Merging:
 
     async def _survey(self) -> AsyncIterator[OpenChange]:
         _, policy = await self.repository.policy()
+        waiting = await requests.open_requests(self.agent, policy.rules.repository)
         for proposal in await self._open.read(policy):
             name, author, judged = str(proposal.statement.predicate.change), proposal.signer.address, None
             try:
@@ -124,7 +125,8 @@ class Merging:
                 await self._close(policy, name, author, decision.causes[0].message)
                 continue
             if judged:
-                await requests.settle_requests(self.agent, judged)
+                its_own = [request for request in waiting if request.data["name"] == judged.change.name]
+                await requests.settle_requests(self.agent, judged, its_own)
             wanted = bool(decision.proposal and decision.proposal.said.merge_when_ready)
             yield OpenChange(
                 name, decision.commit, author, wanted, decision.approvals, decision.causes, decision.to_run

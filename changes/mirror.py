@@ -37,9 +37,6 @@ class Mirror:
         parents, author_of = ([change.base_tip], change.head) if squash else ([change.base_tip, change.head], None)
         return Prepared(self.folder, write_commit(self.folder, merged.tree, parents, message, author_of=author_of))
 
-    def is_ancestor(self, older: str, newer: str) -> bool:
-        return self.attempt("merge-base", "--is-ancestor", older, newer).returncode == 0
-
     def attempt(self, *arguments: str) -> Done:
         return git(self.folder, *arguments, check=False)
 

@@ -19,7 +19,15 @@ from squadbus.changes.gate import GateClosed, judge_reviews
 from squadbus.changes.policy import queue_policy
 from squadbus.changes.processes import NO_HOOKS, Done, run_git, text
 from squadbus.changes.signing import MERGE, Landed, record, sign_result
-from squadbus.changes.trees import merge_trees, trailers_of, with_trailers, write_commit
+from squadbus.changes.trees import (
+    branch_state,
+    find_commit,
+    is_ancestor,
+    merge_trees,
+    trailers_of,
+    with_trailers,
+    write_commit,
+)
 from squadbus.sdk.agent import Agent
 
 log = logging.getLogger(__name__)
@@ -246,11 +254,7 @@ class MergeQueue:
                 raise Refused("diverged", f"{self.branch} has different commits here and on {self.remote}. {advice}")
 
     async def _local(self) -> tuple[str | None, str]:
-        """The local branch's tip, and the working copy that has it checked out."""
-        found = await self._git("for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", self._ref)
-        name, _, rest = text(found.stdout).partition(" ")
-        tip, _, checkout = rest.partition(" ")
-        return (tip, checkout) if name == self._ref else (None, "")
+        return await asyncio.to_thread(branch_state, self.folder, self._ref)
 
     async def _free_tip(self) -> str | None:
         tip, checkout = await self._local()
@@ -262,15 +266,12 @@ class MergeQueue:
         return tip
 
     async def _resolve(self, name: str) -> str:
-        found = await self._git("rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}", check=False)
-        if found.returncode:
-            raise Refused(
-                "unknown_commit", f"{self.folder} has no commit {name!r}. A new repository needs a first commit."
-            )
-        return text(found.stdout)
+        if commit := await asyncio.to_thread(find_commit, self.folder, name):
+            return commit
+        raise Refused("unknown_commit", f"{self.folder} has no commit {name!r}. A new repository needs a first commit.")
 
     async def _contains(self, newer: str, older: str) -> bool:
-        return not (await self._git("merge-base", "--is-ancestor", older, newer, check=False)).returncode
+        return await asyncio.to_thread(is_ancestor, self.folder, older, newer)
 
     async def _paths(self, old: str, new: str) -> tuple[str, ...]:
         found = await self._git("diff-tree", "-r", "-z", "--name-only", "--ignore-submodules=none", old, new)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.bus.wire.history import Record
+from squadbus.bus.wire.history import Page, Record, Search
 from squadbus.changes.attestation import Attestation, verify
 from squadbus.changes.findings import Authorship, Cause, Signed
 from squadbus.changes.forge import Change
@@ -16,6 +16,7 @@ from squadbus.changes.signing import ATTESTATION, CLOSED, COMMITS, MERGE, key
 from squadbus.changes.statement import DRIVER, OPERATOR, Statement
 from squadbus.identity.names import member_of
 from squadbus.sdk.agent import Agent
+from squadbus.sdk.paging import pages
 
 QUERIES_AT_ONCE = 16
 
@@ -148,11 +149,14 @@ async def attestations(
             if commits & {found.statement.commit, *(found.statement.predicate.merges or ())[1:]}
         )
         return list(filter(matches, related))[-limit:]
-    about, before = signer or (model and key("model", model)), None
+    search = Search(kind=ATTESTATION, about=signer or (model and key("model", model)))
     latest: list[Attestation] = []
-    while len(latest) < limit and (page := await agent.history(kind=ATTESTATION, about=about, before=before)):
-        before = page[0].position
-        latest[:0] = filter(matches, verified(agent, page))
+
+    def earlier(page: Page) -> Search | None:
+        return replace(search, before=page.records[0].position) if page.more and len(latest) < limit else None
+
+    async for page in pages(agent.ask_history, search, earlier):
+        latest[:0] = filter(matches, verified(agent, page.records))
     return latest[-limit:]
 
 

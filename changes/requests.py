@@ -1,5 +1,6 @@
 """Asking for reviews. Each is a handoff, which stays open only while it is of use."""
 
+import asyncio
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -30,7 +31,7 @@ async def open_requests(agent: Agent, repository: str, name: str | None = None) 
     ids = [listed.id async for listed in agent.handoffs(open=True) if listed.title.startswith(start)]
     return [
         handoff
-        for handoff in [await agent.handoff(id) for id in ids]  # A list leaves out their data.
+        for handoff in await asyncio.gather(*map(agent.handoff, ids))  # A list leaves out their data.
         if isinstance(data := handoff.data, dict)
         and {"name", "role", "head"} <= data.keys()
         and data.get("repository") == repository
@@ -58,10 +59,11 @@ async def cancel_requests(agent: Agent, requests: Sequence[Handoff], reason: str
             await agent.cancel(request.id, shorten(reason, 200))
 
 
-async def settle_requests(agent: Agent, judged: Judged) -> list[Handoff]:
+async def settle_requests(agent: Agent, judged: Judged, requests: Sequence[Handoff] | None = None) -> list[Handoff]:
     """Cancels those for an earlier head, and those that nobody has taken for a role that is filled. Gives the rest."""
     change, policy, decision = judged
-    requests = await open_requests(agent, policy.rules.repository, change.name)
+    if requests is None:
+        requests = await open_requests(agent, policy.rules.repository, change.name)
     outdated = [request for request in requests if request.data["head"] != change.head]
     current = [request for request in requests if request not in outdated]
     needless = [request for request in current if request.data["role"] in decision.approvals and not request.owner]

@@ -125,10 +125,10 @@ class ChangeControl(Merging):
         if not policy.rules.holds(agent.name, records.roles_of(agent, agent.name), role):
             advice = policy.rules.how_to_hold(agent.name, role)
             raise Refused("role_not_granted", f"{agent.name} does not hold the role {role}. {advice}")
-        said: dict[str, Any] = {"role": role, "verdict": verdict, "check": check, "summary": summary}
-        said["evidence"] = tuple(evidence)
-        said |= {"change": name, "contents": found.contents, "accounts": await to_thread(forge.accounts, role)}
-        step = _step(await signing.sign(agent, policy, found.id, origin=origin, about=(), **said))
+        said: dict[str, Any] = {"role": role, "verdict": verdict, "check": check, "summary": summary, "change": name}
+        said |= {"evidence": tuple(evidence), "contents": found.contents}
+        said["accounts"] = await to_thread(forge.accounts, role)
+        step = _step(await signing.sign(agent, policy, found.id, origin=origin, **said))
         if found.id != tip and not proposals:
             step.remarks.append(f"{found.id[:12]} is neither a proposed head nor the tip, which is {tip[:12]}.")
         await self._after_verdict(step, names, [each.signer.address for each in proposals])

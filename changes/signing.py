@@ -99,10 +99,12 @@ async def sign_verdict(
     agent: Agent, repository: str, commit: str, approve: bool, summary: str, model: str | None = None
 ) -> Attestation:
     """A review of exactly this commit, for the merge queue whose `name` is `repository`."""
-    said = {"role": "reviewer", "verdict": "approve" if approve else "reject"}
+    verdict = "approve" if approve else "reject"
     origin = Origin(model=shorten(one_line(model), 200) if model else None)
     summary = shorten(summary, SUMMARY_CHARACTERS_MAX)
-    return await sign(agent, queue_policy(repository), commit, origin=origin, about=(), summary=summary, **said)
+    return await sign(
+        agent, queue_policy(repository), commit, origin=origin, summary=summary, role="reviewer", verdict=verdict
+    )
 
 
 async def sign_result(

@@ -1,4 +1,4 @@
-"""Merging with no working copy: these write objects, and move no branch."""
+"""Reading and merging commits with no working copy. These write objects, and move no branch."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -28,6 +28,24 @@ def merge_trees(folder: Path, base: str, head: str) -> MergedTree:
     # Each message is preceded by its paths and its kind. Only the message itself ends a line.
     said = [text(field) for field in messages.split(b"\0") if field.startswith(b"CONFLICT") and field.endswith(b"\n")]
     return MergedTree(tree.decode(), done.returncode == 0, tuple(map(os.fsdecode, paths)), "\n".join(said))
+
+
+def is_ancestor(folder: Path, older: str, newer: str) -> bool:
+    return git(folder, "merge-base", "--is-ancestor", older, newer, check=False).returncode == 0
+
+
+def find_commit(folder: Path, name: str) -> str:
+    """Its full id; empty if there is none."""
+    found = git(folder, "rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
+    return "" if found.returncode else text(found.stdout)
+
+
+def branch_state(folder: Path, ref: str) -> tuple[str | None, str]:
+    """Its tip, and the working copy that has it checked out."""
+    found = git(folder, "for-each-ref", "--format=%(refname) %(objectname) %(worktreepath)", ref)
+    name, _, rest = text(found.stdout).partition(" ")
+    tip, _, checkout = rest.partition(" ")
+    return (tip, checkout) if name == ref else (None, "")
 
 
 def write_commit(folder: Path, tree: str, parents: Sequence[str], message: str, *, author_of: str | None = None) -> str:

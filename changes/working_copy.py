@@ -10,6 +10,7 @@ from squadbus.changes.forge import Forge
 from squadbus.changes.git import GitRemote, LocalRepository
 from squadbus.changes.policy import POLICY_PATH, parse_policy
 from squadbus.changes.processes import git, text
+from squadbus.changes.trees import find_commit, is_ancestor
 
 HERE = "."
 
@@ -73,7 +74,7 @@ class WorkingCopy:
 
     def commit(self, typed: str) -> str:
         """A name is looked up here, since this is what its reviewer has read. An id may be one that is not here."""
-        if found := self._ask("rev-parse", "--verify", "--quiet", "--end-of-options", f"{typed.strip()}^{{commit}}"):
+        if found := find_commit(self.folder, typed.strip()):
             return found
         if re.fullmatch(r"[0-9a-f]{4,64}", id := typed.strip().lower()):
             return id
@@ -91,7 +92,7 @@ class WorkingCopy:
         merges = ("--merges", "--topo-order", "--reverse", "--parents", "--grep=^Reviewed-head: ")
         for line in self._ask("rev-list", *merges, "--ancestry-path", "--all", f"^{commit}").splitlines():
             _, base, head, *_ = line.split()
-            if not self._contains(base, commit):
+            if not is_ancestor(self.folder, commit, base):
                 return head
         return None
 
@@ -104,9 +105,6 @@ class WorkingCopy:
             done = git(self.folder, "push", "--quiet", "--atomic", "--", remote, *refspecs, check=False)
             if done.returncode:
                 raise Refused("push_rejected", f"Push it yourself, since this failed: {text(done.stderr)}")
-
-    def _contains(self, newer: str, older: str) -> bool:
-        return not git(self.folder, "merge-base", "--is-ancestor", older, newer, check=False).returncode
 
     def _ask(self, *arguments: str) -> str:
         """Empty if git says no."""

@@ -1,8 +1,8 @@
 """`squadbus history`, `delivery` and `why`."""
 
-import subprocess
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -11,6 +11,8 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.base.text import one_line, shorten
 from squadbus.bus.wire.history import GetIndexHealth, Record
+from squadbus.changes.processes import git
+from squadbus.changes.trees import find_commit
 from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output, clock, print_json
@@ -166,15 +168,12 @@ async def why(agent: Agent, out: Output, name: str, at: int | None) -> None:
 
 async def _explain_by_git(agent: Agent, typed: str, at: int | None) -> Chain | None:
     """This checkout may know what history does not: the commit that a branch names, and the commits of a path."""
-    commits = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{typed}^{{commit}}")
-    for commit in commits or _git("log", "--all", "--format=%H", f"-{_COMMITS_TRIED}", "--", typed):
-        with suppress(Refused):
-            return await explain(agent, commit, at)
+    log = "--literal-pathspecs", "log", "--all", "--format=%H", f"-{_COMMITS_TRIED}", "--", typed
+    with suppress(Refused):  # git may be missing
+        for commit in (find_commit(Path(), typed) or git(Path(), *log, check=False).stdout.decode()).split():
+            with suppress(Refused):
+                return await explain(agent, commit, at)
     return None
-
-
-def _git(*arguments: str) -> list[str]:
-    return subprocess.run(["git", "--literal-pathspecs", *arguments], capture_output=True, text=True).stdout.split()
 
 
 def _describe_chain(chain: Chain) -> str:

@@ -7,13 +7,13 @@ import click
 from squadbus.base.errors import Refused
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import TEXT, connect, local
-from squadbus.cli.node import node
+from squadbus.cli.main import REFUSED
 from squadbus.cli.output import Output
 from squadbus.cli.up import new_passphrase
 from squadbus.control.link_actions import FollowLink
-from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.run import user_service
+from squadbus.hub.run import processes, user_service
+from squadbus.hub.run.node import run_node
 from squadbus.hub.setup import external, founding
 from squadbus.identity.home import Home
 from squadbus.identity.invites import HubLocation
@@ -24,9 +24,6 @@ from squadbus.sdk import joining
 @click.group()
 def hub() -> None:
     """Run the hub as a service, in containers or on a cluster, or move it."""
-
-
-hub.add_command(node)
 
 
 def own_hub() -> HubFolder:
@@ -68,7 +65,7 @@ def configure(
     ours = HubFolder(home.hub)
     runs_its_own = ours.exists and ours.settings.redis is None
     if runs_its_own:
-        runner.refuse_if_running(ours)
+        processes.refuse_if_running(ours)
     if runs_its_own and (ours.path / "jetstream").exists() and not backed_up:
         raise Refused(
             "hub_has_data",
@@ -90,12 +87,21 @@ def configure(
 
 
 @hub.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
+@local
+async def node(out: Output, folder: Path) -> None:
+    """Run nats-server from a FOLDER that `hub configure` wrote, and restart it after a failed write."""
+    if await run_node(folder):
+        raise SystemExit(REFUSED)
+
+
+@hub.command()
 @local
 def address(out: Output) -> None:
     """Print a code that tells devices and linked squads where this hub now is, and its keys. It admits nobody."""
     folder = own_hub()
     settings = folder.settings
-    code = folder.place().code
+    code = folder.location().code
     out.remark(f"The hub is at {settings.address}. Elsewhere, run `squadbus hub follow CODE`.")
     out.result({"address": settings.address, "tls": settings.tls_pin is not None, "code": code}, code)
 
@@ -105,21 +111,21 @@ def address(out: Output) -> None:
 @local
 async def follow(out: Output, code: str, as_agent: str | None) -> None:
     """Use the address in CODE from now on: for this device's hub, or as an operator for a linked squad's."""
-    place, home = HubLocation.parse(code), Home()
+    location, home = HubLocation.parse(code), Home()
     require_person("point this device at a hub", home)
     has_new_keys = False
-    if squad_id(place.root) == home.device.squad:
-        name, has_new_keys = home.device.squad_name, place.root != home.profile.root
-        await joining.follow(place, home)
+    if squad_id(location.root) == home.device.squad:
+        name, has_new_keys = home.device.squad_name, location.root != home.profile.root
+        await joining.follow(location, home)
     else:
         async with connect(as_agent) as agent:
-            link = next((link for link in agent.squad.links.values() if place.is_from(link.root)), None)
+            link = next((link for link in agent.squad.links.values() if location.is_from(link.root)), None)
             if link is None:
                 raise Refused("wrong_hub", "That code is signed neither by this squad's hub nor by a linked squad's.")
-            if link.root != place.root:
+            if link.root != location.root:
                 raise Refused("wrong_hub", f"{link.name} has new keys. Renew the link with `squadbus link invite`.")
-            await agent.do(FollowLink(name := link.name, place.address, place.tls_pin))
-    out.result({"squad": name, "address": place.address}, f"The hub of {name} is at {place.address}")
+            await agent.do(FollowLink(name := link.name, location.address, location.tls_pin))
+    out.result({"squad": name, "address": location.address}, f"The hub of {name} is at {location.address}")
     if has_new_keys:
         out.remark("It has new keys, and this device has new certificates. Restart the agents that run here.")
 
@@ -129,7 +135,7 @@ async def follow(out: Output, code: str, as_agent: str | None) -> None:
 def install(out: Output) -> None:
     """Run this hub as a service of your own account, from now on and after a restart."""
     folder = own_hub()
-    runner.refuse_if_running(folder)
+    processes.refuse_if_running(folder)
     path, at_boot = user_service.install(folder)
     when = "at boot" if at_boot else "when you log in"
     out.result({"file": str(path), "at_boot": at_boot}, f"Installed {path}. The hub starts now, and {when}.")

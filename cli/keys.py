@@ -12,8 +12,8 @@ from squadbus.cli.from_models import action_command
 from squadbus.cli.hub import own_hub
 from squadbus.cli.output import Output, clock
 from squadbus.control.admission_actions import Device, ListDevices, RevokeDevice
-from squadbus.hub import runner
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.run import processes
 from squadbus.hub.setup import founding, rekeying
 from squadbus.identity.home import Home
 from squadbus.identity.keyfiles import PASSPHRASE_VARIABLE, passphrase_for
@@ -80,7 +80,7 @@ async def rotate_hub(out: Output) -> None:
 def rotate_tls(out: Output) -> None:
     """Give this hub a new TLS key, while it is down. Every other device must then follow it."""
     folder = own_hub()
-    runner.refuse_if_running(folder)
+    processes.refuse_if_running(folder)
     settings, generation = folder.settings, folder.settings.tls_generation + 1
     if settings.tls_pin is None:
         raise Refused("no_tls", "This hub listens on loopback only, and has no TLS key.")

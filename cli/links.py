@@ -2,7 +2,7 @@
 
 import click
 
-from squadbus.cli.common import TEXT, connected
+from squadbus.cli.common import NUMBER, TEXT, connected
 from squadbus.cli.from_models import action_command
 from squadbus.cli.output import Output, clock
 from squadbus.control.link_actions import LinkInfo, RemoveLink, Share, Unshare
@@ -16,7 +16,7 @@ def link() -> None:
 
 @link.command()
 @click.argument("squad")
-@click.option("--hours", type=float, default=24, show_default=True, help="How long the code is good for.")
+@click.option("--hours", type=NUMBER, default=24, show_default=True, help="How long the code is good for.")
 @connected
 async def invite(agent: Agent, out: Output, squad: str, hours: float) -> None:
     """Make a code with which SQUAD's operator can link to us, or renew the link. Its hub must be able to reach ours."""

@@ -49,7 +49,7 @@ def up(
     starting = click.get_current_context().with_resource(ExitStack())
     starting.enter_context(founding.one_start_at_a_time(home))
     folder = HubFolder(home.hub)
-    runner.refuse_if_running(folder)
+    processes.refuse_if_running(folder)
     before = folder.settings if folder.exists else None
     passphrase = None if folder.exists or home.has_joined else new_passphrase()
     folder = founding.prepare(home, squad, member, listen, passphrase, advertise=advertise, own_tls=own_tls)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import TypeVar
 
 import msgspec
@@ -9,6 +10,7 @@ import msgspec
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.tasks import Background
 from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.nats.requests import respond
 from squadbus.bus.nats.throttle import subscribe_throttled
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.admission_actions import GetLobbyPass, LobbyPass
@@ -39,7 +41,6 @@ _JOINS_PER_SECOND = 50
 _PUSH = "$SYS.REQ.CLAIMS.UPDATE"
 
 Asked = TypeVar("Asked")
-Answer = JoinAnswer | LinkAnswer
 
 
 class _Client(msgspec.Struct):
@@ -106,17 +107,9 @@ class Admission:
         self._system.subscribe("$SYS.ACCOUNT.*.DISCONNECT", on_disconnect)
 
     def open_lobby(self, controller: Controller, trust: Trust) -> None:
-        def serve(subject: str, asked: type[Asked], decide: Callable[[Controller, Asked], Awaitable[Answer]]) -> None:
-            async def answer(received: Received) -> None:
-                try:
-                    outcome = await decide(controller, msgspec.json.decode(received.data, type=asked))
-                except (ValueError, RecursionError) as error:
-                    outcome = JoinAnswer(code="malformed", message=str(error))  # every refusal has this shape
-                if received.reply:
-                    self._hub.publish(received.reply.decode(), msgspec.json.encode(outcome))
-
+        def serve(subject: str, asked: type[Asked], decide: Callable[[Controller, Asked], Awaitable[object]]) -> None:
             def on_request(received: Received) -> None:
-                self._background.start(answer(received))
+                self._background.start(respond(self._hub, received, asked, partial(decide, controller)))
 
             subscribe_throttled(self._hub, trust, subject, on_request, _JOINS_PER_SECOND)
 
@@ -131,10 +124,8 @@ class Admission:
         unused += [link for link in state.open(Link).values() if link.wire == id and link.is_invited]
         if not unused or unused[0].by != asker:
             raise Refused("bad_invite", "You have no unused invite with that key.")
-        settings, lobby = (
-            self._folder.settings,
-            self._folder.accounts.lobby_pass(action.login, unused[0].expires // 1000),
-        )
+        settings = self._folder.settings
+        lobby = self._folder.accounts.lobby_pass(action.login, unused[0].expires // 1000)
         return LobbyPass(settings.address, settings.tls_pin, *lobby)
 
     async def _push_account(self, jwt: str) -> None:

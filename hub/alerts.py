@@ -1,13 +1,14 @@
 """Mail and notes in the hub's own name."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
-from squadbus.bus.wire.frames import Author
+from squadbus.bus.wire.frames import Author, Item, encode
 from squadbus.bus.wire.mail import ALERT, Mail
 from squadbus.bus.wire.notes import Note
 from squadbus.control.audit.gaps import Kind, Missing
@@ -33,5 +34,6 @@ class Announcer:
             part = Missing(missing.stream, missing.spans[start : start + _SPANS_PER_NOTE])
             await self.store(subjects.note(kind, HUB), Note(text, data=msgspec.to_builtins(part)))
 
-    async def store(self, subject: str, body: object) -> None:
-        await streams.store(self._connection, subject, self._author.seal_one(subject, body))
+    async def store(self, subject: str, body: object, ext: dict[str, Any] | None = None) -> None:
+        item = encode(Item(self._author.next_number(), body, ext=ext))
+        await streams.store(self._connection, subject, self._author.seal(subject, [item]))

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 
 from squadbus.base.files import read_json, write_json
-from squadbus.bus.nats.connection import Endpoint
+from squadbus.bus.nats.transport import Endpoint
 from squadbus.hub.setup.accounts import Accounts
 from squadbus.identity.addresses import is_wildcard, join_address, split_address
 from squadbus.identity.certificates import Credential
@@ -116,7 +116,7 @@ class HubFolder:
     def endpoint(self, account: Literal["hub", "system"] = "hub") -> Endpoint:
         return Endpoint(self.settings.local_address, self.accounts.service_login(account), self.settings.tls_pin)
 
-    def place(self) -> HubLocation:
+    def location(self) -> HubLocation:
         settings, lobby = self.settings, None
         where = settings.address, settings.tls_pin, settings.root
         if settings.handovers:

@@ -13,38 +13,29 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import psutil
 
 from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import Refused
-from squadbus.base.files import private_folder, try_lock, write_private
+from squadbus.base.files import private_folder, write_private
+from squadbus.base.programs import on_stop_signal, python_command, read_start, report_start
 from squadbus.base.tasks import Background, wait_for
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run import processes
 from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch, forget_outdated_settings
 from squadbus.hub.run.disk import make_room
-from squadbus.hub.run.output import Log, Thaw, lines_of
+from squadbus.hub.run.output import Log, WriteErrorWatch, lines_of
+from squadbus.hub.run.processes import SERVICES
 from squadbus.hub.run.server_config import nats_config, redis_config
-from squadbus.hub.service import READY, SERVICES
 from squadbus.hub.setup.listen_address import hosts_of, is_free
 
 _STOP_SECONDS = 10
 _STEADY_SECONDS = 5
 _FAILED_STARTS = 3
-_LAST_WORDS_SECONDS = 0.2
+_LAST_OUTPUT_SECONDS = 0.2
 _EXTERNAL_SECONDS = 60
 _CERTIFICATE_SECONDS = 5
 _CLOCK_SECONDS = 5
-
-
-def refuse_if_running(folder: HubFolder) -> None:
-    if processes.is_running(folder):
-        raise already_running(folder)
-
-
-def already_running(folder: HubFolder) -> Refused:
-    return Refused("hub_running", f"A hub is already running on {folder.path}. `squadbus down` stops it.")
 
 
 class Runner:
@@ -58,11 +49,13 @@ class Runner:
 
     async def run(self, ready: Callable[[], None]) -> None:
         """Runs until it is cancelled, or told to stop by a signal."""
-        lock = await self._lock()
-        task, loop = asyncio.current_task(), asyncio.get_running_loop()
+        with processes.hub_lock(self._folder):
+            await self._run(ready)
+
+    async def _run(self, ready: Callable[[], None]) -> None:
+        task = asyncio.current_task()
         assert task is not None
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            loop.add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+        on_stop_signal(lambda: task.cancelling() or task.cancel())
         try:
             async with asyncio.TaskGroup() as tasks:
                 for name, command in self._prepare().items():
@@ -77,14 +70,6 @@ class Runner:
             pass
         finally:
             await self._stop_children()
-            os.close(lock)
-
-    async def _lock(self) -> int:
-        for _ in range(5):  # a command that only looks holds the lock for an instant
-            if (lock := try_lock(self._folder.lock)) is not None:
-                return lock
-            await asyncio.sleep(0.02)
-        raise already_running(self._folder)
 
     def _prepare(self) -> dict[str, list[str]]:
         folder, listen = self._folder, self._folder.settings.listen
@@ -93,9 +78,7 @@ class Runner:
         processes.stop_all(folder)
         make_room(folder)
         private_folder(folder.logs)
-        services = {
-            name: [sys.executable, "-P", "-m", "squadbus.hub.service", name, str(folder.path)] for name in SERVICES
-        }
+        services = {name: python_command("squadbus.hub.service", name, str(folder.path)) for name in SERVICES}
         if folder.settings.redis is not None:
             return services
         if not is_free(listen):
@@ -155,13 +138,12 @@ class Runner:
         while True:
             started = time.monotonic()
             child = await self._start(name, command)
-            while name in SERVICES and child.stdout is not None and (line := await child.stdout.readline()):
-                if line == READY:
-                    self._serving[name].set()
+            while name in SERVICES and child.stdout is not None and await child.stdout.readline():
+                self._serving[name].set()  # a service prints nothing but that it serves
             await child.wait()
             failures = failures + 1 if time.monotonic() - started < _STEADY_SECONDS else 0
             if failures >= _FAILED_STARTS and not self._started:
-                await self._listeners.settle(_LAST_WORDS_SECONDS)
+                await self._listeners.settle(_LAST_OUTPUT_SECONDS)
                 log = self._logs[name]
                 raise Refused("start_failed", f"{name} will not start: {log.last_line} ({log.path})")
             await asyncio.sleep(min(0.05 * failures, 2))
@@ -185,11 +167,11 @@ class Runner:
         return child
 
     async def _listen(self, name: str, child: asyncio.subprocess.Process) -> None:
-        with Thaw(child, self._folder.path) as thaw:
+        with WriteErrorWatch(child, self._folder.path) as watch:
             async for line in lines_of(child.stderr or child.stdout):
                 self._logs[name].write(line)
                 if name == "nats-server":
-                    thaw.hear(line)
+                    watch.check(line)
 
     def _record(self) -> None:
         pids = {name: child.pid for name, child in self._children.items() if child.returncode is None}
@@ -234,12 +216,17 @@ def _raise_file_limit() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
+def prepare_command(folder: HubFolder) -> list[str]:
+    """What runs the hub in the background. Its servers are fetched now, while a person can see the download."""
+    for server in (NATS, REDIS) if folder.settings.redis is None else ():
+        find_or_fetch(server)
+    return python_command("squadbus.hub.runner", str(folder.path))
+
+
 def start_detached(folder: HubFolder) -> None:
     """Returns once the hub is serving."""
-    for server in (NATS, REDIS) if folder.settings.redis is None else ():
-        find_or_fetch(server)  # here, where a person can see that a download is under way
+    command = prepare_command(folder)
     with (private_folder(folder.logs) / "runner.log").open("ab") as log:
-        command = [sys.executable, "-P", "-m", "squadbus.hub.runner", str(folder.path)]
         runner = subprocess.Popen(
             command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=log, start_new_session=True, cwd="/"
         )
@@ -247,28 +234,22 @@ def start_detached(folder: HubFolder) -> None:
     try:
         with runner.stdout:
             line = runner.stdout.readline()
+        read_start(line, f"The hub did not start: {_last_line(folder.logs / 'runner.log')}")
     except BaseException:
         runner.terminate()
-        raise
-    if line != READY:
         runner.wait()
-        crash = "start_failed", f"The hub did not start: {_last_line(folder.logs / 'runner.log')}"
-        raise Refused(*(msgspec.json.decode(line) if line else crash))
+        raise
     threading.Thread(target=runner.wait, daemon=True).start()  # reaps it, if this process outlives it
 
 
 def _main(path: str) -> None:
-    def say(line: bytes) -> None:
-        with suppress(BrokenPipeError):
-            os.write(sys.stdout.fileno(), line)
-
     forget_outdated_settings()
     try:
-        asyncio.run(Runner(HubFolder(Path(path))).run(lambda: say(READY)))
+        asyncio.run(Runner(HubFolder(Path(path))).run(lambda: report_start("ready")))
     except Refused as refusal:
         with suppress(OSError):
             print(refusal, file=sys.stderr, flush=True)  # where a service manager shows it
-        say(msgspec.json.encode(refusal.args) + b"\n")
+        report_start(refusal)
         sys.exit(1)
 
 

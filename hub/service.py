@@ -4,6 +4,11 @@ A service is a module with `serve(folder, connection, trust, ready)`. Whatever e
 it starts again from what is on disk, so there is one way to recover and it is the usual way to start.
 """
 
+# ruff: noqa: E402
+from squadbus.base.quick_start import import_nats_without_websockets
+
+import_nats_without_websockets()
+
 import asyncio
 import gc
 import logging
@@ -17,15 +22,14 @@ from pathlib import Path
 import uvloop
 
 from squadbus.base.errors import SquadbusError
+from squadbus.base.programs import report_start
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire.frames import Trust
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run.election import Election
+from squadbus.hub.run.processes import SERVICES
 
 log = logging.getLogger("squadbus.hub")
-
-SERVICES = {"controller": "squadbus.hub.control_service", "history": "squadbus.hub.history.service"}
-READY = b"ready\n"
 
 
 async def run(name: str, folder: HubFolder) -> None:
@@ -41,7 +45,7 @@ async def run(name: str, folder: HubFolder) -> None:
         nonlocal failures, last_reason
         failures, last_reason = 0, ""
         log.info("Ready")
-        os.write(sys.stdout.fileno(), READY)
+        report_start()
 
     while True:
         try:

@@ -21,6 +21,17 @@ async def ask(
     return msgspec.json.decode(answer.data, type=answer_type)
 
 
+async def respond(
+    connection: Connection, received: Received, question_type: type[T], answer: Callable[[T], Awaitable[object]]
+) -> None:
+    try:
+        result = await answer(msgspec.json.decode(received.data, type=question_type))
+    except (ValueError, RecursionError) as error:
+        result = {"code": "malformed", "message": str(error)}
+    if received.reply:
+        connection.publish(received.reply.decode(), msgspec.json.encode(result))
+
+
 async def serve(
     connection: Connection, subject: str, question_type: type[T], answer: Callable[[T], Awaitable[object]]
 ) -> None:
@@ -29,8 +40,6 @@ async def serve(
     subscription = connection.subscribe(subject, lambda received: None if asked.full() else asked.put_nowait(received))
     try:
         while True:
-            received = await asked.get()
-            result = await answer(msgspec.json.decode(received.data, type=question_type))
-            connection.publish(received.reply.decode(), msgspec.json.encode(result))
+            await respond(connection, await asked.get(), question_type, answer)
     finally:
         connection.unsubscribe(subscription)

@@ -15,6 +15,7 @@ ANY = "*"
 CHANNELS = "CHANNELS"
 COMMANDS = "COMMANDS"
 DIRECTORY = "DIRECTORY"
+FILES = "FILES"
 LEDGER = "LEDGER"
 LINKS = "LINKS"
 LINK_CURSORS = "LINK_CURSORS"
@@ -53,6 +54,10 @@ def channel(name: str, sender_id: str) -> str:
 
 def note(kind: str, sender_id: str) -> str:
     return f"note.{kind}.{sender_id}"
+
+
+def chunk(token: str, index: int | str, sender_id: str) -> str:
+    return f"file.{token}.{index}.{sender_id}"
 
 
 def call(service: str, role: str, sender_id: str) -> str:

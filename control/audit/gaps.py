@@ -9,7 +9,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from squadbus.bus.files import FILES
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Model
 from squadbus.control.ledger import LedgerRecord
@@ -119,4 +118,4 @@ def _count(spans: Iterable[Span]) -> int:
 
 
 def _retention_of(stream: str) -> str:
-    return {FILES: "file_days", subjects.LEDGER: "", subjects.NOTES: ""}.get(stream, "mail_days")
+    return {subjects.FILES: "file_days", subjects.LEDGER: "", subjects.NOTES: ""}.get(stream, "mail_days")

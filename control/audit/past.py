@@ -1,7 +1,6 @@
 """The squad as it was at a past moment, folded from the ledger's events as history has them."""
 
 import asyncio
-import itertools
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import closing, suppress
 from typing import Protocol
@@ -13,6 +12,7 @@ from squadbus.bus import directory
 from squadbus.bus.rpc.calls import Action, Result
 from squadbus.bus.wire.frames import Model
 from squadbus.bus.wire.history import HistoryAction, Record, Search
+from squadbus.bus.wire.limits import MAX_INTEGER
 from squadbus.control.checkpoints import Checkpoint, GetCheckpoint
 from squadbus.control.core.engine import Engine
 from squadbus.control.core.transaction import Transaction, question
@@ -23,7 +23,7 @@ from squadbus.control.squad_actions import GetStatus, Status
 
 SCRATCH = ""  # SQLite keeps a database of this name in a private temporary file, so memory stays flat
 SAVE_AFTER_CHANGES = 5000
-_PAGE = 1000
+_PROGRESS_EVENTS = 20_000
 _CONTROLLER_SECONDS = 3
 
 
@@ -44,26 +44,16 @@ class Source(Protocol):
 
     async def ask_history(self, action: HistoryAction[Result]) -> Result: ...
 
+    def replay(self, *, after: int, before: int, until: int, kind: str) -> AsyncIterator[Record]: ...
+
 
 async def state_at(
     source: Source, squad: str, at: int, batch: str | None, progress: Callable[[str], None] | None
 ) -> Past:
     """From the nearest checkpoint; or from the beginning, while the controller is down."""
     parts, position = await _checkpoint(source, at, batch)
-
-    async def events() -> AsyncIterator[Record]:
-        search = Search(after=position, kind="ledger", until=at, limit=_PAGE)
-        for pages in itertools.count(1):
-            page = await source.ask_history(search)
-            for record in page.records:
-                yield record
-            if not page.more:
-                return
-            if pages % 20 == 0 and progress is not None:
-                progress(f"Replayed {pages * _PAGE:,} events")
-            search = msgspec.structs.replace(search, after=page.position)
-
-    return await fold(squad, events(), at, source.name, batch, parts)
+    events = source.replay(after=position, before=MAX_INTEGER, until=at, kind="ledger")
+    return await fold(squad, events, at, source.name, batch, parts, progress)
 
 
 async def _checkpoint(source: Source, at: int, batch: str | None) -> tuple[list[Checkpoint], int]:
@@ -81,7 +71,13 @@ async def _checkpoint(source: Source, at: int, batch: str | None) -> tuple[list[
 
 
 async def fold(
-    squad: str, events: AsyncIterator[Record], at: int, asker: str, batch: str | None, start: Sequence[Checkpoint] = ()
+    squad: str,
+    events: AsyncIterator[Record],
+    at: int,
+    asker: str,
+    batch: str | None,
+    start: Sequence[Checkpoint] = (),
+    progress: Callable[[str], None] | None = None,
 ) -> Past:
     with closing(Archive(SCRATCH)) as archive:
         engine = Engine(squad, archive)
@@ -93,10 +89,13 @@ async def fold(
                 row = msgspec.convert(saved.fields, TABLES[saved.table])
                 state.write(row.table, row.key, row)
         state.unsaved.clear()
+        replayed = 0
         async for record in events:
             state.apply(Event(record.event or "", record.kind, record.about[-1], record.data))
             if engine.unsaved > SAVE_AFTER_CHANGES:
                 engine.save()
+            if (replayed := replayed + 1) % _PROGRESS_EVENTS == 0 and progress is not None:
+                progress(f"Replayed {replayed:,} events")
         engine.save()
         handoffs = [row for row in state.open(Handoff).values() if batch is None or row.batch == batch.lower()]
         return Past(

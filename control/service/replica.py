@@ -7,8 +7,8 @@ from msgspec.structs import replace
 from squadbus.base.errors import Refused
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.nats.tail import Tail
-from squadbus.bus.redaction import mended
+from squadbus.bus.nats.stream_info import stream_state
+from squadbus.bus.redaction import read_stream
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust
 from squadbus.control.core.engine import Engine, Round
@@ -44,21 +44,17 @@ class Replica:
         With `told`, the notices of later records count as undelivered, whatever the ledger says.
         """
         engine, place = self.engine, self.engine.place
-        with Tail(
-            self._connection, subjects.LEDGER, subjects.LEDGER_RECORD, max(place.told_sequence, self._read)
-        ) as tail:
-            async for stored in mended(self._connection, self._trust, subjects.LEDGER, tail.position, tail.backlog()):
-                record = self._open(stored)
-                self._read = stored.sequence
-                self.notifier.add(
-                    record if told is None else replace(record, told=min(record.told, told)), stored.sequence
-                )
-                if stored.sequence > place.sequence:
-                    engine.replay(record, stored.data, stored.sequence)
-                    self._follow(record)
-                if engine.unsaved > _SAVE_AFTER_CHANGES or checkpointing.is_due(place):
-                    await self.publisher.publish_names()
-                    self.save()
+        after, last = max(place.told_sequence, self._read), await self._last_sequence()
+        async for found in read_stream(self._connection, self._trust, subjects.LEDGER, after, last):
+            stored, record = found.stored, self._open(found.stored)
+            self._read = stored.sequence
+            self.notifier.add(record if told is None else replace(record, told=min(record.told, told)), stored.sequence)
+            if stored.sequence > place.sequence:
+                engine.replay(record, stored.data, stored.sequence)
+                self._follow(record)
+            if engine.unsaved > _SAVE_AFTER_CHANGES or checkpointing.is_due(place):
+                await self.publisher.publish_names()
+                self.save()
 
     def save(self) -> None:
         """Call it only between rounds."""
@@ -78,9 +74,11 @@ class Replica:
 
     async def require_latest(self) -> None:
         """For an answer that no record of its own will vouch for."""
-        info = await streams.manage(self._connection, f"STREAM.INFO.{subjects.LEDGER}")
-        if info["state"]["last_seq"] != self.engine.place.sequence:
+        if await self._last_sequence() != self.engine.place.sequence:
             raise Refused("conflict", "Another writer got there first.")
+
+    async def _last_sequence(self) -> int:
+        return int((await stream_state(self._connection, subjects.LEDGER))["last_seq"])
 
     def _open(self, stored: streams.Stored) -> LedgerRecord:
         try:

@@ -12,15 +12,15 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.base.files import sync, sync_folder
 from squadbus.bus import redaction
-from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.stream_info import stream_infos
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Trust, now_ms
 from squadbus.control.ledger import RECORD_FRAME
 from squadbus.hub.backup.manifest import HOME_ENTRIES, MANIFEST, Manifest, Progress, stream_entry
 from squadbus.hub.backup.restore import restore_on_trial, server_version
-from squadbus.hub.backup.snapshots import stream_infos, take_snapshot
+from squadbus.hub.backup.snapshots import take_snapshot
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.integrity.known import require_ledgers_end
 from squadbus.hub.run.disk import RESERVE
@@ -119,11 +119,9 @@ def _copy_order(info: dict[str, Any]) -> int:
     what was redacted.
     """
     name = info["config"]["name"]
-    return (
-        0
-        if name.startswith(subjects.inbox_stream(""))
-        else {subjects.LEDGER: 2, redaction.STREAM: 3, FILES: 3}.get(name, 1)
-    )
+    if name.startswith(subjects.inbox_stream("")):
+        return 0
+    return {subjects.LEDGER: 2, redaction.STREAM: 3, subjects.FILES: 3}.get(name, 1)
 
 
 def _kept_files(home: Home) -> Iterator[Path]:

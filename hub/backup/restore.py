@@ -19,16 +19,17 @@ from squadbus.base.files import decode_versioned, private_folder, sync_folder, w
 from squadbus.bus.directory import stored_squad
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.stream_info import stream_infos
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.storage_state import Restore, Restored
 from squadbus.hub.backup.manifest import HOME_ENTRIES, MANIFEST, Manifest, Progress, stream_entry
 from squadbus.hub.backup.restore_ledger import reopen
-from squadbus.hub.backup.snapshots import load_snapshot, stream_infos, wait_for_replicas
+from squadbus.hub.backup.snapshots import load_snapshot, wait_for_replicas
 from squadbus.hub.folder import HubFolder, Settings
 from squadbus.hub.integrity.scan import describe, find_losses
 from squadbus.hub.run.binaries import NATS, find_or_fetch
+from squadbus.hub.run.processes import refuse_if_running
 from squadbus.hub.run.server_config import nats_config
-from squadbus.hub.runner import refuse_if_running
 from squadbus.hub.setup.founding import point_home_at_hub
 from squadbus.hub.setup.listen_address import with_address
 from squadbus.hub.setup.stream_layout import replicas
@@ -40,8 +41,7 @@ _PROBE = "RESTORE_PROBE"
 
 
 async def restore(home: Home, path: Path, progress: Progress) -> tuple[Manifest, Restored]:
-    with _opened(path) as archive:
-        manifest = decode_versioned(archive.read(MANIFEST), Manifest, path)
+    with _opened(path) as (archive, manifest):
         settings = decode_versioned(archive.read("home/hub/settings.json"), Settings, path)
         folder = HubFolder(home.hub)
         if folder.exists and folder.settings.redis is not None and folder.settings.root == settings.root:
@@ -53,8 +53,7 @@ async def restore(home: Home, path: Path, progress: Progress) -> tuple[Manifest,
 
 async def restore_on_trial(scratch: Home, path: Path, progress: Progress) -> list[str]:
     """Raises whatever a restore would. Returns, in words, what is missing from the streams that it holds."""
-    with _opened(path) as archive:
-        manifest = decode_versioned(archive.read(MANIFEST), Manifest, path)
+    with _opened(path) as (archive, manifest):
         async with private_server(_unpack_home(archive, scratch)) as (private, connection):
             await _load(private, connection, archive, manifest, progress)
             trust = Trust(private.settings.root)
@@ -69,12 +68,12 @@ async def server_version(folder: HubFolder) -> tuple[int, ...]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[ZipFile]:
+def _opened(path: Path) -> Iterator[tuple[ZipFile, Manifest]]:
     try:
         with ZipFile(path) as archive:
             if MANIFEST not in archive.namelist():
                 raise BadZipFile(f"it has no {MANIFEST}")
-            yield archive
+            yield archive, decode_versioned(archive.read(MANIFEST), Manifest, path)
     except (BadZipFile, EOFError, KeyError, NotImplementedError, msgspec.DecodeError) as error:
         raise Refused("bad_backup", f"{path} is damaged, or is not a squadbus backup: {error}") from None
 

@@ -1,9 +1,7 @@
 """Making restored or repaired streams fit to serve. It runs before any controller or member can reach them."""
 
 import asyncio
-import tempfile
 from contextlib import closing
-from pathlib import Path
 
 import msgspec
 
@@ -11,6 +9,7 @@ from squadbus.base.errors import Refused
 from squadbus.base.tasks import stop
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire.frames import Trust, now_ms
+from squadbus.control.audit.past import SCRATCH
 from squadbus.control.service.archive import Archive
 from squadbus.control.service.publisher import squad_entry
 from squadbus.control.service.replica import Replica
@@ -29,7 +28,7 @@ async def reopen(
     await require_ledgers_end(connection)
     await empty_directory(connection)
     # This index is not kept, so that the first controller starts as it would with no index at all.
-    with tempfile.TemporaryDirectory(dir=folder.path) as scratch, closing(Archive(Path(scratch, "index"))) as archive:
+    with closing(Archive(SCRATCH)) as archive:
         replica = Replica(connection, folder.credential, Trust(folder.settings.root), archive)
         engine = replica.engine
         await replica.catch_up(told)

@@ -12,6 +12,7 @@ from squadbus.base.errors import Refused, Unreachable
 from squadbus.base.tasks import wait_for
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.nats.stream_info import stream_infos
 from squadbus.bus.wire.frames import Model
 from squadbus.identity.keys import random_token
 
@@ -19,7 +20,7 @@ _CHUNK_BYTES = 64 * 1024  # past its window the server sends a chunk every 10 ms
 _RESTORE_CHUNK_BYTES = 512 * 1024
 _SILENCE_SECONDS = 30
 _UNPACK_SECONDS = 3600
-_INLET_TRIES = 5
+_RESTORE_TRIES = 5
 
 Progress = Callable[[int], None]  # is told of each few bytes done
 
@@ -27,17 +28,6 @@ Progress = Callable[[int], None]  # is told of each few bytes done
 class Snapshot(Model, frozen=True):
     config: dict[str, Any]
     state: dict[str, Any]  # as the snapshot began
-
-
-async def stream_infos(connection: Connection) -> list[dict[str, Any]]:
-    infos: list[dict[str, Any]] = []
-    while True:
-        page = await streams.manage(connection, "STREAM.LIST", {"offset": len(infos)}, timeout=_SILENCE_SECONDS)
-        if page.get("missing"):
-            raise Refused("jetstream", f"These streams have no leader: {', '.join(page['missing'])}. Try again.")
-        infos += page["streams"] or ()
-        if len(infos) >= page["total"]:
-            return infos
 
 
 async def take_snapshot(connection: Connection, stream: str, target: IO[bytes], progress: Progress) -> Snapshot:
@@ -114,24 +104,24 @@ async def _last_sequence_on(system: Connection, node: str, stream: str) -> int:
 
 async def load_snapshot(connection: Connection, snapshot: Snapshot, source: IO[bytes], progress: Progress) -> None:
     stream = snapshot.config["name"]
-    inlet = await _open_inlet(connection, snapshot)
+    subject = await _begin_restore(connection, snapshot)
     while chunk := source.read(_RESTORE_CHUNK_BYTES):
-        if error := (await connection.request(inlet, chunk, timeout=_SILENCE_SECONDS)).data:
+        if error := (await connection.request(subject, chunk, timeout=_SILENCE_SECONDS)).data:
             raise Refused("restore_failed", f"nats-server refused {stream}: {error.decode()}")
         progress(len(chunk))
-    loaded = msgspec.json.decode((await connection.request(inlet, timeout=_UNPACK_SECONDS)).data)
+    loaded = msgspec.json.decode((await connection.request(subject, timeout=_UNPACK_SECONDS)).data)
     if "error" in loaded:
         raise Refused("restore_failed", f"nats-server refused {stream}: {loaded['error'].get('description')}")
     if loaded["state"]["last_seq"] < snapshot.state["last_seq"]:
         raise Refused("bad_backup", f"The backup holds only part of {stream}. Use another backup.")
 
 
-async def _open_inlet(connection: Connection, snapshot: Snapshot) -> str:
+async def _begin_restore(connection: Connection, snapshot: Snapshot) -> str:
     """The subject that takes the snapshot. If the node picked for that loses the election, the stream is made empty."""
     stream = snapshot.config["name"]
-    for _ in range(_INLET_TRIES):
+    for _ in range(_RESTORE_TRIES):
         answer = await streams.manage(connection, f"STREAM.RESTORE.{stream}", snapshot, timeout=_SILENCE_SECONDS)
-        if inlet := answer.get("deliver_subject"):
-            return str(inlet)
+        if subject := answer.get("deliver_subject"):
+            return str(subject)
         await streams.manage(connection, f"STREAM.DELETE.{stream}", timeout=_SILENCE_SECONDS)
     raise Refused("restore_failed", f"No node would take {stream}. Are all the nodes running?")

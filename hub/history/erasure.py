@@ -7,7 +7,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Literal, NoReturn
+from typing import Literal, NoReturn, get_args
 
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder
@@ -16,7 +16,8 @@ from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.nats.tail import Tail
 from squadbus.bus.wire import subjects
-from squadbus.bus.wire.frames import Author, Trust
+from squadbus.bus.wire.frames import Trust
+from squadbus.hub.alerts import Announcer
 
 Reader = Literal["controller", "history"]
 
@@ -54,13 +55,11 @@ async def _end_at_redaction(connection: Connection, reader: Reader, honoured: in
     raise Refused("redacted", "Something was erased, so this starts again from the streams.")
 
 
-async def finish_erasing(connection: Connection, author: Author, trust: Trust) -> bool:
-    """Does whatever is left of a redaction. True if history's index must now be forgotten."""
-    if await erase_originals(connection, trust, "controller"):
-        await make_forget(connection, author, "controller")
-    if erased := await erase_originals(connection, trust, "history"):
-        await make_forget(connection, author, "history")
-    return erased
+async def finish_erasing(connection: Connection, announcer: Announcer, trust: Trust) -> None:
+    """Does whatever is left of a redaction."""
+    for reader in get_args(Reader):
+        if await erase_originals(connection, trust, reader):
+            await make_forget(announcer, reader)
 
 
 async def erase_originals(connection: Connection, trust: Trust, reader: Reader) -> bool:
@@ -82,8 +81,8 @@ async def erase_originals(connection: Connection, trust: Trust, reader: Reader) 
     return erased
 
 
-async def make_forget(connection: Connection, author: Author, reader: Reader) -> None:
-    await streams.store(connection, _done(reader), author.seal_one(_done(reader), None))
+async def make_forget(announcer: Announcer, reader: Reader) -> None:
+    await announcer.store(_done(reader), None)
 
 
 async def _erase(connection: Connection, stream: str, sequence: int) -> None:

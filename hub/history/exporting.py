@@ -6,11 +6,12 @@ import msgspec
 from msgspec import Raw
 
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.redaction import Found, read_stream
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.export import BEGINNING, SEAL_SUBJECT, VERSION, Export, ExportPage, Kept, Seal, Sealed, digest
 from squadbus.bus.wire.frames import Author, Trust
+from squadbus.hub.extents import extents
 from squadbus.hub.history.index import PAGE_BYTES
-from squadbus.hub.history.sources import Found, extents, read_stream
 
 _SHALLOW = 500  # levels of nesting that any reader's JSON parser manages
 

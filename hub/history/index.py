@@ -24,7 +24,7 @@ from squadbus.bus.wire.limits import MAX_INTEGER
 from squadbus.hub.history import blocks, terms
 from squadbus.hub.history.blocks import Blocks, Entry
 
-VERSION = 4
+VERSION = 5
 PAGE_BYTES = 900_000
 _SEARCH_SECONDS = 5
 _MOST_KINDS = 1000
@@ -40,7 +40,8 @@ PRAGMA journal_size_limit = 1048576;
 {blocks.SCHEMA}
 CREATE TABLE IF NOT EXISTS progress (id INTEGER PRIMARY KEY, json BLOB);
 CREATE TABLE IF NOT EXISTS marks (name TEXT PRIMARY KEY, value INTEGER, checksum INTEGER) WITHOUT ROWID;
-CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (terms, text, content = '', columnsize = 0);
+-- Each entry outside the first column takes two more bytes, and most entries are of the text.
+CREATE VIRTUAL TABLE IF NOT EXISTS words USING fts5 (text, terms, content = '', columnsize = 0);
 CREATE TABLE IF NOT EXISTS shown (
     lane TEXT, stop INTEGER, start INTEGER, reader TEXT, time INTEGER, checksum INTEGER,
     PRIMARY KEY (lane, stop, start, reader)
@@ -109,9 +110,16 @@ class Index:
             raise (error if isinstance(error, sqlite3.Error) else sqlite3.DatabaseError(error)) from None
         self.batch = Batch()
         self._blocks = Blocks(self._db)
+        self._changes_when_shrunk = 0
 
     def close(self) -> None:
         self._db.close()
+
+    def shrink(self) -> None:
+        """For a hub at rest: gives back the write-ahead log's space, and the cache's memory."""
+        if self._db.total_changes > self._changes_when_shrunk:
+            self._changes_when_shrunk = self._db.total_changes
+            self._db.executescript("PRAGMA wal_checkpoint(TRUNCATE); PRAGMA shrink_memory")
 
     @property
     def size(self) -> int:
@@ -221,7 +229,8 @@ class Index:
                 self._merge(deadline)
             self._save_progress()
         if not self.is_expiring:
-            self._db.executescript("PRAGMA incremental_vacuum; PRAGMA wal_checkpoint(TRUNCATE)")
+            self._db.executescript("PRAGMA incremental_vacuum")
+            self.shrink()
 
     def _merge(self, deadline: float) -> None:
         while self.progress.merging and monotonic() < deadline:

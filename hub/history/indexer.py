@@ -1,33 +1,35 @@
-"""Keeps the index up with the streams, a slice of time at once, so that its caller decides how hard it works."""
+"""Keeps the index up with the streams, a slice of time at once, so that its caller decides how hard it works.
 
+It asks for frames and subscribes to none, so it costs the bus nothing while it rests.
+"""
+
+import heapq
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 
 from squadbus.bus.directory import Directory
-from squadbus.bus.files import FILES
-from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.wire import subjects
+from squadbus.bus.redaction import Found, read_stream
 from squadbus.bus.wire.export import REFUSALS_SUBJECT
-from squadbus.bus.wire.frames import Author, Trust
+from squadbus.bus.wire.frames import Trust
 from squadbus.bus.wire.notes import Note
+from squadbus.hub.alerts import Announcer
+from squadbus.hub.extents import BEYOND_HISTORY, Extent, extents
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.intake import Intake
-from squadbus.hub.history.sources import Extent, Found, extents, read_merged
 
 _REFUSALS_PER_NOTE = 2000
 _SLICE_BYTES = 1024 * 1024  # saving takes far longer than reading, and the disk can fill up meanwhile
-_OTHERS = FILES, subjects.DIRECTORY
 
 
 class Indexer:
     def __init__(
-        self, connection: Connection, author: Author, trust: Trust, directory: Directory, index: Index
+        self, connection: Connection, announcer: Announcer, trust: Trust, directory: Directory, index: Index
     ) -> None:
         self.extents: dict[str, Extent] = {}
         self.bytes_taken = 0
         self._connection, self._trust, self._index = connection, trust, index
-        self._author, self._directory = author, directory
+        self._announcer, self._directory = announcer, directory
         self._intake = Intake(index, trust)
         self._pass: AsyncIterator[Found] | None = None
         self._looked_at = self._pass_began = self._whole_until = float("-inf")
@@ -53,8 +55,9 @@ class Indexer:
 
     async def look(self) -> dict[str, Extent]:
         """Returns the extents of the streams that history is not made of, too."""
-        began, present = time.monotonic(), await extents(self._connection, also=_OTHERS)
-        self.extents, self._looked_at = {name: end for name, end in present.items() if name not in _OTHERS}, began
+        began, present = time.monotonic(), await extents(self._connection, also=BEYOND_HISTORY)
+        self.extents = {name: end for name, end in present.items() if name not in BEYOND_HISTORY}
+        self._looked_at = began
         return present
 
     async def begin(self) -> None:
@@ -90,7 +93,7 @@ class Indexer:
         for start in range(0, len(refusals), _REFUSALS_PER_NOTE):
             marks = refusals[start : start + _REFUSALS_PER_NOTE]
             note = Note(f"Readers drop {len(marks):,} of the frames that members have just stored", data=marks)
-            await streams.store(self._connection, REFUSALS_SUBJECT, self._author.seal_one(REFUSALS_SUBJECT, note))
+            await self._announcer.store(REFUSALS_SUBJECT, note)
 
     async def _read(self, due: dict[str, Extent]) -> AsyncIterator[Found]:
         # Streams are listed one by one, so a list can hold a reply and not its question. A second list has both.
@@ -98,7 +101,7 @@ class Indexer:
         ends = {name: extent.last for name, extent in (await extents(self._connection)).items()}
         reached = self._index.progress.sequences
         later: set[str] = set()
-        async for found in read_merged(self._connection, self._trust, dict(reached), ends):
+        async for found in _read_merged(self._connection, self._trust, dict(reached), ends):
             is_due = found.stream in due and found.stored.sequence <= due[found.stream].last
             if is_due or (found.microseconds <= cutoff and found.stream not in later):
                 yield found
@@ -106,3 +109,18 @@ class Indexer:
                 later.add(found.stream)
         for name, extent in due.items():  # a stream's last frames may have expired
             reached[name] = max(reached.get(name, 0), extent.last)
+
+
+async def _read_merged(
+    connection: Connection, trust: Trust, after: Mapping[str, int], last: Mapping[str, int]
+) -> AsyncIterator[Found]:
+    """The streams as one, in the order in which the server stored their frames."""
+    readers = {name: read_stream(connection, trust, name, after.get(name, 0), end) for name, end in last.items()}
+    heads = [found for reader in readers.values() if (found := await anext(reader, None))]
+    heapq.heapify(heads)
+    while heads:
+        yield heads[0]
+        if following := await anext(readers[heads[0].stream], None):
+            heapq.heapreplace(heads, following)
+        else:
+            heapq.heappop(heads)

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from squadbus.bus.redaction import Reissue, reissue_in
+from squadbus.bus.redaction import Found, Reissue, reissue_in
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.export import EXPIRED_SUBJECT, refusal_mark
 from squadbus.bus.wire.frames import Body, Frame, Item, Trust, now_ms, session_tag
@@ -20,7 +20,6 @@ from squadbus.control.linking import Link
 from squadbus.control.rows import TABLES, Agent, Handoff, Member, PauseRow
 from squadbus.hub.history.deliveries import cursor_mark, reissue_mark
 from squadbus.hub.history.index import Index, Span
-from squadbus.hub.history.sources import Found
 from squadbus.hub.history.terms import ABOUT, of_mail, shared_terms, term, words_in
 from squadbus.identity.certificates import Signer
 from squadbus.identity.names import NAME_PATTERN

@@ -11,19 +11,20 @@ from squadbus.base.errors import Refused
 from squadbus.bus.directory import Directory
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.redaction import Reissue, StandIn, reissue_in, stand_in_subject, unsigned
+from squadbus.bus.redaction import Found, Reissue, StandIn, read_stream, reissue_in, stand_in_subject, unsigned
 from squadbus.bus.wire import subjects
-from squadbus.bus.wire.frames import Author, Item, Trust, encode, session_tag
+from squadbus.bus.wire.frames import Trust, encode, session_tag
 from squadbus.bus.wire.history import Redact, Redacted
 from squadbus.bus.wire.mail import MAIL_FRAME, Mail
 from squadbus.bus.wire.notes import Note
 from squadbus.control.audit.verifier import decoder_for
+from squadbus.hub.alerts import Announcer
+from squadbus.hub.extents import extents
 from squadbus.hub.history.deliveries import yet_to_be_shown
 from squadbus.hub.history.erasure import erase_originals, make_forget
 from squadbus.hub.history.index import Index
 from squadbus.hub.history.intake import lane_of, place_of
 from squadbus.hub.history.masking import Secret, mask_frame, mask_item
-from squadbus.hub.history.sources import Found, extents, read_stream
 from squadbus.identity.names import HUB
 
 _ROUNDS = 5
@@ -42,16 +43,16 @@ class Redactor:
     def __init__(
         self,
         connection: Connection,
-        author: Author,
+        announcer: Announcer,
         trust: Trust,
         directory: Directory,
         index: Index,
         catch_up: Callable[[], Awaitable[None]],
+        progress: Callable[[str], None],
     ) -> None:
-        self.progress: str | None = None
         self.has_erased = False
-        self._connection, self._author, self._trust = connection, author, trust
-        self._directory, self._index, self._catch_up = directory, index, catch_up
+        self._connection, self._announcer, self._trust = connection, announcer, trust
+        self._directory, self._index, self._catch_up, self._progress = directory, index, catch_up, progress
 
     async def run(self, action: Redact, by: str) -> Redacted:
         """If it `has_erased`, the caller must then end its term: the next one drops the index."""
@@ -85,7 +86,7 @@ class Redactor:
             if secret is None and stream == subjects.LEDGER:
                 continue
             async for found in read_stream(self._connection, self._trust, stream, scanned.get(stream, 0), extent.last):
-                self.progress = f"Searching: {(left := left - 1):,} frames to go"
+                self._progress(f"Searching: {(left := left - 1):,} frames to go")
                 if hit := self._examine(found, secret, id):
                     hits.append(hit)
             scanned[stream] = extent.last
@@ -93,9 +94,7 @@ class Redactor:
 
     def _examine(self, found: Found, secret: Secret | None, id: str) -> _Hit | None:
         stored, (tag, _, n) = found.stored, id.rpartition("-")
-        if not (
-            secret.may_be_in(stored.data) if secret else b"\\" in stored.data or f'"n":{n},'.encode() in stored.data
-        ):
+        if not (secret.may_be_in(stored.data) if secret else _may_have_item(stored.data, n)):
             return None
         subject, wire, is_mail = stored.subject, stored.data, decoder_for(stored.subject) is MAIL_FRAME
         try:
@@ -142,19 +141,19 @@ class Redactor:
                         raise Refused("link_behind", f"{message} Redact once that link is up, or end the link.")
 
     async def _erase(self, hits: list[_Hit]) -> int:
-        self.progress = f"Erasing {len(hits):,} frames"
+        self._progress(f"Erasing {len(hits):,} frames")
         reissued, self.has_erased = 0, True
         for found, masked, mail, carried_for in hits:
             if mail and found.stream != subjects.LINKS:
                 reissued += await self._reissue(found, *mail, carried_for)
             stream, stored = found.stream, found.stored
             stand_in = StandIn(stream, stored.sequence, stored.subject, found.microseconds, Raw(masked))
-            await self._store(stand_in_subject(stream, stored.sequence), Item(self._author.next_number(), stand_in))
+            await self._announcer.store(stand_in_subject(stream, stored.sequence), stand_in)
         await erase_originals(self._connection, self._trust, "history")
         if any(hit.found.stream == subjects.LEDGER for hit in hits):
-            self.progress = "The controller is rebuilding its state from the ledger"
+            self._progress("The controller is rebuilding its state from the ledger")
             term = (await self._directory.refresh()).term
-            await make_forget(self._connection, self._author, "controller")
+            await make_forget(self._announcer, "controller")
             for _ in range(_CONTROLLER_SECONDS * 10):
                 if self._directory.squad.term != term:
                     break
@@ -175,14 +174,15 @@ class Redactor:
                 unread.append((number, readers))
         if unread:
             ext = {"reissue": msgspec.to_builtins(Reissue(subject, unread))}
-            carrier = Item(self._author.next_number(), Mail(masked.decode()), ext=ext)
-            await self._store(f"{subject.rpartition('.')[0]}.{HUB}", carrier)
+            await self._announcer.store(f"{subject.rpartition('.')[0]}.{HUB}", Mail(masked.decode()), ext)
         return len(unread)
 
     async def _leave_note(self, by: str, hits: list[_Hit]) -> None:
         places = [(hit.found.stream, hit.found.stored.sequence) for hit in hits[:1000]]
         note = Note(f"{by} redacted a secret from {len(hits):,} frames", (by,), {"by": by, "frames": places})
-        await self._store(subjects.note("redaction", HUB), Item(self._author.next_number(), note))
+        await self._announcer.store(subjects.note("redaction", HUB), note)
 
-    async def _store(self, subject: str, item: object) -> None:
-        await streams.store(self._connection, subject, self._author.seal(subject, [encode(item)]))
+
+def _may_have_item(wire: bytes, n: str) -> bool:
+    """With an escape in it, a frame could spell anything."""
+    return b"\\" in wire or f'"n":{n},'.encode() in wire

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from functools import partial
 
@@ -16,22 +16,26 @@ from squadbus.base.tasks import wait_for
 from squadbus.bus.directory import Directory
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.rpc.server import Request, RpcServer
-from squadbus.bus.wire.export import Export
+from squadbus.bus.wire.export import Export, ExportPage
 from squadbus.bus.wire.frames import Author, Trust, now_ms
 from squadbus.bus.wire.history import (
     CATCHING_UP,
+    Deleted,
     DeleteStored,
     Delivery,
     GetIndexHealth,
     IndexHealth,
     Redact,
+    Redacted,
     Search,
     Track,
 )
 from squadbus.hub.activity import Activity
 from squadbus.hub.alerts import Announcer
+from squadbus.hub.extents import extents
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history import database
+from squadbus.hub.history.allowance import Allowance, index_unwritable
 from squadbus.hub.history.deliveries import track, track_from
 from squadbus.hub.history.erasure import delete_database, finish_erasing, forget_redacted, make_forget
 from squadbus.hub.history.exporting import export_page
@@ -39,10 +43,8 @@ from squadbus.hub.history.index import Index
 from squadbus.hub.history.indexer import Indexer
 from squadbus.hub.history.questions import Key, Questions, key_of
 from squadbus.hub.history.redactor import Redactor
-from squadbus.hub.history.room import Room, index_unwritable
-from squadbus.hub.history.sources import extents
-from squadbus.hub.integrity.known import look
-from squadbus.hub.integrity.watch import Watch
+from squadbus.hub.integrity.known import all_extents
+from squadbus.hub.integrity.watch import StreamWatch
 from squadbus.hub.links.inquiries import answer_inquiries, with_shown_abroad
 from squadbus.hub.storage.deletion import Deletion, accounts_named
 from squadbus.identity.certificates import Signer
@@ -57,28 +59,19 @@ _BUSY_BYTES_PER_SECOND = 200_000
 _BUSY_SLICE_SECONDS = 0.02
 _MOST_SECONDS_BEHIND = 60  # it gives way to a burst, but this far behind it works at full speed
 _READS_ALL = ("operator", "auditor")
+_ACTIONS = Search, Track, GetIndexHealth, Export, Redact, DeleteStored
 _DISK_ERRORS = ("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
-    path, author = private_folder(folder.indexes) / database.NAME, Author(folder.credential)
+    path = private_folder(folder.indexes) / database.NAME
     try:
         async with AsyncExitStack() as stack:
             directory = await stack.enter_async_context(Directory(connection, trust))
-            await finish_erasing(connection, author, trust)
+            await finish_erasing(connection, Announcer(connection, Author(folder.credential)), trust)
             await stack.enter_async_context(forget_redacted(connection, "history", path))
             index = stack.enter_context(database.opened(path))
-            watch = Watch(folder, connection, author, trust, directory, index)
-            await watch.begin()
-            stored, reached = await extents(connection), index.progress.sequences
-            if any(name not in stored or stored[name].last < reached[name] for name in reached):
-                raise sqlite3.DatabaseError("it does not match the streams")
-            actions = Search, Track, GetIndexHealth, Export, Redact, DeleteStored
-            rpc_server = RpcServer(connection, author, trust, "history", actions)
-            stack.push_async_callback(rpc_server.close)
-            await rpc_server.serve(directory.squad.members.values())
-            ready()
-            await _Historian(connection, author, trust, rpc_server, directory, index, watch, Room(folder)).run()
+            await HistoryService(folder, connection, trust, directory, index).run(ready)
     except* sqlite3.DatabaseError as errors:
         if errors.subgroup(lambda error: getattr(error, "sqlite_errorname", "").startswith(_DISK_ERRORS)):
             raise index_unwritable() from None
@@ -86,24 +79,21 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         raise Refused("index_rebuilding", f"History's index is being rebuilt: {errors.exceptions[0]}") from None
 
 
-class _Historian:
+class HistoryService:
     def __init__(
-        self,
-        connection: Connection,
-        author: Author,
-        trust: Trust,
-        rpc_server: RpcServer,
-        directory: Directory,
-        index: Index,
-        watch: Watch,
-        room: Room,
+        self, folder: HubFolder, connection: Connection, trust: Trust, directory: Directory, index: Index
     ) -> None:
-        self._connection, self._author, self._trust = connection, author, trust
-        self._rpc_server, self._directory, self._index = rpc_server, directory, index
-        self._indexer = Indexer(connection, author, trust, directory, index)
-        self._redactor = Redactor(connection, author, trust, directory, index, self._catch_up)
-        self._watch, self._room, self._activity = watch, room, Activity(connection, rpc_server.has_calls)
+        self._connection, self._trust, self._directory, self._index = connection, trust, directory, index
+        self._author = author = Author(folder.credential)
+        self._announcer = announcer = Announcer(connection, author)
+        self._rpc_server = rpc_server = RpcServer(connection, author, trust, "history", _ACTIONS)
+        self._indexer = Indexer(connection, announcer, trust, directory, index)
+        self._redactor = Redactor(connection, announcer, trust, directory, index, self._catch_up, self._note_progress)
+        self._watch = StreamWatch(folder, connection, author, trust, directory, index)
+        self._allowance, self._activity = Allowance(folder), Activity(connection, rpc_server.has_calls)
+        self._progress: str | None = None  # of the redaction or deletion that is under way
         self._erasing: Key | None = None
+        self._has_deleted = False
         self._size_when_stalled: int | None = None
         self._asked = Questions()
         self._following: dict[Key, Request] = {}
@@ -113,8 +103,14 @@ class _Historian:
         self._jobs = asyncio.TaskGroup()
         directory.on_change.add(lambda _: rpc_server.has_calls.set())
 
-    async def run(self) -> None:
+    async def run(self, ready: Callable[[], None]) -> None:
+        await self._watch.begin()
+        stored, reached = await extents(self._connection), self._index.progress.sequences
+        if any(name not in stored or stored[name].last < reached[name] for name in reached):
+            raise sqlite3.DatabaseError("it does not match the streams")
         try:
+            await self._rpc_server.serve(self._directory.squad.members.values())
+            ready()
             async with self._jobs:
                 self._jobs.create_task(answer_inquiries(self._connection, self._track_from))
                 self._jobs.create_task(self._watch.scan_daily())
@@ -125,19 +121,19 @@ class _Historian:
         except asyncio.CancelledError:
             with best_effort():
                 async with asyncio.timeout(_LAST_LOOK_SECONDS):
-                    self._watch.compare(await look(self._connection))
+                    self._watch.compare(await all_extents(self._connection))
             raise
         finally:
             self._watch.save()
+            await self._rpc_server.close()
 
     async def _step(self) -> None:
         indexer, wanted = self._indexer, bool(self._asked or self._following or self._awaiting_pass)
         busy = await self._look() and not wanted
         if not indexer.working:
             await indexer.begin()
-        if not (allowance := self._room.allowance(indexer.bytes_taken)) and (
-            indexer.working or self._index.is_expiring
-        ):
+        allowance = self._allowance.left(indexer.bytes_taken)
+        if not allowance and (indexer.working or self._index.is_expiring):
             await self._stall()
             return
         self._size_when_stalled = None
@@ -156,6 +152,8 @@ class _Historian:
                 self._awaiting_pass.pop(0)[1].set()
         has_work = indexer.working or self._index.is_expiring
         if not (self._asked or self._awaiting_pass) and ((busy and self._may_give_way()) or not has_work):
+            if self._activity.is_quiet:
+                self._index.shrink()
             poll = max(_FOLLOW_SECONDS, len(indexer.extents) / 1000)  # listing many streams is work too
             await self._activity.rest(poll if self._following else _REST_SECONDS)
 
@@ -192,87 +190,72 @@ class _Historian:
         await self._catch_up()
         return [found for id in ids if (found := track_from(self._index, id, squad))]
 
-    async def _report_deliveries(self, request: Request, deliveries: list[Delivery]) -> None:
-        self._rpc_server.answer(request, await with_shown_abroad(self._connection, deliveries))
-        self._rpc_server.flush()
-
     def _take_calls(self) -> None:
         for request in self._rpc_server.take():
             key = key_of(request)
             self._following.pop(key, None)
             match request.action:
                 case GetIndexHealth():
-                    self._jobs.create_task(self._report_health(request))
+                    self._jobs.create_task(self._respond(request, self._health))
                 case Export() as export:
-                    self._jobs.create_task(self._export(request, export))
+                    self._jobs.create_task(self._respond(request, partial(self._export, request.signer, export)))
                 case Redact() | DeleteStored() if self._erasing is not None:
                     if self._erasing != key:
                         message = "Another redaction or deletion is under way. Try again."
                         self._rpc_server.refuse(request, Refused("redacting", message))
-                case Redact() as redact:
+                case Redact() | DeleteStored() as action:
                     self._erasing = key
-                    self._jobs.create_task(self._redact(request, redact))
-                case DeleteStored() as delete:
-                    self._erasing = key
-                    self._jobs.create_task(self._delete(request, delete))
+                    self._jobs.create_task(self._erase(request, action))
                 case _:
                     self._asked.add(request, time.monotonic())
         self._rpc_server.flush()
 
-    async def _report_health(self, request: Request) -> None:
+    async def _respond(self, request: Request, work: Callable[[], Awaitable[object]]) -> None:
+        try:
+            self._rpc_server.answer(request, await work())
+        except Refused as refusal:
+            self._rpc_server.refuse(request, refusal)
+        self._rpc_server.flush()
+
+    async def _health(self) -> IndexHealth:
         await self._indexer.look()
         progress, behind = self._index.progress, self._indexer.frames_behind
-        refused = dict(self._trust.refused + Counter(progress.refused))
-        self._rpc_server.answer(
-            request,
-            IndexHealth(
-                progress.records,
-                behind,
-                self._index.size,
-                refused,
-                self._redactor.progress,
-                tuple(sorted(progress.kinds)),
-                self._watch.losses,
-            ),
+        refused, kinds = dict(self._trust.refused + Counter(progress.refused)), tuple(sorted(progress.kinds))
+        return IndexHealth(
+            progress.records, behind, self._index.size, refused, self._progress, kinds, self._watch.losses
         )
-        self._rpc_server.flush()
 
-    async def _export(self, request: Request, action: Export) -> None:
-        try:
-            await self._require_role(request.signer, _READS_ALL, "export or verify all history")
-            self._rpc_server.answer(request, await export_page(self._connection, self._author, self._trust, action))
-        except Refused as refusal:
-            self._rpc_server.refuse(request, refusal)
-        self._rpc_server.flush()
+    async def _export(self, signer: Signer, action: Export) -> ExportPage:
+        await self._require_role(signer, _READS_ALL, "export or verify all history")
+        return await export_page(self._connection, self._author, self._trust, action)
 
-    async def _redact(self, request: Request, action: Redact) -> None:
-        try:
-            await self._require_role(request.signer, ("operator",), "redact")
-            self._rpc_server.answer(request, await self._redactor.run(action, request.signer.address))
-        except Refused as refusal:
-            self._rpc_server.refuse(request, refusal)
-        self._rpc_server.flush()
+    async def _erase(self, request: Request, action: Redact | DeleteStored) -> None:
+        """The index goes only once the asker has its answer."""
+        if isinstance(action, Redact):
+            await self._respond(request, partial(self._redact, request.signer, action))
+        else:
+            await self._respond(request, partial(self._delete, request.signer, action))
         if self._redactor.has_erased:
             raise Refused("redacted", "Something was redacted, so this starts again from the streams.")
-        self._erasing = self._redactor.progress = None
+        if self._has_deleted:
+            await make_forget(self._announcer, "history")
+        self._erasing = self._progress = None
 
-    async def _delete(self, request: Request, action: DeleteStored) -> None:
-        has_deleted = False
-        try:
-            await self._require_role(request.signer, ("operator",), "delete what another has stored")
-            accounts = accounts_named(action.name, self._directory.squad, self._index.progress.names)
-            deletion = Deletion(self._connection, accounts, action.since, partial(setattr, self._redactor, "progress"))
-            found = await deletion.plan()
-            if has_deleted := bool(found.frames) and not action.dry_run:
-                text = f"{request.signer.address} deleted what {action.name} had stored"
-                await deletion.carry_out(Announcer(self._connection, self._author), text)
-            self._rpc_server.answer(request, found)
-        except Refused as refusal:
-            self._rpc_server.refuse(request, refusal)
-        self._rpc_server.flush()
-        if has_deleted:
-            await make_forget(self._connection, self._author, "history")
-        self._erasing = self._redactor.progress = None
+    async def _redact(self, signer: Signer, action: Redact) -> Redacted:
+        await self._require_role(signer, ("operator",), "redact")
+        return await self._redactor.run(action, signer.address)
+
+    async def _delete(self, signer: Signer, action: DeleteStored) -> Deleted:
+        await self._require_role(signer, ("operator",), "delete what another has stored")
+        accounts = accounts_named(action.name, self._directory.squad, self._index.progress.names)
+        deletion = Deletion(self._connection, accounts, action.since, self._note_progress)
+        if (found := await deletion.plan()).frames and not action.dry_run:
+            self._has_deleted = True
+            await deletion.carry_out(self._announcer, f"{signer.address} deleted what {action.name} had stored")
+        return found
+
+    def _note_progress(self, text: str) -> None:
+        self._progress = text
 
     async def _require_role(self, signer: Signer, roles: tuple[str, ...], doing: str) -> None:
         await self._directory.refresh()
@@ -304,7 +287,9 @@ class _Historian:
             match request.action:
                 case Track(ids):
                     deliveries = [found for id in ids if (found := track(self._index, id, reader))]
-                    self._jobs.create_task(self._report_deliveries(request, deliveries))
+                    self._jobs.create_task(
+                        self._respond(request, partial(with_shown_abroad, self._connection, deliveries))
+                    )
                 case Search() as search:
                     page = self._index.search(search, reader)
                     if page.records or request.item.body.mode != "wait":

@@ -8,15 +8,15 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
 from squadbus.bus import redaction
-from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.stream_info import stream_state
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, now_ms
 from squadbus.control.audit.gaps import Missing
+from squadbus.hub.extents import BEYOND_HISTORY, Extent, extents
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.erasure import delete_database
-from squadbus.hub.history.sources import Extent, extents
 from squadbus.hub.setup.stream_layout import ensure_streams, inbox_stream, shared_streams
 from squadbus.identity.names import HUB
 
@@ -24,17 +24,17 @@ _FILLERS_AT_ONCE = 100
 _ELECTION_SECONDS = 10
 
 
-class Known(msgspec.Struct):
+class KnownEnds(msgspec.Struct):
     restored: int = 0  # the streams begin anew with each restore
     ends: dict[str, Extent] = {}
 
     @classmethod
-    def load(cls, folder: HubFolder) -> "Known":
+    def load(cls, folder: HubFolder) -> "KnownEnds":
         """One that is missing or damaged knows nothing, and so claims no loss."""
         try:
-            return read_json(folder.known_streams, cls)
-        except (FileNotFoundError, Refused) as error:
-            if isinstance(error, Refused) and error.code != "damaged_file":
+            return read_json(folder.known_streams, cls) if folder.known_streams.exists() else cls()
+        except Refused as refusal:
+            if refusal.code != "damaged_file":
                 raise
             return cls()
 
@@ -43,7 +43,7 @@ class Known(msgspec.Struct):
             write_json(folder.known_streams, self)
 
     def learn(self, present: dict[str, Extent]) -> bool:
-        newer = {name: end for name, end in present.items() if end.last > self._last(name)}
+        newer = {name: end for name, end in present.items() if name not in self.ends or end.last > self.ends[name].last}
         self.ends |= newer
         return bool(newer)
 
@@ -52,11 +52,11 @@ class Known(msgspec.Struct):
         return any(now is None or now.last < end.last for end, now in ends)
 
     async def losses(self, connection: Connection) -> list[Missing]:
-        present = await look(connection)
+        present = await all_extents(connection)
         if connection.clustered:  # a stream with no leader is not listed, and one node's loss is not the stream's
             if self.is_ahead_of(present):
                 await asyncio.sleep(_ELECTION_SECONDS)
-                present = await look(connection)
+                present = await all_extents(connection)
             names = (await streams.manage(connection, "STREAM.NAMES"))["streams"] or ()
             present |= {name: self.ends[name] for name in names if name in self.ends and name not in present}
         losses = []
@@ -68,19 +68,17 @@ class Known(msgspec.Struct):
                 losses.append(Missing(name, [(kept + 1, end.last)]))
         return losses
 
-    def _last(self, stream: str) -> int:
-        return self.ends[stream].last if stream in self.ends else 0
 
-
-async def look(connection: Connection) -> dict[str, Extent]:
-    return await extents(connection, also=(FILES, subjects.DIRECTORY))
+async def all_extents(connection: Connection) -> dict[str, Extent]:
+    return await extents(connection, also=BEYOND_HISTORY)
 
 
 async def _before_reuse(connection: Connection, stream: str, sequence: int, known: Extent) -> int:
     """Members may have written to a stream that was cut short before anybody noticed."""
     while sequence and known.last_stored and (stored := await streams.fetch(connection, stream, {"seq": sequence})):
-        if stored.microseconds <= known.last_stored + 1 or (sequence := sequence - 1) == 0:
+        if stored.microseconds <= known.last_stored + 1:
             break
+        sequence -= 1
     return sequence
 
 
@@ -88,7 +86,7 @@ async def move_end_past(connection: Connection, author: Author, stream: str, las
     """Readers have stored positions up to there, and would pass over new frames that took those sequences."""
     member_id = stream.removeprefix(subjects.inbox_stream(""))
     await ensure_streams(connection, shared_streams() if member_id == stream else [inbox_stream(member_id)])
-    state = (await streams.manage(connection, f"STREAM.INFO.{stream}"))["state"]
+    state = await stream_state(connection, stream)
     if state["last_seq"] < last and not state["messages"]:
         await streams.manage(connection, f"STREAM.PURGE.{stream}", {"seq": last + 1})
         return
@@ -96,7 +94,7 @@ async def move_end_past(connection: Connection, author: Author, stream: str, las
         subjects.CHANNELS: subjects.channel("lost", HUB),
         subjects.NOTES: subjects.note("lost", HUB),
         subjects.LINKS: subjects.across("lost", subjects.mail(HUB, "lost", HUB)),
-        FILES: f"file.lost.0.{HUB}",
+        subjects.FILES: subjects.chunk("lost", 0, HUB),
     }.get(stream, subjects.mail(member_id, "lost", HUB))
     empty, reached = author.seal(subject, []), state["last_seq"]
     while reached < last:
@@ -106,7 +104,8 @@ async def move_end_past(connection: Connection, author: Author, stream: str, las
 
 async def check_before_serving(folder: HubFolder, connection: Connection) -> None:
     """For a controller. The ledger must be as long as it was; a damaged directory is built again from it."""
-    known = Known() if folder.settings.standby else Known.load(folder)  # a standby's may be older than a restore
+    # What a standby knows may be older than a restore.
+    known = KnownEnds() if folder.settings.standby else KnownEnds.load(folder)
     await require_ledgers_end(connection, known.ends[subjects.LEDGER].last if subjects.LEDGER in known.ends else 0)
     if (directory := known.ends.get(subjects.DIRECTORY)) and not connection.clustered:
         entries = streams.read_range(connection, subjects.DIRECTORY, ">")
@@ -117,7 +116,7 @@ async def check_before_serving(folder: HubFolder, connection: Connection) -> Non
 
 async def require_ledgers_end(connection: Connection, once_had: int = 0) -> None:
     """Carrying on from an earlier record would quietly undo acknowledged work, so a person must decide."""
-    last = max(once_had, (await streams.manage(connection, f"STREAM.INFO.{subjects.LEDGER}"))["state"]["last_seq"])
+    last = max(once_had, (await stream_state(connection, subjects.LEDGER))["last_seq"])
     if last and not await is_held(connection, subjects.LEDGER, last):
         message = f"The ledger has lost its newest record, number {last:,}."
         raise Refused("ledger_damaged", f"{message} Run `squadbus repair`, or restore a backup.")

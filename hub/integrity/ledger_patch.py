@@ -4,11 +4,8 @@ A lost record gets a stand-in, as a redacted one does, which carries the hash th
 come from history's index, which checksums them. Where that lacks them, later events that rest on them are dropped too.
 """
 
-import tempfile
-from collections.abc import AsyncIterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 from msgspec import Raw
@@ -18,18 +15,19 @@ from squadbus.base.errors import Refused
 from squadbus.bus.directory import Member
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.redaction import StandIn, stand_in_subject, unsigned
+from squadbus.bus.nats.stream_info import stream_state
+from squadbus.bus.redaction import StandIn, read_stream, stand_in_subject, unsigned
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust
 from squadbus.control import rows
-from squadbus.control.audit.past import SAVE_AFTER_CHANGES
+from squadbus.control.audit.past import SAVE_AFTER_CHANGES, SCRATCH
 from squadbus.control.core.engine import Engine
 from squadbus.control.ledger import RECORD_FRAME, REPAIRED, Entry, Event, LedgerRecord, Receipt, record_hash
 from squadbus.control.linking import Link
 from squadbus.control.service.archive import Archive
+from squadbus.hub.alerts import Announcer
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.index import Index
-from squadbus.hub.history.sources import read_stream
 from squadbus.hub.storage.deletion import delete
 
 
@@ -45,10 +43,9 @@ class LedgerPatch:
     stand_ins: list[StandIn] = field(default_factory=list)
     appended: list[bytes] = field(default_factory=list)
 
-    async def apply(self, connection: Connection, author: Author) -> None:
+    async def apply(self, connection: Connection, announcer: Announcer) -> None:
         for stand_in in self.stand_ins:
-            subject = stand_in_subject(subjects.LEDGER, stand_in.sequence)
-            await streams.store(connection, subject, author.seal_one(subject, stand_in))
+            await announcer.store(stand_in_subject(subjects.LEDGER, stand_in.sequence), stand_in)
             await delete(connection, subjects.LEDGER, stand_in.sequence)
         for wire in self.appended:
             await streams.store(connection, subjects.LEDGER_RECORD, wire)
@@ -56,12 +53,15 @@ class LedgerPatch:
 
 async def plan_patch(folder: HubFolder, connection: Connection, index: Index | None, once_had: int) -> LedgerPatch:
     """Changes nothing. `once_had` is how many records the ledger is known to have had."""
-    last = (await streams.manage(connection, f"STREAM.INFO.{subjects.LEDGER}"))["state"]["last_seq"]
-    with tempfile.TemporaryDirectory(dir=folder.path) as scratch, closing(Archive(Path(scratch, "index"))) as archive:
+    last = (await stream_state(connection, subjects.LEDGER))["last_seq"]
+    trust = Trust(folder.settings.root)
+    with closing(Archive(SCRATCH)) as archive:
         planner = _Planner(Engine(folder.settings.squad, archive), Author(folder.credential), index, last)
-        async for record, wire, sequence, microseconds in _surviving(connection, Trust(folder.settings.root), last):
-            planner.stand_in_up_to(sequence - 1, record.previous)
-            planner.take(record, wire, sequence, microseconds)
+        async for found in read_stream(connection, trust, subjects.LEDGER, 0, last):
+            stored = found.stored
+            record = trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
+            planner.stand_in_up_to(stored.sequence - 1, record.previous)
+            planner.take(record, stored.data, stored.sequence, found.microseconds)
         planner.stand_in_up_to(max(last, once_had), None)
         if not planner.engine.state.operators:
             raise Refused("beyond_repair", "The records that founded the squad are lost. Restore a backup.")
@@ -69,15 +69,6 @@ async def plan_patch(folder: HubFolder, connection: Connection, index: Index | N
         wires = (link.wire for link in planner.engine.state.open(Link).values() if link.wire)
         planner.patch.accounts = [*planner.engine.state.open(rows.Member), *wires]
     return planner.patch
-
-
-async def _surviving(
-    connection: Connection, trust: Trust, last: int
-) -> AsyncIterator[tuple[LedgerRecord, bytes, int, int]]:
-    async for found in read_stream(connection, trust, subjects.LEDGER, 0, last):
-        stored = found.stored
-        record = trust.open(stored.data, stored.subject, RECORD_FRAME, stored.vouched)[0].items[0].body
-        yield record, stored.data, stored.sequence, found.microseconds
 
 
 class _Planner:

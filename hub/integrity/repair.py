@@ -1,10 +1,8 @@
 """`squadbus repair`: says exactly what a stopped hub has lost, and makes it fit to carry on, paused."""
 
-import os
 import sqlite3
 from contextlib import AsyncExitStack
 
-from squadbus.base.files import try_lock
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Model, Trust
@@ -16,12 +14,11 @@ from squadbus.hub.backup.restore_ledger import reopen
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history import database
 from squadbus.hub.history.erasure import delete_database
-from squadbus.hub.integrity.known import Known, move_end_past
+from squadbus.hub.integrity.known import KnownEnds, move_end_past
 from squadbus.hub.integrity.ledger_patch import plan_patch
 from squadbus.hub.integrity.reporting import ABOUT, LostMail, lost_mail, report
 from squadbus.hub.integrity.scan import describe, find_losses
 from squadbus.hub.run import disk, processes
-from squadbus.hub.runner import already_running
 from squadbus.hub.setup.stream_layout import ensure_streams, shared_streams
 
 
@@ -37,9 +34,7 @@ class Damage(Model, frozen=True, omit_defaults=False):
 
 async def repair(folder: HubFolder, dry_run: bool = False) -> Damage:
     async with AsyncExitStack() as stack:
-        if (lock := try_lock(folder.lock)) is None:
-            raise already_running(folder)
-        stack.callback(os.close, lock)
+        stack.enter_context(processes.hub_lock(folder))
         processes.stop_all(folder)
         disk.free_reserve_if_full(folder)
         if folder.settings.redis is None:
@@ -51,7 +46,7 @@ async def repair(folder: HubFolder, dry_run: bool = False) -> Damage:
 
 
 async def _repair(folder: HubFolder, connection: Connection, system: Connection, dry_run: bool) -> Damage:
-    trust, author, known = Trust(folder.settings.root), Author(folder.credential), Known.load(folder)
+    trust, author, known = Trust(folder.settings.root), Author(folder.credential), KnownEnds.load(folder)
     await ensure_streams(connection, shared_streams())
     cut_short, findings = await known.losses(connection), await find_losses(connection, trust)
     losses, unnoticed = _joined(cut_short + findings.losses), _joined(cut_short + findings.unnoticed)
@@ -71,9 +66,9 @@ async def _repair(folder: HubFolder, connection: Connection, system: Connection,
 
     for loss in (loss for loss in cut_short if loss.stream != subjects.LEDGER):
         await move_end_past(connection, author, loss.stream, loss.spans[-1][1])
-    await patch.apply(connection, author)
-    _shut_out_others(folder, patch.accounts)
     announcer = Announcer(connection, author)
+    await patch.apply(connection, announcer)
+    _shut_out_others(folder, patch.accounts)
     delete_database(folder.indexes / "control.sqlite")
     action = Repair(" and ".join(lost)[:1000], patch.since if once_had else None, bool(patch.unknown))
     restored = await reopen(folder, connection, system, action)

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from squadbus.base.errors import Refused
 from squadbus.bus.directory import Member
-from squadbus.bus.files import FILES
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.nats.streams import Stored
+from squadbus.bus.redaction import read_stream
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Trust, now_ms
 from squadbus.bus.wire.notes import NOTE_FRAME
 from squadbus.control.audit.gaps import SUBJECTS, Gaps, Missing, without
 from squadbus.control.ledger import RECORD_FRAME
-from squadbus.hub.history.sources import extents, read_stream
+from squadbus.hub.extents import extents
 from squadbus.hub.integrity.known import is_held
 
 _ACCOUNTS = subjects.NOTES, subjects.LEDGER  # read last, since they explain what went while the others were read
@@ -26,19 +26,19 @@ _NAMES = {
     subjects.CHANNELS: ("frame", " of channel mail"),
     subjects.NOTES: ("frame", " of notes"),
     subjects.LINKS: ("frame", " of mail to linked squads"),
-    FILES: ("piece", " of attached files"),
+    subjects.FILES: ("piece", " of attached files"),
 }
 
 
-class Findings(NamedTuple):
+class Losses(NamedTuple):
     losses: list[Missing]  # that have not been repaired
     unnoticed: list[Missing]  # the part of them that nobody has been told of
 
 
-async def find_losses(connection: Connection, trust: Trust, rest: float = 0) -> Findings:
+async def find_losses(connection: Connection, trust: Trust, rest: float = 0) -> Losses:
     """`rest` is how many times as long as it works it pauses."""
     gaps, due = Gaps(), time.monotonic() + _SLICE_SECONDS
-    stored = await extents(connection, also=[FILES])
+    stored = await extents(connection, also=[subjects.FILES])
     for stream in (*(name for name in stored if name not in _ACCOUNTS), *_ACCOUNTS):
         if stream in _ACCOUNTS:
             stored = await extents(connection)
@@ -54,7 +54,7 @@ async def find_losses(connection: Connection, trust: Trust, rest: float = 0) -> 
     losses = [
         loss for suspect in gaps.account(now_ms())[0] if (loss := await _confirm(connection, gaps, suspect)).spans
     ]
-    return Findings(losses, [part for part in map(gaps.unnoticed, losses) if part.spans])
+    return Losses(losses, [part for part in map(gaps.unnoticed, losses) if part.spans])
 
 
 def _take_account(gaps: Gaps, trust: Trust, stored: Stored) -> None:

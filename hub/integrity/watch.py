@@ -10,10 +10,10 @@ from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust
 from squadbus.control.audit.gaps import Missing
 from squadbus.hub.alerts import Announcer
+from squadbus.hub.extents import Extent
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.index import Index
-from squadbus.hub.history.sources import Extent
-from squadbus.hub.integrity.known import Known, look, move_end_past
+from squadbus.hub.integrity.known import KnownEnds, all_extents, move_end_past
 from squadbus.hub.integrity.reporting import lost_mail, report
 from squadbus.hub.integrity.scan import describe, find_losses
 
@@ -23,7 +23,7 @@ _RETRY_SECONDS = 10
 _REST = 4
 
 
-class Watch:
+class StreamWatch:
     def __init__(
         self,
         folder: HubFolder,
@@ -36,12 +36,12 @@ class Watch:
         self.losses: tuple[str, ...] = ()
         self._folder, self._connection, self._author, self._trust = folder, connection, author, trust
         self._directory, self._index = directory, index
-        self._known = Known.load(folder)
+        self._known = KnownEnds.load(folder)
         self._unsaved, self._saved_at = False, 0.0
 
     async def begin(self) -> None:
         if self._known.restored != (restored := self._directory.squad.restored):
-            self._known = Known(restored)
+            self._known = KnownEnds(restored)
         losses = await self._known.losses(self._connection)
         if any(loss.stream == subjects.LEDGER for loss in losses):  # the index is left as it is, for the repair
             raise Refused("ledger_damaged", "The ledger is shorter than it was. Run `squadbus repair`.")
@@ -53,7 +53,7 @@ class Watch:
                 reached[loss.stream] = min(reached[loss.stream], loss.spans[0][0] - 1)
         if losses:
             self._index.save()
-        self._known.ends = await look(self._connection)
+        self._known.ends = await all_extents(self._connection)
         self._known.save(self._folder)
 
     def compare(self, present: dict[str, Extent]) -> None:

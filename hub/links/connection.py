@@ -15,11 +15,11 @@ from squadbus.bus.wire.limits import MAX_FRAME_BYTES
 from squadbus.bus.wire.versions import PROTOCOL, protocol_of
 from squadbus.control.linking import Link
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.links.packets import PACKET_FRAME, AnyPacket, Findings, Hello, ParcelAck
+from squadbus.hub.links.packets import PACKET_FRAME, AnyPacket, Hello, InquiryAnswer, ParcelAck
 from squadbus.identity.logins import Login
 from squadbus.identity.names import HUB
 
-Answer = TypeVar("Answer", ParcelAck, Findings)
+Answer = TypeVar("Answer", ParcelAck, InquiryAnswer)
 
 PACKETS_PER_SECOND = 10_000
 _SILENCE_SECONDS = 5.0
@@ -91,7 +91,7 @@ class LinkConnection:
             del self._requests[key]
         return answer.result() if answer.done() else None
 
-    def on_answer(self, packet: ParcelAck | Findings) -> None:
+    def on_answer(self, packet: ParcelAck | InquiryAnswer) -> None:
         if (answer := self._requests.get((type(packet), packet.session, packet.number))) and not answer.done():
             answer.set_result(packet)
 

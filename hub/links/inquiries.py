@@ -15,7 +15,7 @@ from squadbus.bus.nats.requests import ask, serve
 from squadbus.bus.wire.history import Delivery
 from squadbus.hub.links.connection import LinkConnection
 from squadbus.hub.links.link_policy import LinkPolicy
-from squadbus.hub.links.packets import Findings, Inquiry, Shown
+from squadbus.hub.links.packets import Inquiry, InquiryAnswer, Shown
 
 _OUTGOING = "inquiry.out."  # and the squad's name. Only the hub's own account reaches these subjects
 _INCOMING = "inquiry.in"
@@ -65,7 +65,7 @@ class Inquiries:
             tasks.create_task(serve(self._hub, _OUTGOING + self._policy().link.name, tuple[str, ...], self._send))
             while True:
                 inquiry, session = await self._theirs.get()
-                self._link.send(Findings(session, inquiry.number, await self._look_up(inquiry)))
+                self._link.send(InquiryAnswer(session, inquiry.number, await self._look_up(inquiry)))
 
     def take(self, inquiry: Inquiry, session: str) -> None:
         if not self._theirs.full():
@@ -74,8 +74,8 @@ class Inquiries:
     async def _send(self, ids: tuple[str, ...]) -> Shown:
         if not self._link.is_up:
             return {}
-        findings = await self._link.request(lambda number: Inquiry(number, ids), Findings, _PATIENCE_SECONDS)
-        return findings.shown if findings else {}
+        answer = await self._link.request(lambda number: Inquiry(number, ids), InquiryAnswer, _PATIENCE_SECONDS)
+        return answer.shown if answer else {}
 
     async def _look_up(self, inquiry: Inquiry) -> Shown:
         question = (self._policy().link.name, inquiry.ids)

@@ -108,13 +108,8 @@ class LinkKeeper:
         else:
             self._peers[squad] = Peer(self._around, policy)
             self._tasks[squad] = asyncio.create_task(self._run(squad))
-        wanted = {
-            subjects.across(subjects.ANY, subjects.call("control", subjects.ANY, id)): (
-                self._on_call,
-                _CALLS_PER_SECOND,
-            )
-            for id in policy.listing.members.values()
-        }
+        callers = (subjects.call("control", subjects.ANY, id) for id in policy.listing.members.values())
+        wanted = {subjects.across(subjects.ANY, calls): (self._on_call, _CALLS_PER_SECOND) for calls in callers}
         if (wire := policy.link.wire) is not None:
             wanted[subjects.uplink(wire)] = partial(self._on_packet, squad, wire), PACKETS_PER_SECOND
         for subject in wanted.keys() - self._subscribed:

@@ -96,7 +96,7 @@ class Inquiry(Packet, frozen=True, tag="inquiry"):
     ids: Annotated[tuple[Label, ...], Meta(max_length=_MOST_INQUIRED)]
 
 
-class Findings(Packet, frozen=True, tag="findings"):
+class InquiryAnswer(Packet, frozen=True, tag="findings"):
     session: Label
     number: Count
     shown: Annotated[Shown, Meta(max_length=_MOST_INQUIRED)]
@@ -106,5 +106,5 @@ class Goodbye(Packet, frozen=True, tag="goodbye"):
     """The link was removed."""
 
 
-AnyPacket = Hello | Parcel | ParcelAck | Relay | Left | Inquiry | Findings | Goodbye
+AnyPacket = Hello | Parcel | ParcelAck | Relay | Left | Inquiry | InquiryAnswer | Goodbye
 PACKET_FRAME = msgspec.json.Decoder(Frame[AnyPacket])

@@ -26,10 +26,10 @@ from squadbus.hub.links.packets import (
     LANES,
     STORED_LANES,
     AnyPacket,
-    Findings,
     Goodbye,
     Hello,
     Inquiry,
+    InquiryAnswer,
     Left,
     Parcel,
     ParcelAck,
@@ -187,7 +187,7 @@ class Peer:
                         await controller.give(Hear(link.name, link.id, self._latest_listing))
             case Parcel() if may_store(controller.state, f"@{self.policy.squad}"):  # or it comes again, unacknowledged
                 self._receivers[packet.lane].take(packet, session)
-            case ParcelAck() | Findings():
+            case ParcelAck() | InquiryAnswer():
                 self.connection.on_answer(packet)
             case Relay():
                 self._take_relay(packet)

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from squadbus.base.errors import Refused
-from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
@@ -24,18 +23,17 @@ class Receiver:
     def __init__(self, hub: Connection, link: LinkConnection, policy: Callable[[], LinkPolicy]) -> None:
         self._hub, self._link, self._policy = hub, link, policy
         self._marks: dict[str, tuple[int, ...]] = {}
-        self._parcel: tuple[Parcel, str] | None = None
-        self._arrived = asyncio.Event()
+        self._latest: asyncio.Queue[tuple[Parcel, str]] = asyncio.Queue(1)
 
     def take(self, parcel: Parcel, session: str) -> None:
-        self._parcel = parcel, session
-        self._arrived.set()
+        """It takes the place of any that waits, whose sender has given up on it."""
+        if self._latest.full():
+            self._latest.get_nowait()
+        self._latest.put_nowait((parcel, session))
 
     async def run(self) -> None:
-        while await self._arrived.wait():
-            self._arrived.clear()
-            assert self._parcel is not None
-            (parcel, session), self._parcel = self._parcel, None
+        while True:
+            parcel, session = await self._latest.get()
             self._link.send(ParcelAck(parcel.lane, session, parcel.number, await self._store_parcel(parcel)))
 
     async def _store_parcel(self, parcel: Parcel) -> tuple[int, ...]:
@@ -67,5 +65,5 @@ class Receiver:
                 self._marks[subject] = carried.sequence, carried.time
 
     async def _store_chunk(self, chunk: Chunk) -> None:
-        if await streams.last(self._hub, FILES, chunk.subject) is None:
+        if await streams.last(self._hub, subjects.FILES, chunk.subject) is None:
             await streams.store(self._hub, chunk.subject, chunk.data)

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from cachetools import LRUCache
 
 from squadbus.base.errors import Refused
-from squadbus.bus.files import FILES, chunk_subjects
+from squadbus.bus.files import chunk_subjects
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Attachment
 from squadbus.hub.links.connection import LinkConnection
 from squadbus.hub.links.packets import Carried, Chunk, Lane, Parcel, ParcelAck
@@ -39,7 +40,8 @@ class Sender:
 
     async def _send_file(self, location: str, chunks: list[str]) -> bool:
         for index in range(self._chunks_across.get(location, 0), len(chunks)):
-            if (stored := await streams.fetch(self._hub, FILES, {"seq": 1, "next_by_subj": chunks[index]})) is None:
+            stored = await streams.fetch(self._hub, subjects.FILES, {"seq": 1, "next_by_subj": chunks[index]})
+            if stored is None:
                 break
             if await self.send([], Chunk(chunks[index], stored.data)) is None:
                 return False

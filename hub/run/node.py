@@ -9,7 +9,7 @@ from pathlib import Path
 
 from squadbus.base.errors import Refused
 from squadbus.hub.run.binaries import NATS, find_or_fetch
-from squadbus.hub.run.output import Thaw, lines_of
+from squadbus.hub.run.output import WriteErrorWatch, lines_of
 
 
 async def run_node(folder: Path) -> int:
@@ -31,11 +31,11 @@ async def run_node(folder: Path) -> int:
         )
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(number, pass_on, number)
-        with Thaw(server, folder) as thaw:
+        with WriteErrorWatch(server, folder) as watch:
             async for line in lines_of(server.stderr):
-                thaw.hear(line)
+                watch.check(line)
                 with suppress(OSError):  # the disk may be full
                     print(line, file=sys.stderr, flush=True)
         status = await server.wait()
-        if told_to_end or not thaw.has_ended_it:
+        if told_to_end or not watch.has_ended_it:
             return status

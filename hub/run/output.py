@@ -35,7 +35,7 @@ class Log:
                 self.path.replace(self.path.with_suffix(".old"))
 
 
-class Thaw:
+class WriteErrorWatch:
     """After one failed write, nats-server takes nothing more on that stream and answers nobody, until it restarts.
 
     This ends such a server once its disk has room, for the caller to start again.
@@ -46,14 +46,14 @@ class Thaw:
         self._server, self._folder = server, folder
         self._task: asyncio.Task[None] | None = None
 
-    def __enter__(self) -> "Thaw":
+    def __enter__(self) -> "WriteErrorWatch":
         return self
 
     def __exit__(self, *_: object) -> None:
         if self._task is not None:
             self._task.cancel()
 
-    def hear(self, line: str) -> None:
+    def check(self, line: str) -> None:
         if self._task is None and "[ERR]" in line and "critical write error" in line.lower():
             is_full = "no space left" in line or "quota exceeded" in line
             self._task = asyncio.create_task(self._end_when_there_is_room(_LOOK_SECONDS if is_full else _RETRY_SECONDS))

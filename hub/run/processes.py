@@ -1,7 +1,9 @@
-"""The record of a hub's processes, by which `down` and the next start find them."""
+"""A hub's processes: its lock, and the record by which `down` and the next start find them."""
 
 import os
-from contextlib import suppress
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import msgspec
 import psutil
@@ -12,6 +14,7 @@ from squadbus.base.process import ProcessId, end_all
 from squadbus.hub.folder import HubFolder
 
 RUNNER = "runner"
+SERVICES = {"controller": "squadbus.hub.control_service", "history": "squadbus.hub.history.service"}
 _STOP_SECONDS = 15
 
 
@@ -39,6 +42,30 @@ def is_running(folder: HubFolder) -> bool:
     if (lock := try_lock(folder.lock)) is not None:
         os.close(lock)
     return lock is None
+
+
+def refuse_if_running(folder: HubFolder) -> None:
+    if is_running(folder):
+        raise _already_running(folder)
+
+
+@contextmanager
+def hub_lock(folder: HubFolder) -> Iterator[None]:
+    """For the runner, and for work that needs the hub to stay down."""
+    for _ in range(5):  # `is_running` holds the lock for an instant
+        if (lock := try_lock(folder.lock)) is not None:
+            break
+        time.sleep(0.02)
+    else:
+        raise _already_running(folder)
+    try:
+        yield
+    finally:
+        os.close(lock)
+
+
+def _already_running(folder: HubFolder) -> Refused:
+    return Refused("hub_running", f"A hub is already running on {folder.path}. `squadbus down` stops it.")
 
 
 def stop_all(folder: HubFolder) -> bool:

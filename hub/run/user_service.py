@@ -12,7 +12,7 @@ import platformdirs
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, write_private
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
+from squadbus.hub.runner import prepare_command
 from squadbus.identity.keys import fingerprint
 
 # A service starts with a bare environment. With these it finds its servers as this shell does, also after an upgrade.
@@ -21,9 +21,7 @@ _CARRIED = re.compile(r"PATH|XDG_CACHE_HOME|SQUADBUS_(CACHE|NATS_\w+|REDIS_SERVE
 
 def install(folder: HubFolder) -> tuple[Path, bool]:
     """Starts it now. Returns its file, and whether it will start at boot rather than at login."""
-    command = [sys.executable, "-P", "-m", "squadbus.hub.runner", str(folder.path)]
-    for server in (NATS, REDIS) if folder.settings.redis is None else ():
-        find_or_fetch(server)  # here, where a person can see that a download is under way
+    command = prepare_command(folder)
     environment = {name: value for name, value in sorted(os.environ.items()) if _CARRIED.fullmatch(name)}
     path = _path(folder)
     if sys.platform == "darwin":

@@ -11,7 +11,6 @@ from typing import Any, Literal
 
 import msgspec
 
-from squadbus.bus.files import FILES, chunk_subject
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.limits import MAX_FRAME_BYTES
 from squadbus.bus.wire.subjects import ANY
@@ -37,13 +36,13 @@ def member_stores_on(member_id: str) -> list[str]:
         subjects.mail(ANY, ANY, member_id),
         subjects.channel(ANY, member_id),
         subjects.note(ANY, member_id),
-        chunk_subject(ANY, ANY, member_id),
+        subjects.chunk(ANY, ANY, member_id),
         subjects.across(ANY, subjects.mail(ANY, ANY, member_id)),
     ]
 
 
 def member_sends_to(member_id: str) -> list[str]:
-    streams = subjects.inbox_stream(member_id), subjects.CHANNELS, subjects.DIRECTORY, FILES
+    streams = subjects.inbox_stream(member_id), subjects.CHANNELS, subjects.DIRECTORY, subjects.FILES
     return [
         subjects.seen(member_id, ANY, ANY),
         subjects.call(ANY, ANY, member_id),

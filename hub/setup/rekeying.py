@@ -4,18 +4,17 @@ The new files are made in a folder of their own, and then moved into place. A ro
 changed nothing, or is finished by the next command.
 """
 
-import os
 import shutil
 from contextlib import suppress
 
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused, Unreachable
-from squadbus.base.files import try_lock, write_private
+from squadbus.base.files import write_private
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire.frames import now_ms
 from squadbus.hub.folder import HubFolder, Settings
-from squadbus.hub.runner import already_running
+from squadbus.hub.run.processes import hub_lock
 from squadbus.hub.setup.listen_address import tls_pin_for
 from squadbus.identity import roots
 from squadbus.identity.certificates import certificate
@@ -25,15 +24,11 @@ from squadbus.identity.keys import SecretKey
 
 
 async def rotate_hub_keys(home: Home, folder: HubFolder) -> HubFolder:
-    if (lock := try_lock(folder.lock)) is None:
-        raise already_running(folder)
-    try:
+    with hub_lock(folder):
         if not finish_rotation(home):
             await _refuse_if_servers_answer(folder)
             _prepare(home, folder.settings, folder.rotating)
             finish_rotation(home)
-    finally:
-        os.close(lock)
     return HubFolder(home.hub)
 
 

@@ -7,7 +7,6 @@ import msgspec
 
 from squadbus.base.errors import Refused, Unreachable
 from squadbus.bus import redaction
-from squadbus.bus.files import FILES, chunk_subject
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
@@ -38,7 +37,7 @@ def shared_streams() -> list[dict[str, Any]]:
         _stream(subjects.NOTES, subjects.note(ANY, ANY), allow_atomic=True),
         _stream(subjects.LINKS, subjects.across(ANY, "mail.>"), allow_atomic=True),  # what we send to linked squads
         _stream(subjects.LINK_CURSORS, subjects.link_cursor(ANY, ANY), max_msgs_per_subject=1, republish=None),
-        _stream(FILES, chunk_subject(ANY, ANY, ANY), republish=None),
+        _stream(subjects.FILES, subjects.chunk(ANY, ANY, ANY), republish=None),
         _stream(redaction.STREAM, redaction.SUBJECTS),
         _stream(subjects.DIRECTORY, "directory.>", max_msgs_per_subject=1),
         # In memory: a command is acknowledged by its receipt, and the ledger keeps the command with it.

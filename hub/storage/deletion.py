@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 
 from squadbus.base.errors import Refused
 from squadbus.bus.directory import Squad
-from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.nats.streams import Stored
@@ -15,7 +14,7 @@ from squadbus.bus.wire.history import Deleted
 from squadbus.control.audit.gaps import Missing, Span
 from squadbus.control.budgets import account_of, member_account
 from squadbus.hub.alerts import Announcer
-from squadbus.hub.history.sources import extents
+from squadbus.hub.extents import extents
 from squadbus.hub.storage.charges import sender_of, size_of
 
 _AT_ONCE = 64
@@ -35,7 +34,7 @@ class Deletion:
 
     async def plan(self) -> Deleted:
         frames = size = 0
-        for stream, extent in (await extents(self._connection, also=[FILES])).items():
+        for stream, extent in (await extents(self._connection, also=[subjects.FILES])).items():
             if stream == subjects.LEDGER:
                 continue
             spans, kept_on = self._spans[stream], set()

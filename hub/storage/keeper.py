@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from cachetools import TTLCache
 
 from squadbus.base.errors import Refused, SquadbusError, best_effort
-from squadbus.bus.files import FILES
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust, now_ms
@@ -21,8 +20,8 @@ from squadbus.control.service.controller import Controller
 from squadbus.control.storage_state import DiskSpace
 from squadbus.hub.activity import Activity
 from squadbus.hub.alerts import CLEARED, Announcer
+from squadbus.hub.extents import extents
 from squadbus.hub.folder import HubFolder
-from squadbus.hub.history.sources import extents
 from squadbus.hub.run import disk
 from squadbus.hub.storage.meter import Meter
 from squadbus.hub.storage.retention import Schedule
@@ -31,11 +30,12 @@ from squadbus.identity.names import HUB
 log = logging.getLogger(__name__)
 
 _FASTEST_BYTES_PER_SECOND = 200_000_000
-_LOOK_SECONDS = 0.05, 0.5  # the shortest and longest, while anything is being stored
+_LOOK_SECONDS = 0.02, 0.5  # the shortest and longest, while anything is being stored
+_UNCOUNTED_SHARE = 0.25  # of the headroom: a sender goes on during a count, so the last one must be short
 _IDLE_SECONDS = 5
 _FRESH_SECONDS = 10
 _MOST_ROWS = 1000
-_PARTS = {subjects.LEDGER: "ledger", subjects.NOTES: "notes", FILES: "files"}
+_PARTS = {subjects.LEDGER: "ledger", subjects.NOTES: "notes", subjects.FILES: "files"}
 
 
 class StorageKeeper:
@@ -107,10 +107,10 @@ class StorageKeeper:
 
     async def _check_budgets(self) -> None:
         state, meter, askers = self._state, self._meter, set(self._askers)
-        if meter.observe(await extents(self._connection, also=[FILES])):
+        if meter.observe(await extents(self._connection, also=[subjects.FILES])):
             self._activity.note()
         budgets, room = budgets_of(state), meter.stored + self._free()
-        if askers or budgets.over or meter.uncounted >= budgets.headroom(self._totals(), room):
+        if askers or budgets.over or meter.uncounted >= budgets.headroom(self._totals(), room) * _UNCOUNTED_SHARE:
             await meter.count()
         budgets, totals = budgets_of(state), self._totals()
         if (over := budgets.overdrawn(totals, room)) != budgets.over:

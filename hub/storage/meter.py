@@ -1,6 +1,6 @@
 """Counts who stores how much, by reading the streams. It keeps nothing on disk.
 
-Reading costs, so the caller has it count only when what is not yet counted could take somebody past a budget.
+Reading costs, so the caller has it count only when what is not yet counted could take somebody near a budget.
 """
 
 from collections import Counter
@@ -10,7 +10,7 @@ from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.budgets import member_account
-from squadbus.hub.history.sources import Extent
+from squadbus.hub.extents import Extent
 from squadbus.hub.storage.charges import charges
 
 

@@ -4,9 +4,9 @@ import logging
 import time
 
 from squadbus.base.errors import SquadbusError
-from squadbus.bus.files import FILES
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
+from squadbus.bus.nats.stream_info import stream_state
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.export import EXPIRED_SUBJECT
 from squadbus.bus.wire.frames import now_ms
@@ -53,8 +53,8 @@ async def sweep(
     connection: Connection, announcer: Announcer, member_ids: list[str], retention: Retention, now: int
 ) -> None:
     if retention.file_days is not None:
-        kept = await _first_kept(connection, FILES, ">", now - retention.file_days * _DAY_MS)
-        await _purge(connection, FILES, ">", kept)
+        kept = await _first_kept(connection, subjects.FILES, ">", now - retention.file_days * _DAY_MS)
+        await _purge(connection, subjects.FILES, ">", kept)
     if retention.mail_days is None:
         return
     cutoff = round(now - retention.mail_days * _DAY_MS)
@@ -73,8 +73,7 @@ async def _expire_cursors(connection: Connection, member_id: str, cutoff: float)
     """A stream's own age limit would also take each agent's last cursor, and its channels with it."""
     stream, cursors = subjects.inbox_stream(member_id), subjects.seen(member_id, ANY, "cursor")
     if kept := await _first_kept(connection, stream, cursors, cutoff):
-        info = await streams.manage(connection, f"STREAM.INFO.{stream}", {"subjects_filter": cursors})
-        for subject, count in info["state"].get("subjects", {}).items():
+        for subject, count in (await stream_state(connection, stream, cursors)).get("subjects", {}).items():
             if count > 1:
                 latest = await streams.last_sequence(connection, stream, subject)
                 await _purge(connection, stream, subject, min(kept, latest))

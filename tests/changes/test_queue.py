@@ -7,7 +7,8 @@ import pytest
 
 from squadbus.base.errors import Refused
 from squadbus.base.process import is_alive
-from squadbus.changes.checks import CleanCheckout, run_command
+from squadbus.changes.checks import CleanCheckout
+from squadbus.changes.processes import run_command
 from squadbus.changes.queue import CheckFailed, Conflict, Merged, MergeQueue, NothingToMerge
 from squadbus.changes.reviews import attestations
 from squadbus.changes.signing import sign_verdict

@@ -46,7 +46,7 @@ def test_the_releases_unit_runs_the_hub_though_it_names_a_server_that_is_too_old
     variables |= {"SQUADBUS_NATS_SERVER": str(old)}
     with subprocess.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE) as hub:
         try:
-            assert hub.stdout.readline() == b"ready\n"
+            assert hub.stdout.readline() == b'"ready"\n'
             assert frozen.alice.json("who")
         finally:
             hub.terminate()
@@ -66,7 +66,7 @@ def test_the_unit_is_valid_and_its_command_runs_the_hub(tmp_path, calls, monkeyp
     assert variables["OTEL_SERVICE_NAME"] == "a hub" and "SQUADBUS_PASSPHRASE" not in variables
     with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as hub:
         try:
-            assert hub.stdout.readline() == b"ready\n"
+            assert hub.stdout.readline() == b'"ready"\n'
             assert squad.alice.json("who")
         finally:
             hub.send_signal(signal.SIGTERM)

@@ -10,11 +10,11 @@ import squadbus
 from squadbus import Refused
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection, Endpoint
+from squadbus.bus.nats.stream_info import stream_infos
 from squadbus.bus.session import Session
 from squadbus.bus.wire import subjects
 from squadbus.hub.backup.create import back_up
 from squadbus.hub.backup.restore import private_server, restore
-from squadbus.hub.backup.snapshots import stream_infos
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.setup import external, founding
 from squadbus.identity.home import Home

@@ -41,7 +41,7 @@ async def test_the_record_follows_a_clock_that_is_set(tmp_path):
 
     with subprocess.Popen([sys.executable, "-c", RUNNER, folder.path, step], stdout=subprocess.PIPE) as runner:
         try:
-            assert runner.stdout.readline() == b"ready\n"
+            assert runner.stdout.readline() == b'"ready"\n'
             before = recorded_start()
             step.touch()
             await eventually(lambda: recorded_start() > before + 86_000)

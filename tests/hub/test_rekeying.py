@@ -86,7 +86,7 @@ async def test_the_old_keys_can_do_nothing(tmp_path):
                 async with Connection(old_login):
                     pass
         with pytest.raises(Refused, match="wrong_hub"):
-            await joining.follow(stolen.place(), Home(bob.home))
+            await joining.follow(stolen.location(), Home(bob.home))
 
         async with bob.connect() as reader, thief.connect() as sender:
             minted, key, me = SecretKey(), SecretKey(), sender.session.me
@@ -110,10 +110,12 @@ async def test_the_old_keys_can_do_nothing(tmp_path):
 async def test_a_code_needs_the_word_of_each_root_key_before_it(tmp_path):
     ours, other = Squad(tmp_path / "ours"), Squad(tmp_path / "other")
     first = ours.folder.settings.root
-    place = (await rekeying.rotate_hub_keys(Home(ours.alice.home), ours.folder)).place()
+    place = (await rekeying.rotate_hub_keys(Home(ours.alice.home), ours.folder)).location()
     assert place.is_from(first) and place.is_from(place.root)
     assert not place.is_from(other.folder.settings.root)
-    usurped = replace(other.folder.place(), root=f"{first}.1.{other.folder.settings.root}", handovers=place.handovers)
+    usurped = replace(
+        other.folder.location(), root=f"{first}.1.{other.folder.settings.root}", handovers=place.handovers
+    )
     assert not usurped.signed(other.folder.credential.key).is_from(first)
 
 

@@ -1,6 +1,5 @@
 """Reading history, and adding notes to it."""
 
-import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable
 from contextlib import aclosing
 from functools import partial
@@ -9,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from squadbus.base.errors import Refused
-from squadbus.base.tasks import stop
 from squadbus.bus.rpc.calls import Result
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.export import Export, ExportPage
@@ -33,7 +31,7 @@ from squadbus.identity.names import clean_name
 from squadbus.sdk.attachments import Attachables
 from squadbus.sdk.causes import Chain, explain
 from squadbus.sdk.client import Client
-from squadbus.sdk.paging import pages
+from squadbus.sdk.paging import pages, prefetched
 
 if TYPE_CHECKING:  # these load the rules, which an agent has no use for
     from squadbus.control.audit.past import Past
@@ -188,21 +186,13 @@ class Recording(Client):
     async def export(self, progress: "Progress | None" = None) -> AsyncGenerator[ExportPage, None]:
         """Every stored frame, a page at a time. Written one to a line, their `lines` verify offline."""
         await self.history(limit=1)  # by then the hub has put on record which frames came in invalid
-        done, coming = 0, asyncio.create_task(self.do(Export()))
-        try:
-            while True:
-                page = await coming
-                if page.through is not None:
-                    coming = asyncio.create_task(self.do(Export(page.through, page.until)))
-                    await asyncio.sleep(0.001)  # it goes out now, so that the hub reads while our caller works
+        done, exported = 0, pages(self.do, Export(), lambda page: page.through and Export(page.through, page.until))
+        async with aclosing(prefetched(exported)) as ahead:
+            async for page in ahead:
                 done += len(page.lines) - 1
                 if progress is not None:
                     progress(done, done + page.frames_left)
                 yield page
-                if page.through is None:
-                    return
-        finally:
-            await stop(coming)
 
     async def verify(self, progress: "Progress | None" = None) -> "Verdict":
         """Checks here, not on the hub, every signature, the ledger's chain and each recorded decision."""

@@ -9,12 +9,12 @@ _TRICKLE_BYTES = 1024 * 1024  # enough for the pauses and alerts of a disk that 
 _GROWTH = 4  # an index can grow by several times what it takes in
 
 
-class Room:
+class Allowance:
     def __init__(self, folder: HubFolder) -> None:
         self._folder = folder
         self._trickle_ends: int | None = None
 
-    def allowance(self, bytes_taken: int) -> int:
+    def left(self, bytes_taken: int) -> int:
         """How many more bytes of frames may be indexed now."""
         space = disk.measure(self._folder)
         if space.spare > _GROWTH * _TRICKLE_BYTES:

@@ -2,12 +2,13 @@
 
 import asyncio
 import shutil
-import signal
 import tempfile
+from collections.abc import Awaitable
 
 import click
 
 from squadbus.base.errors import Refused, SquadbusError
+from squadbus.base.programs import on_stop_signal
 from squadbus.base.tasks import stop
 from squadbus.cli.common import local
 from squadbus.cli.demo_squad.outcome import Check, judge
@@ -47,8 +48,7 @@ async def demo(out: Output, work: bool, headless: bool, light: bool) -> None:
         require_terminal(out, "Use `squadbus demo --headless`.")
     task = asyncio.current_task()
     assert task is not None
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        asyncio.get_running_loop().add_signal_handler(number, lambda: task.cancelling() or task.cancel())
+    on_stop_signal(lambda: task.cancelling() or task.cancel())
     out.remark("Starting a throw-away hub…")
     try:
         if not work:
@@ -90,18 +90,15 @@ async def _show_story(stage: Stage, light: bool) -> None:
 
 
 async def _print_story(stage: Stage, out: Output) -> None:
-    transcript = Transcript(stage.operator, out.as_json)
+    transcript = Transcript(stage.operator, out)
     story = Story(stage, transcript.narrate)
     printing = asyncio.create_task(transcript.keep_printing())
     try:
-        async with asyncio.timeout(_HEADLESS_SECONDS):
-            await story.play()
-    except TimeoutError:
-        raise Refused("demo_stalled", f"The story did not end within {_HEADLESS_SECONDS} s.") from None
+        await _in_time(story.play(), "The story did not end")
     finally:
         await stop(printing)
     await transcript.narrate("Checked against the hub's history:")
-    _conclude(transcript, judge(transcript.records, story.fences))
+    _conclude(out, judge(transcript.records, story.fences))
 
 
 async def _merge_backlog(stage: Stage, out: Output) -> None:
@@ -114,17 +111,21 @@ async def _merge_backlog(stage: Stage, out: Output) -> None:
     display.note("\nalice gives `squadbus work` this backlog. The agents are scripted: no model runs.\n", "bold")
     display.note(shop.BACKLOG)
     backlog = BacklogDemo(stage, display)
-    try:
-        async with asyncio.timeout(_HEADLESS_SECONDS):
-            await backlog.play()
-    except TimeoutError:
-        raise Refused("demo_stalled", f"The backlog was not merged within {_HEADLESS_SECONDS} s.") from None
+    await _in_time(backlog.play(), "The backlog was not merged")
     display.note("Checked against git and the hub's history:", "bold")
-    _conclude(Transcript(stage.operator, out.as_json), await backlog.judge())
+    _conclude(out, await backlog.judge())
 
 
-def _conclude(transcript: Transcript, checks: list[Check]) -> None:
-    for check in checks:
-        transcript.conclude(check)
+async def _in_time(work: Awaitable[None], failure: str) -> None:
+    try:
+        await asyncio.wait_for(work, _HEADLESS_SECONDS)
+    except TimeoutError:
+        raise Refused("demo_stalled", f"{failure} within {_HEADLESS_SECONDS} s.") from None
+
+
+def _conclude(out: Output, checks: list[Check]) -> None:
+    for claim, holds in checks:
+        mark = click.style("✓", fg="green") if holds else click.style("✗", fg="red")
+        out.styled({"check": claim, "holds": holds}, f"  {mark} {claim}")
     if not all(check.holds for check in checks):
         raise Refused("demo_failed", "The story did not go as told.")

@@ -9,7 +9,7 @@ from squadbus.base.text import printable, shorten
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import connect, local
 from squadbus.cli.moments import Moment
-from squadbus.cli.output import Output, clock, print_json
+from squadbus.cli.output import Output, clock
 from squadbus.identity.home import Home
 from squadbus.identity.names import Address
 from squadbus.views.logs import LINES, Line, Log, agent_log, handoff_log, owned_log
@@ -34,10 +34,7 @@ async def logs(out: Output, as_agent: str | None, subject: str, since: int | Non
         out.remark(f"{log.earlier:,} earlier entries are left out. `--limit 0` shows all.")
     several = len({line.agent for line in log.lines}) > 1
     for line in log.lines:
-        if out.as_json:
-            print_json(line)
-        else:
-            _print(line, several, full)
+        out.styled(line, _styled(line, several, full))
 
 
 async def _read(out: Output, subject: str, since: int, limit: int) -> Log:
@@ -64,7 +61,7 @@ async def _read(out: Output, subject: str, since: int, limit: int) -> Log:
     return log
 
 
-def _print(line: Line, with_agent: bool, full: bool) -> None:
+def _styled(line: Line, with_agent: bool, full: bool) -> str:
     """Later lines are indented, so that an agent's words cannot pass for another entry."""
     rows = printable(line.text).strip().splitlines() or [""]
     if not full and line.kind != "said":
@@ -74,4 +71,4 @@ def _print(line: Line, with_agent: bool, full: bool) -> None:
     start = f"{clock(line.time)}  {f'{line.agent}  ' if with_agent else ''}"
     label = f"{line.kind:<6}  "
     text = f"\n{' ' * len(start + label)}".join(rows)
-    click.echo(click.style(start, dim=True) + click.style(label, fg=_COLOURS.get(line.kind)) + text)
+    return click.style(start, dim=True) + click.style(label, fg=_COLOURS.get(line.kind)) + text

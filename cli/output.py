@@ -51,10 +51,14 @@ class Output:
             raise Refused("output_closed", "Standard output is closed, so nothing could be shown. Run it with one.")
 
     def result(self, value: object, text: str) -> None:
+        self.styled(value, printable(text))
+
+    def styled(self, value: object, text: str) -> None:
+        """For text with colours, whose parts the caller has made printable."""
         if self.as_json:
             print_json(value)
         else:
-            click.echo(printable(text))
+            click.echo(text)
 
     def remark(self, text: str) -> None:
         """For a person only, and apart from the result."""

@@ -24,10 +24,11 @@ async def watch(out: Output, as_agent: str | None, light: bool, web: bool, port:
     if port:
         raise click.UsageError("--port goes with --web.")
     require_terminal(out, "Use `squadbus watch --web`, or `squadbus history --follow`.")
-    from squadbus.tui.app import watch_squad
+    from squadbus.tui.app import SquadApp
+    from squadbus.views.live import Live
 
     async with connect(as_agent) as agent:
-        await watch_squad(agent, light=light)
+        await SquadApp(Live(agent), light=light).show()
 
 
 def require_terminal(out: Output, advice: str) -> None:

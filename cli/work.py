@@ -1,7 +1,6 @@
 """`squadbus work`, `work status` and `work stop`."""
 
 import sys
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 
 from squadbus.base.errors import Refused
 from squadbus.base.process import end_all
+from squadbus.base.programs import on_stop_signal
 from squadbus.changes.queue import MergeQueue
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import NUMBER, connect, connected, local
@@ -134,16 +134,12 @@ async def stop(out: Output, batch: str | None) -> None:
     """End the run. Unfinished work is kept, and the next run resumes it."""
     require_person("stop workers")
     for store in _chosen(batch, or_all=False):
-        was_running = bool(_runner_of(store)())
-        if end_all(_runner_of(store), STOP_SECONDS):
+        was_running = bool(store.runners())
+        if end_all(store.runners, STOP_SECONDS):
             raise Refused("still_running", f"The runner of {store.batch} will not end.")
         end_abandoned(store.home)
-        text = (
-            f"{store.batch} is stopped. Run `squadbus work` again to carry on."
-            if was_running
-            else f"{store.batch} was not running."
-        )
-        out.result({"batch": store.batch, "stopped": was_running}, text)
+        outcome = "is stopped. Run `squadbus work` again to carry on" if was_running else "was not running"
+        out.result({"batch": store.batch, "stopped": was_running}, f"{store.batch} {outcome}.")
 
 
 def _read(file: str | None) -> list[Job] | None:
@@ -191,11 +187,10 @@ async def _offer(store: Store, jobs: list[Job] | None, as_agent: str | None, dis
 
 
 async def _run(settings: Settings, store: Store, record: RunRecord, display: Display, *, until_done: bool) -> Progress:
-    from squadbus.work.detached import stop_on_signals
     from squadbus.work.run import Run
 
     async with Run(settings, store, record, display.event) as run:
-        stop_on_signals(run)
+        on_stop_signal(run.stop)
         async with display.following(run.progress):
             await run.work(until_done=until_done)
         return run.progress()
@@ -205,7 +200,7 @@ async def _join_in(store: Store, as_agent: str | None, display: Display, *, unti
     """Another process runs this batch's workers, and they take what was added."""
     display.note(f"{store.batch} is being worked on already, with the settings that it was started with.")
     async with connect(as_agent) as agent:
-        while until_done and _runner_of(store)() and (await agent.batch(store.batch, wait=2)).state == "running":
+        while until_done and store.runners() and (await agent.batch(store.batch, wait=2)).state == "running":
             pass
         _conclude(await _progress(agent, store), display, must_be_done=until_done)
 
@@ -224,7 +219,7 @@ async def _progress(agent: Agent, store: Store) -> Progress:
         raise Refused("starting", f"The run of {store.batch} is starting. Try again in a moment.")
     board = Board(agent, store, record, MergeQueue(Path(record.repository), store.branch, record.remote))
     await board.read_in_full()
-    is_running = bool(_runner_of(store)()) and record.ending is None
+    is_running = bool(store.runners()) and record.ending is None
     roster = await agent.who(name=agent.session.me.member) if is_running else []
     workers = [WorkerRow.of(one, store.batch) for one in roster if one.name in record.workers]
     return board.progress(workers, is_running=is_running)
@@ -243,8 +238,3 @@ def _chosen(batch: str | None, *, or_all: bool) -> list[Store]:
         advice = known if every else "Start one with `squadbus work FILE --agent VENDOR`."
         raise Refused("no_run", f"There is no run {f'of {batch}' if batch else 'here'}. {advice}")
     return found
-
-
-def _runner_of(store: Store) -> Callable[[], list[Any]]:
-    record = store.read()
-    return lambda: list(filter(None, [record and record.runner and record.runner.find()]))

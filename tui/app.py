@@ -1,8 +1,6 @@
 """The live view's application: its themes, its command palette, and the source that it keeps running."""
 
-import asyncio
 import gc
-import signal
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -12,14 +10,11 @@ from textual.markup import escape
 from textual.screen import Screen
 
 from squadbus.base.errors import Refused
+from squadbus.base.programs import on_stop_signal
 from squadbus.base.text import one_line
-from squadbus.sdk.agent import Agent
 from squadbus.tui import chrome, themes
 from squadbus.tui.screen import SquadScreen
-from squadbus.views.live import Live
 from squadbus.views.source import Source
-
-_STOP_SIGNALS = signal.SIGINT, signal.SIGTERM, signal.SIGHUP
 
 
 class SquadApp(App[None]):
@@ -62,16 +57,10 @@ class SquadApp(App[None]):
 
     async def show(self) -> None:
         """Runs until the viewer quits, or the process is told to stop. Either way the terminal is put back."""
-        loop = asyncio.get_running_loop()
-        for number in _STOP_SIGNALS:
-            loop.add_signal_handler(number, self.exit)
+        on_stop_signal(self.exit)
         # A large squad is many long-lived rows without cycles, and a full collection would be felt at the keyboard.
         gc.freeze()
         gc.set_threshold(20_000, 10, 50)
         await self.run_async()
         if self.return_code:
             raise Refused("view_failed", "The live view failed, for the reason above. The squad is not affected.")
-
-
-async def watch_squad(agent: Agent, *, light: bool = False) -> None:
-    await SquadApp(Live(agent), light=light).show()

@@ -2,8 +2,6 @@
 
 import asyncio
 import os
-import signal
-import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,7 +13,8 @@ import msgspec
 
 from squadbus.adapters.gateway.listener import Listener
 from squadbus.base.errors import Refused
-from squadbus.base.files import private_folder, write_json
+from squadbus.base.files import write_json
+from squadbus.base.programs import on_stop_signal, python_command, report_start, start_program
 from squadbus.identity.addresses import is_loopback, join_address, split_address
 from squadbus.identity.certificates import Credential
 from squadbus.identity.home import Home
@@ -32,7 +31,7 @@ T = TypeVar("T")
 
 
 class Order(msgspec.Struct, frozen=True):
-    """What to serve. A server in the background gets it through a pipe: others can read a command line."""
+    """What to serve, and as whom."""
 
     agent: str | None
     passphrase: str | None
@@ -67,8 +66,7 @@ async def serve(home: Home, order: Order, logins: Logins, ready: Callable[[PageS
     app = Guard(Site(link, logins, key).app, {url, *own}, own_account_only=not (order.url or order.tls_cert))
     async with listener.serving(app):
         following = asyncio.create_task(link.run())
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, following.cancel)
+        on_stop_signal(following.cancel)
         ready(PageSettings(1, url, join_address(listener.host, port), order.tls_cert, order.tls_key))
         with suppress(asyncio.CancelledError):
             await following
@@ -89,21 +87,8 @@ async def serve_as_the_page(home: Home, order: Order, ready: Callable[[str], Non
 def start_detached(home: Home, order: Order) -> str:
     """Returns the page's address once it is served. The server stays in this folder, whose repository has diffs."""
     daemon = background(home)
-    command = [sys.executable, "-P", "-m", daemon.module, str(home.path)]
     plain = {name: value for name, value in os.environ.items() if name != PASSPHRASE_VARIABLE}
-    with (private_folder(daemon.folder) / daemon.log.name).open("ab") as log:
-        pipe = subprocess.PIPE
-        server = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=plain, start_new_session=True)
-    assert server.stdin is not None and server.stdout is not None
-    with server.stdin:
-        server.stdin.write(msgspec.json.encode(order))
-    with server.stdout:
-        match msgspec.json.decode(server.stdout.readline() or b"null"):
-            case str(url):
-                return url
-            case [code, message]:
-                raise Refused(code, message)
-    raise Refused("start_failed", f"The page's server did not start. {daemon.log} says why.")
+    return start_program(python_command(daemon.module, str(home.path)), daemon.log, order, plain)
 
 
 def _listen(order: Order) -> Listener:
@@ -120,18 +105,10 @@ def _listen(order: Order) -> Listener:
     return Listener(order.listen or "127.0.0.1:0", certificate, key)
 
 
-def _main(home: Home) -> None:
-    def say(outcome: object) -> None:
-        with suppress(BrokenPipeError):
-            os.write(sys.stdout.fileno(), msgspec.json.encode(outcome) + b"\n")
-
-    order = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
-    try:
-        asyncio.run(serve_as_the_page(home, order, say))
-    except Refused as refusal:
-        say(refusal.args)
-        sys.exit(1)
-
-
 if __name__ == "__main__":
-    _main(Home(sys.argv[1]))
+    given = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    try:
+        asyncio.run(serve_as_the_page(Home(sys.argv[1]), given, report_start))
+    except Refused as refusal:
+        report_start(refusal)
+        sys.exit(1)

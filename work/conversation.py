@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.interruption import Interrupted, unless
 from squadbus.base.text import shorten
 from squadbus.bus.spans import Facts, step
 from squadbus.sdk.agent import Agent
@@ -17,7 +18,7 @@ from squadbus.work.acp.session import Session
 from squadbus.work.acp.turns import Turn
 from squadbus.work.context import Context, Event
 from squadbus.work.log import TaskLog
-from squadbus.work.participant import Interrupted, Participant, unless
+from squadbus.work.participant import Participant
 from squadbus.work.permissions import Rules
 
 APPROVAL_SECONDS = 7 * 86_400

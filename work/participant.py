@@ -1,34 +1,17 @@
 """A worker or the reviewer as the squad sees it: an agent on the roster, which a pause really stops."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from squadbus.base.tasks import stop
+from squadbus.base.interruption import Interrupted, unless
 from squadbus.presence.model import Reported
 from squadbus.sdk.agent import Agent
 from squadbus.work.acp.kinds import AgentKind
 from squadbus.work.names import label_of
 
 T = TypeVar("T")
-
-
-class Interrupted(Exception):
-    pass
-
-
-async def unless(work: Coroutine[Any, Any, T], interruption: Coroutine[Any, Any, object]) -> T:
-    """If the interruption comes first, the work is cancelled, and has ended by the time this raises."""
-    working, watching = asyncio.create_task(work), asyncio.create_task(interruption)
-    try:
-        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
-    finally:
-        await stop(working, watching)
-    if working.cancelled():
-        raise Interrupted
-    return working.result()
 
 
 class Participant:

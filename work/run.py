@@ -12,9 +12,10 @@ import psutil
 from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import Refused, Unreachable, best_effort
 from squadbus.base.files import private_folder
+from squadbus.base.interruption import Interrupted, unless
 from squadbus.base.process import ProcessId
 from squadbus.base.resource import Resource
-from squadbus.base.tasks import stop, wait_for
+from squadbus.base.tasks import stop
 from squadbus.control.governance_actions import BatchReport
 from squadbus.sdk.agent import Agent, connect
 from squadbus.work.acp.kinds import AgentKind
@@ -63,15 +64,12 @@ class Run(Resource):
         """Afterwards, the record says why it ended."""
         context = self._context
         working = [asyncio.create_task(worker.run()) for worker in self._workers]
-        watching, stopping = (
-            asyncio.create_task(self._watch(working, until_done)),
-            asyncio.create_task(self._stopping.wait()),
-        )
         try:
-            await asyncio.wait([watching, stopping], return_when=asyncio.FIRST_COMPLETED)
-            ending = watching.result() if watching.done() else STOPPED
+            ending = await unless(self._watch(working, until_done), self._stopping.wait())
+        except Interrupted:
+            ending = STOPPED
         finally:
-            await stop(watching, stopping, *working)
+            await stop(*working)
             await context.background.settle(LEAVING_SECONDS)
             await context.saver.cancel()
         context.record.ending, context.record.ended = ending, time.time()
@@ -136,7 +134,7 @@ class Run(Resource):
                     if until_done:
                         return reason
                     await self._tell_once(batch, reason)
-            await wait_for(self._stopping, LOOK_SECONDS)
+            await asyncio.sleep(LOOK_SECONDS)
         return ending
 
     def _workers_ending(self, working: list["asyncio.Task[None]"]) -> str | None:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 import msgspec
+import psutil
 
 from squadbus.base.files import read_json, try_lock, write_json
 from squadbus.base.process import ProcessId
@@ -51,6 +52,11 @@ class Store:
 
     def write(self, record: RunRecord) -> None:
         write_json(self._record, record)
+
+    def runners(self) -> list[psutil.Process]:
+        """The latest run's process, if it is still there."""
+        record = self.read()
+        return [process] if record and record.runner and (process := record.runner.find()) else []
 
 
 def stores(home: Path) -> list[Store]:

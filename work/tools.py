@@ -3,13 +3,14 @@
 import asyncio
 import sys
 import tempfile
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from squadbus.adapters.tools import definitions, stdio
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.tools.toolbox import Toolbox
+from squadbus.base.resource import Resource
 from squadbus.control.lifecycle import INVITES_A_CLAIM
 from squadbus.sdk.agent import Agent
 from squadbus.work import pipe
@@ -28,31 +29,25 @@ END_TASK: dict[str, Any] = {
 }
 
 
-class WorkerTools:
+class WorkerTools(Resource):
     """`command` starts the MCP server. `result` and `question` are what the model has given to `end_task`."""
 
     def __init__(self, agent: Agent, socket: Path) -> None:
+        super().__init__()
         self._agent, self._socket = agent, socket
         self.toolbox = Toolbox(agent, leave_out=definitions.CLAIMING)
         self.names = {*self.toolbox.tools, END_TASK["name"]}
         self.result: str | None = None
         self.question: str | None = None
-        self._cleanup = AsyncExitStack()
 
-    async def __aenter__(self) -> Self:
-        async with AsyncExitStack() as cleanup:
-            await cleanup.enter_async_context(self.toolbox)
-            socket = self._socket
-            if len(bytes(socket)) > SOCKET_PATH_BYTES:
-                socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="squadbus-", dir="/tmp")), "s")
-            cleanup.callback(socket.unlink, missing_ok=True)
-            cleanup.callback((await asyncio.start_unix_server(self._serve, socket, limit=stdio.MAX_LINE_BYTES)).close)
-            self.command = [sys.executable, "-IS", pipe.__file__, str(socket)]
-            self._cleanup = cleanup.pop_all()
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._cleanup.aclose()
+    async def _open(self) -> None:
+        cleanup, socket = self._cleanup, self._socket
+        await cleanup.enter_async_context(self.toolbox)
+        if len(bytes(socket)) > SOCKET_PATH_BYTES:
+            socket = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="squadbus-", dir="/tmp")), "s")
+        cleanup.callback(socket.unlink, missing_ok=True)
+        cleanup.callback((await asyncio.start_unix_server(self._serve, socket, limit=stdio.MAX_LINE_BYTES)).close)
+        self.command = [sys.executable, "-IS", pipe.__file__, str(socket)]
 
     @property
     def has_mail(self) -> bool:

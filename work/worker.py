@@ -6,13 +6,14 @@ from contextlib import suppress
 
 from squadbus.base.errors import Refused, Unreachable, best_effort
 from squadbus.base.files import read_json
+from squadbus.base.interruption import Interrupted, unless
 from squadbus.control.core.rules.claims import WORTH_WAITING
 from squadbus.sdk.claims import Claim
 from squadbus.work.attempt import Attempt
 from squadbus.work.context import Context, Event
 from squadbus.work.conversation import BudgetSpent
 from squadbus.work.names import work_name
-from squadbus.work.participant import Interrupted, Participant, unless
+from squadbus.work.participant import Participant
 from squadbus.work.review import Reviewer
 from squadbus.work.task import ENDS, Task
 from squadbus.work.tools import WorkerTools

@@ -2,14 +2,11 @@
 
 import asyncio
 import os
-import sys
 from asyncio.subprocess import DEVNULL, PIPE, Process
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
-
-from squadbus.base.errors import Refused
+from squadbus.base.programs import python_command, read_start
 from squadbus.base.resource import Resource
 from squadbus.cli.demo_squad import cast, stagehand
 from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
@@ -33,11 +30,10 @@ class Stage(Resource):
         await join((await self.operator.invite(member)).code, home=self.folder / member)
 
     async def enter(self, address: str) -> None:
-        arguments = address, str(self.folder / member_of(address)), str(self.pace)
+        command = python_command(cast.__name__, address, str(self.folder / member_of(address)), str(self.pace))
         with self.log_of(address).open("wb") as log:
             self.players[address] = await asyncio.create_subprocess_exec(
-                *_python(cast.__name__),
-                *arguments,
+                *command,
                 stdin=PIPE,
                 stdout=DEVNULL,
                 stderr=log,
@@ -55,17 +51,14 @@ class Stage(Resource):
         far_end, self._lifeline = os.pipe()
         try:
             self._hand = await asyncio.create_subprocess_exec(
-                *_python(stagehand.__name__), stdin=far_end, stdout=PIPE, start_new_session=True
+                *python_command(stagehand.__name__), stdin=far_end, stdout=PIPE, start_new_session=True
             )
         finally:
             os.close(far_end)
         self._cleanup.push_async_callback(self._strike)
         assert self._hand.stdout is not None
         line = await self._hand.stdout.readline()
-        word = msgspec.json.decode(line, type=stagehand.Word) if line else stagehand.Word()
-        if not word.folder:
-            raise Refused(*word.failure or ("start_failed", "The demo's hub did not start, for the reason above."))
-        self.folder = Path(word.folder)
+        self.folder = Path(read_start(line, "The demo's hub did not start, for the reason above."))
         operator = connect(home=self.folder / stagehand.OPERATOR, presence=False, patience=PATIENCE_SECONDS)
         self.operator = await self._cleanup.enter_async_context(operator)
 
@@ -76,7 +69,3 @@ class Stage(Resource):
         os.close(self._lifeline)
         for process in (*self.players.values(), self._hand):
             await process.wait()
-
-
-def _python(module: str) -> list[str]:
-    return [sys.executable, "-P", "-m", module]

@@ -6,8 +6,7 @@ import click
 
 from squadbus.base.text import one_line
 from squadbus.bus.wire.history import Record
-from squadbus.cli.demo_squad.outcome import Check
-from squadbus.cli.output import print_json
+from squadbus.cli.output import Output
 from squadbus.sdk.agent import Agent
 from squadbus.tui import rows, styled_text
 from squadbus.views.picture import Picture
@@ -17,9 +16,9 @@ _COLOURS = {"good": "green", "warn": "yellow", "bad": "red", "accent": "blue", "
 
 
 class Transcript:
-    def __init__(self, reader: Agent, as_json: bool) -> None:
+    def __init__(self, reader: Agent, out: Output) -> None:
         self.records: list[Record] = []
-        self._reader, self._as_json = reader, as_json
+        self._reader, self._out = reader, out
         self._picture = Picture(reader.squad.name)
         self._printing = asyncio.Lock()
 
@@ -30,11 +29,7 @@ class Transcript:
 
     async def narrate(self, text: str) -> None:
         await self._catch_up()
-        self._print({"narration": text}, "\n" + click.style(text, bold=True))
-
-    def conclude(self, check: Check) -> None:
-        mark = click.style("✓", fg="green") if check.holds else click.style("✗", fg="red")
-        self._print({"check": check.claim, "holds": check.holds}, f"  {mark} {check.claim}")
+        self._out.styled({"narration": text}, "\n" + click.style(text, bold=True))
 
     async def _catch_up(self) -> None:
         async with self._printing:
@@ -43,13 +38,7 @@ class Transcript:
                 self.records.append(record)
                 self._picture.apply(record)
                 if record.kind in ("mail", "handoff", "pause", "agent", "member"):
-                    self._print(record, "  " + _styled(rows.record_row(record, self._picture, 1000)))
-
-    def _print(self, value: object, text: str) -> None:
-        if self._as_json:
-            print_json(value)
-        else:
-            click.echo(text)
+                    self._out.styled(record, "  " + _styled(rows.record_row(record, self._picture, 1000)))
 
 
 def _styled(line: styled_text.Line) -> str:

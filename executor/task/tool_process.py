@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from squadbus.base.programs import python_command
 from squadbus.executor.task.machine import ToolFailed, ToolReturned
 from squadbus.executor.task.tools import Tool, load_registry
 
@@ -33,7 +34,7 @@ async def run_tool(source: Path, tool: Tool, arguments: dict[str, Any]) -> ToolR
     environment = {name: os.environ[name] for name in (*HARMLESS_VARIABLES, *tool.secrets) if name in os.environ}
     with TemporaryDirectory() as home, TemporaryFile() as output:
         process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", __name__),
+            *python_command(__name__),
             stdin=asyncio.subprocess.PIPE,
             stdout=output,
             stderr=asyncio.subprocess.DEVNULL,

@@ -9,6 +9,7 @@ from subprocess import DEVNULL, PIPE
 import msgspec
 
 from squadbus.base.errors import Refused
+from squadbus.base.programs import python_command
 from squadbus.views.notify.targets import Target
 
 _PATIENCE_SECONDS = 60
@@ -30,9 +31,7 @@ def parse_target(url: str, *, with_text: bool) -> Target:
 
 async def deliver(target: Target, title: str, body: str) -> str | None:
     """Why it failed, if it did."""
-    sender = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", "-m", __name__, stdin=PIPE, stdout=PIPE, stderr=DEVNULL
-    )
+    sender = await asyncio.create_subprocess_exec(*python_command(__name__), stdin=PIPE, stdout=PIPE, stderr=DEVNULL)
     try:
         async with asyncio.timeout(_PATIENCE_SECONDS):
             complaint, _ = await sender.communicate(msgspec.json.encode([target.url, title, body]))

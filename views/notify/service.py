@@ -3,20 +3,22 @@
 import asyncio
 import logging
 import os
-import sys
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from subprocess import DEVNULL
 
 from squadbus.base.errors import SquadbusError
-from squadbus.base.tasks import Background, wait_for
+from squadbus.base.interruption import Interrupted, unless
+from squadbus.base.programs import python_command
+from squadbus.base.tasks import Background
 from squadbus.identity.home import HOME_VARIABLE, Home
 from squadbus.sdk.agent import connect
 from squadbus.views.addresses import detached_mark, page_url
 from squadbus.views.needs import Need
 from squadbus.views.needs_list import NeedsList
 from squadbus.views.notify.delivery import deliver
-from squadbus.views.notify.message import Notification, compose, hub_is_silent
+from squadbus.views.notify.message import compose, hub_is_silent
 from squadbus.views.notify.targets import Store, Target
 
 AGENT = "notifier"  # It only reads, so it needs neither the person's key nor that key's passphrase.
@@ -56,7 +58,7 @@ class Notifier:
     async def _bring_page_back(self) -> None:
         """After the machine restarts, the links must still lead somewhere. If the page is up, this is refused."""
         if detached_mark(self._home).exists():
-            command = sys.executable, "-P", "-m", "squadbus", "web", "--detach"
+            command = python_command("squadbus", "web", "--detach")
             environment = os.environ | {HOME_VARIABLE: str(self._home.path)}
             await (await asyncio.create_subprocess_exec(*command, env=environment, stdout=DEVNULL)).wait()
 
@@ -69,12 +71,8 @@ class Notifier:
                 async for current in listed.changes():
                     self._learn(current, listed.is_complete)
 
-            tasks = [asyncio.create_task(follow()), asyncio.create_task(agent.home.until_keys_change())]
-            try:
-                await next(asyncio.as_completed(tasks))
-            finally:
-                for task in tasks:
-                    task.cancel()
+            with suppress(Interrupted):
+                await unless(follow(), agent.home.until_keys_change())
 
     def _learn(self, needs: Sequence[Need], is_complete: bool) -> None:
         self._needs, self._is_complete = needs, is_complete
@@ -100,15 +98,14 @@ class Notifier:
         while True:
             while not untold():
                 changed.clear()
-                await wait_for(changed, None)
+                await changed.wait()
             await asyncio.sleep(BURST_SECONDS)
             if not (news := untold()):
                 continue
-            told.failure = await deliver(target, *self._compose(news, target))
+            notification = compose(self._squad, news, page_url(self._home), with_text=target.with_text)
+            told.failure = await deliver(target, *notification)
             if told.failure is None:
-                told.needs = self._worth_remembering(told.needs) | dict.fromkeys(
-                    (need.id for need in news), time.time()
-                )
+                told.needs = self._worth_remembering(told.needs) | {need.id: time.time() for need in news}
             try:
                 self._store.save_told(target, told)
             except OSError as error:  # A full disk is when a person is needed most.
@@ -116,9 +113,6 @@ class Notifier:
             if told.failure:
                 await asyncio.sleep(retry)
             retry = min(2 * retry, _LONGEST_RETRY_SECONDS) if told.failure else _FIRST_RETRY_SECONDS
-
-    def _compose(self, news: list[Need], target: Target) -> Notification:
-        return compose(self._squad, news, page_url(self._home), with_text=target.with_text)
 
     def _worth_remembering(self, told: dict[str, float]) -> dict[str, float]:
         listed, recently = {need.id for need in self._needs}, time.time() - _REMEMBERED_SECONDS

@@ -12,15 +12,16 @@ import tempfile
 import time
 from asyncio.subprocess import PIPE
 from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AsyncExitStack, suppress
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from acp import RequestError
 from acp.connection import Connection
 
 from squadbus.base.errors import Refused
+from squadbus.base.resource import Resource
 from squadbus.base.tasks import stop
 from squadbus.base.text import shorten
 from squadbus.supervisor.driven import DrivenLaunch
@@ -45,7 +46,7 @@ async def deny(_request: Request) -> bool:
     return False
 
 
-class Session:
+class Session(Resource):
     """`decide` answers its requests for permission, and `tools` is the command of an MCP server for it.
 
     Given the `id` of an earlier session, it carries on with that if it can, and `is_resumed` says whether it did.
@@ -68,6 +69,7 @@ class Session:
         log: Log = lambda _kind, _text: None,
         on_update: Callable[[], None] = lambda: None,
     ) -> None:
+        super().__init__()
         self.kind, self.id, self.is_resumed = kind, id, False
         self.seconds = 0.0  # spent in turns, but not in waiting for a decision
         self._home, self._name, self._folder, self._tools = home, name, folder, tools
@@ -76,7 +78,6 @@ class Session:
         self._listener: Listener | None = None
         self._deciding: set[asyncio.Future[bool]] = set()
         self._login_state: asyncio.Future[object] = asyncio.get_running_loop().create_future()
-        self._cleanup = AsyncExitStack()
 
     @property
     def usage(self) -> Usage:
@@ -91,19 +92,6 @@ class Session:
     def model(self) -> str | None:
         return self.kind.model or self._meter.model or None
 
-    async def __aenter__(self) -> Self:
-        try:
-            await self._start()
-            await self._open()
-        except BaseException as error:
-            refusal = self._refusal(error) if isinstance(error, RequestError | OSError) else None
-            await self.close()
-            raise refusal or error from None
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
-
     async def close(self) -> None:
         """Ends the agent, and every process that it started."""
         await self._cleanup.aclose()
@@ -113,7 +101,7 @@ class Session:
         if self.kind.profile.announces_login:
             await asyncio.wait([self._login_state], timeout=LOGIN_SECONDS)
             if self._login_state.done() and self._login_state.result() == "unauthenticated":
-                raise logged_out(self.kind, "it has no account")
+                raise self._logged_out("it has no account")
 
     async def prompt(self, text: str, *, seconds: float = float("inf")) -> Turn:
         """Cancelling this cancels the turn. `seconds` does not count the time that a request waits for a decision."""
@@ -138,7 +126,14 @@ class Session:
             self._meter.end_turn(reply)
             self._on_update()
 
-    async def _start(self) -> None:
+    async def _open(self) -> None:
+        try:
+            await self._start_process()
+            await self._begin_conversation()
+        except (RequestError, OSError) as error:
+            raise self._refusal(error) from None
+
+    async def _start_process(self) -> None:
         profile, vendor = self.kind.profile, self.kind.vendor
         if (program := shutil.which(profile.command[0])) is None:
             raise Refused("not_installed", self.kind.not_installed)
@@ -176,7 +171,7 @@ class Session:
         with suppress(ConnectionError):
             await self._connection.close()
 
-    async def _open(self) -> None:
+    async def _begin_conversation(self) -> None:
         abilities = table((await self._ask("initialize", **_CLIENT)).get("agentCapabilities"))
         tools = () if self.kind.profile.add_tools else self._tools
         servers = [{"name": TOOL_SERVER, "command": tools[0], "args": tools[1:], "env": []}] if tools else []
@@ -293,7 +288,7 @@ class Session:
         else:
             turn = failure(None, self._last_errors() or (error.args and str(error)) or "Its process ended.")
         if turn.ending == "logged_out":
-            return logged_out(self.kind, turn.words)
+            return self._logged_out(turn.words)
         advice = f" If it is not logged in, run `{login}`." if login else ""
         return Refused("agent_failed", f"{vendor} did not start: {turn.words.rstrip('.')}.{advice}")
 
@@ -303,7 +298,7 @@ class Session:
             return errors.read().decode(errors="replace").strip()
         return ""
 
-
-def logged_out(kind: AgentKind, words: str) -> Refused:
-    advice = f"Run `{kind.profile.login}`" if kind.profile.login else "Log in to it"
-    return Refused("not_logged_in", f"{kind.vendor} is not logged in ({shorten(words, 200)}). {advice}, and try again.")
+    def _logged_out(self, words: str) -> Refused:
+        vendor, login = self.kind.vendor, self.kind.profile.login
+        advice = f"Run `{login}`" if login else "Log in to it"
+        return Refused("not_logged_in", f"{vendor} is not logged in ({shorten(words, 200)}). {advice}, and try again.")

@@ -40,16 +40,6 @@ class Entry(msgspec.Struct):
     file: str = ""  # its name and digest
     file_is_shown: bool = False
 
-    def find(self, form: Form) -> Field | None:
-        """A page may reword a label, or draw a field anew."""
-        known = self.field
-        same = (
-            one
-            for one in form.page.fields
-            if (one.frame, one.element, one.kind) == (known.frame, known.element, known.kind)
-        )
-        return next((one for one in form.page.fields if one.identity == known.identity), None) or next(same, None)
-
 
 class Entering:
     """One attempt at one field."""
@@ -126,7 +116,7 @@ class Entering:
         wanted = wanted or (await self._option([Option("yes", 0), Option("no", 1)], self._text, form)).label
         self._begin(value=wanted)
         await self._widgets.set_checked(self._field, wanted)
-        if not self._field.value and (now := self._entry.find(await self._read())):  # It had a third state.
+        if not self._field.value and (now := (await self._read()).find(self._field)):  # It had a third state.
             await self._widgets.set_checked(now, wanted)
         self._entry.is_held = lambda now: now.value == wanted
 
@@ -171,18 +161,16 @@ class Entering:
                 entry.is_held = lambda now: values.shows_option(now, option.label)  # noqa: B023
             await self._widgets.leave(field)
             if await self._is_held() or field.type in values.FORMAT_ADVICE:
-                return None
+                break
         return None
 
     async def _suggestions(self) -> list[Option]:
         start = fold(self._text)[:3]
         offered = await self._page.options(self._field)
         if not offered:
-            lookups = [
-                held for held in self._guard.held_during(self._guard.activity) if self._guard.is_lookup(held.request)
-            ]
-            if lookups:
-                raise self._guard.blame(lookups[0], f"{self._field.full_label!r} got no suggestions.")
+            for held in self._guard.held_during(self._guard.activity):
+                if self._guard.is_lookup(held.request):
+                    raise self._guard.blame(held, f"{self._field.full_label!r} got no suggestions.")
             if any(request.is_by_script for request in self._guard.passed) and "," in self._text:
                 offered = await self._widgets.find_options(self._field, self._text)
                 if not offered:
@@ -193,7 +181,7 @@ class Entering:
         self._entry.is_held = lambda now: values.holds_text(now, self._text)
 
     async def _is_held(self) -> bool:
-        now = self._entry.find(await self._read())
+        now = (await self._read()).find(self._field)
         return now is None or self._entry.is_held(now)
 
     async def _write_date(self, day: date) -> None:
@@ -236,13 +224,12 @@ class Entering:
         entry.file = f"{name} sha256:{hashlib.sha256(content).hexdigest()}"
         entry.file_is_shown = after.page.text.count(name) > form.page.text.count(name)
         is_own_state = field.plain or any(map(UPLOADED.search, news))
-        is_delivered = any(guard.entered.has_file(request, name) for request in guard.passed)
+        is_delivered = guard.has_passed_file(name)
         entry.is_held = lambda now: entry.file_is_shown or is_delivered or (is_own_state and name in now.value)
         return entry
 
     def _check_delivery(self, name: str, trouble: str) -> None:
-        guard = self._guard
-        is_delivered = any(guard.entered.has_file(request, name) for request in guard.passed)
+        guard, is_delivered = self._guard, self._guard.has_passed_file(name)
         for held in guard.held_during(guard.activity):
             is_unexplained = held.why != "origin" and not is_delivered and not guard.entered.answers_in(held.request)
             if guard.concerns_file(held.request, name) or is_unexplained:

@@ -9,7 +9,7 @@ from squadbus.executor.browser.fields import Field, FieldIdentity
 from squadbus.executor.browser.guard import Guard
 from squadbus.executor.browser.job import Blocked, FormJob
 from squadbus.executor.browser.layout import Form
-from squadbus.executor.browser.matching import as_texts, assign, match_option, names_group, repeats
+from squadbus.executor.browser.matching import REPETITION, as_texts, assign, match_option, names_group, repeats
 from squadbus.executor.browser.oversight import Adviser, Overseer
 from squadbus.executor.browser.page import FormPage
 from squadbus.executor.browser.widgets import Widgets
@@ -93,7 +93,9 @@ class Filler:
                 await self._enter(ready[0], form, more_follows=len(tasks) > 1)
             elif lost := next((one for one in self._lost(form) if one not in redone and not one.file), None):
                 self.entries.remove(lost)
-                await self._enter((lost.find(form) or lost.field, lost.key, lost.answer), form, more_follows=False)
+                await self._enter(
+                    (form.find(lost.field) or lost.field, lost.key, lost.answer), form, more_follows=False
+                )
                 redone.append(self.entries[-1])
             else:
                 break
@@ -101,8 +103,11 @@ class Filler:
         return form
 
     def _open_fields(self, form: Form) -> list[Field]:
-        entered = [entry.find(form) for entry in self.entries]
+        entered = self._entered(form)
         return [field for field in form.fields if field not in entered]
+
+    def _entered(self, form: Form) -> set[Field | None]:
+        return {form.find(entry.field) for entry in self.entries}
 
     def _tasks(self, form: Form) -> list[Task]:
         """Files come last: a page that sends itself when it gets one then shows the guard the other answers."""
@@ -110,11 +115,13 @@ class Filler:
         unused = self._unused(is_file=False)
         keys = assign(fields, unused, self._unused(is_file=True))
         tasks = [self._task(field, keys[field.identity]) for field in fields if field.identity in keys]
-        entered = {entry.key for entry in self.entries if not entry.file}
-        for key in (key for key in answers if key not in keys.values() and (key in unused or key in entered)):
-            if boxes := [field for field in form.fields if names_group(key, field)]:
+        others = {*unused, *(entry.key for entry in self.entries if not entry.file)} - set(keys.values())
+        grouped = [field for field in form.fields if field.kind == "checkbox" and field.group]
+        repeated = [field for field in fields if field.identity not in keys and REPETITION.match(field.label)]
+        for key in (key for key in answers if key in others):
+            if boxes := [box for box in grouped if names_group(key, box.group)]:
                 tasks += [task for task in self._ticks(boxes, key) if task[0] in fields]
-            tasks += [self._task(field, key) for field in fields if field.identity not in keys and repeats(field, key)]
+            tasks += [self._task(field, key) for field in repeated if repeats(field, key)]
         return sorted(tasks, key=lambda task: task[0].kind == "file")
 
     def _task(self, field: Field, key: str) -> Task:
@@ -162,12 +169,12 @@ class Filler:
         self._log.append(f"filled {field.full_label!r} from {key!r}")
 
     def _lost(self, form: Form) -> list[Entry]:
-        return [entry for entry in self.entries if (now := entry.find(form)) and not entry.is_held(now)]
+        return [entry for entry in self.entries if (now := form.find(entry.field)) and not entry.is_held(now)]
 
     def check(self, form: Form) -> None:
         """Raise unless the page holds each answer, complains of none, and lacks nothing that it requires."""
         for entry in self.entries:
-            now, label = entry.find(form), repr(entry.field.full_label)
+            now, label = form.find(entry.field), repr(entry.field.full_label)
             if entry.file:
                 is_held = (
                     entry.answer[0] in form.page.text if entry.file_is_shown else entry.is_held(now or entry.field)
@@ -184,7 +191,7 @@ class Filler:
                 raise self._guard.blame(held[0], trouble) if held else Blocked("rejected", trouble)
         # A yes-or-no switch starts as neither, and "no" then answers it.
         answered = [
-            entry.find(form)
+            form.find(entry.field)
             for entry in self.entries
             if entry.file or (entry.field.kind, entry.field.value) == ("checkbox", "")
         ]
@@ -197,7 +204,7 @@ class Filler:
 
     def held_values(self, form: Form) -> list[tuple[str, str]]:
         """Each label with what the page holds there, also where the page has put it there itself."""
-        entered = [entry.find(form) for entry in self.entries]
+        entered = self._entered(form)
         fields = [one for one in form.fields if one.kind != "file" and (one in entered or not one.is_empty)]
         files = [(entry.field.full_label, entry.file) for entry in self.entries if entry.file]
         return [*((field.full_label, field.value) for field in fields), *files]

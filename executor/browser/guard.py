@@ -149,6 +149,9 @@ class Guard:
             "undeclared_request", f"{stopped} because it could be the submission.", (step, self.entered.show(request))
         )
 
+    def has_passed_file(self, name: str) -> bool:
+        return any(self.entered.has_file(request, name) for request in self.passed)
+
     def concerns_file(self, request: Request, name: str) -> bool:
         is_named = name in unquote(request.url) or name in request.body
         return is_named or self.entered.has_file(request, name) or bool(self._words(request) & UPLOAD)

@@ -4,10 +4,11 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cached_property
 
 import msgspec
 
-from squadbus.executor.browser.fields import Button, Field, Survey
+from squadbus.executor.browser.fields import Button, Field, FieldIdentity, Survey
 from squadbus.executor.browser.job import Blocked, FormJob
 from squadbus.executor.browser.matching import assign, words
 
@@ -36,12 +37,22 @@ SAVE_CHOICES = re.compile(r"(save|confirm)\b.*|(allow|accept) (selection|selecte
 DISMISS = re.compile(r"close\b.*|dismiss\b.*")
 
 
-class Form(msgspec.Struct):
+class Form(msgspec.Struct, dict=True):
     """The part of a page that the job is about."""
 
     fields: list[Field]
     buttons: list[Button]
     page: Survey
+
+    @cached_property
+    def _by_identity(self) -> dict[FieldIdentity, Field]:
+        return {field.identity: field for field in self.page.fields}
+
+    def find(self, known: Field) -> Field | None:
+        """A field of an earlier reading, as it is now. A page may reword a label, or draw a field anew."""
+        place = known.frame, known.element, known.kind
+        same = (one for one in self.page.fields if (one.frame, one.element, one.kind) == place)
+        return self._by_identity.get(known.identity) or next(same, None)
 
     @property
     def digest(self) -> str:

@@ -5,7 +5,7 @@ A wrong guess would be reported as READY, so a key must say the same as a label,
 
 import re
 import unicodedata
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
@@ -105,10 +105,9 @@ def assign(fields: Sequence[Field], answers: Collection[str], uploads: Collectio
     settled: set[object] = set()
     for distance in sorted(fits):
         pairs = [pair for pair in fits[distance] if settled.isdisjoint(pair)]
-        for identity, key in pairs:
-            if sum(identity == other or key == other_key for other, other_key in pairs) == 1:
-                assigned[identity] = key
-        settled.update(one for pair in pairs for one in pair)
+        counts = Counter(one for pair in pairs for one in pair)
+        assigned |= {identity: key for identity, key in pairs if counts[identity] == counts[key] == 1}
+        settled.update(counts)
     files = [field for field in fields if field.kind == "file"]
     if len(files) == len(uploads) == 1 and files[0].identity not in assigned and _is_nameless(files[0]):
         assigned[files[0].identity] = next(iter(uploads))
@@ -120,10 +119,14 @@ def _is_nameless(field: Field) -> bool:
     return set(_gist(ASIDE.sub(" ", field.label), True)) <= plain
 
 
-def names_group(key: str, field: Field) -> bool:
-    """Whether `key` is the question above this check box."""
-    readings = {_gist(short, False) for short in (field.group, *_shortenings(field.group))}
-    return field.kind == "checkbox" and bool(field.group) and _gist(key, False) in readings
+@lru_cache(maxsize=4096)
+def _group_readings(group: str) -> set[Words]:
+    return {_gist(short, False) for short in (group, *_shortenings(group))}
+
+
+def names_group(key: str, group: str) -> bool:
+    """Whether `key` is this question, which stands above some check boxes."""
+    return _gist(key, False) in _group_readings(group)
 
 
 def repeats(field: Field, key: str) -> bool:

@@ -106,7 +106,7 @@ class FormPage:
             if frame not in self._frames:
                 self._frames.append(frame)
             number = self._frames.index(frame)
-            part = msgspec.convert(await frame.evaluate(f"{LIBRARY}?.survey() ?? {{}}"), Survey)
+            part = msgspec.json.decode(await frame.evaluate(f"{LIBRARY}?.surveyAsJson() ?? '{{}}'"), type=Survey)
             for field in part.fields:
                 seen[alike := (number, field.kind, field.full_label)] += 1
                 whole.fields.append(replace(field, frame=number, occurrence=seen[alike]))

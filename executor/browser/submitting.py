@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
+from squadbus.base.tasks import stop
 from squadbus.executor.browser.entered import essence
 from squadbus.executor.browser.fields import Button
 from squadbus.executor.browser.filling import Filler
@@ -40,9 +41,7 @@ class Submission:
                     raise Blocked("submission_unknown", f"The page was still sending after {MOST_REQUESTS} requests.")
                 await self._send(self._interception.waiting[0][0], values)
         finally:
-            for click in self._clicks:
-                click.cancel()
-            await asyncio.gather(*self._clicks, return_exceptions=True)
+            await stop(*self._clicks)
         self._check_end(await self._filler.read())
 
     async def _press(self, button: Button) -> None:

@@ -8,6 +8,8 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, closing, suppress
 
+from squadbus.base.tasks import Background
+
 NO_AUTHENTICATION = b"\x05\x00"
 CONNECT_BY_NAME = b"\x05\x01\x00\x03"
 CONNECTED = b"\x05\x00\x00\x01" + bytes(6)
@@ -19,21 +21,17 @@ async def tunnel(admits: Callable[[str, int], bool], flowing: asyncio.Event) -> 
 
     While `flowing` is clear, no byte passes.
     """
-    relays: set[asyncio.Task[None]] = set()
+    relays = Background()
 
     def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        relay = asyncio.create_task(_relay(reader, writer, admits, flowing))
-        relays.add(relay)
-        relay.add_done_callback(relays.discard)
+        relays.start(_relay(reader, writer, admits, flowing))
 
     server = await asyncio.start_server(accept, "127.0.0.1", 0)
     try:
         yield f"socks5://127.0.0.1:{server.sockets[0].getsockname()[1]}"
     finally:
         server.close()
-        for relay in relays:
-            relay.cancel()
-        await asyncio.gather(*relays, return_exceptions=True)
+        await relays.close()
 
 
 async def _relay(

@@ -37,9 +37,8 @@ class Widgets:
             return
         await element.focus()
         await self._clear()
-        for index, line in enumerate(
-            text.splitlines() if field.type in ("editor", "textarea") else [" ".join(text.splitlines())]
-        ):
+        lines = text.splitlines()
+        for index, line in enumerate(lines if field.type in ("editor", "textarea") else [" ".join(lines)]):
             if index:
                 await keyboard.press("Enter")
             await (keyboard.type(line, delay=5) if by_key else keyboard.insert_text(line))
@@ -51,9 +50,8 @@ class Widgets:
     async def leave(self, field: Field) -> None:
         with suppress(Error):
             element = await self._page.element(field.frame, field.element)
-            if await element.evaluate("node => node.matches('[aria-expanded=true]')") and await self._page.options(
-                field
-            ):
+            is_open = await element.evaluate("node => node.matches('[aria-expanded=true]')")
+            if is_open and await self._page.options(field):
                 await self._page.browser_page.keyboard.press("Escape")
             await element.evaluate("node => { node.blur(); node.ownerDocument.activeElement?.blur() }")
 

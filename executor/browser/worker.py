@@ -89,7 +89,7 @@ class BrowserWorker:
                         steps.difference_update(visit.mistaken)
                 if visit.needed is None or visit.needed[0] in allowed:
                     break
-                if not await self._may_send(claim, job, *visit.needed):
+                if not (self._ask_seconds and await self._may_send(claim, job, *visit.needed)):
                     report.detail += f" If it is only a step, run `squadbus run allow {claim.id}`."
                     break
                 with editing_steps(home) as steps:
@@ -103,11 +103,10 @@ class BrowserWorker:
         )
         details = {"form": job.url, "request": request}
         try:
-            if self._ask_seconds:
-                await serving.spend_approval(self._agent, claim, shorten(deed, 1000), details, self._ask_seconds)
+            await serving.spend_approval(self._agent, claim, shorten(deed, 1000), details, self._ask_seconds)
         except serving.NotApproved:
             return False
-        return bool(self._ask_seconds)
+        return True
 
     async def _download(self, claim: Claim, job: FormJob, folder: Path) -> dict[str, Path]:
         wanted = {file.name: file for file in claim.attachments if file.name in job.uploads.values()}

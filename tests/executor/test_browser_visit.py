@@ -61,6 +61,14 @@ async def test_an_approved_submission_sends_the_filled_values_once(site):
     }
 
 
+async def test_half_a_character_and_a_pages_own_json_do_not_hide_the_form(site):
+    script = "<script>Array.prototype.toJSON = () => 'mine'; JSON.stringify = null</script>"
+    long_label = f"<label>{'x' * 299}&#x1F600; <input name=extra></label>"
+    html = f"{script}<form method=post action=/submit/x>{NAME_AND_EMAIL}{long_label}<button>Send</button></form>"
+    report = await visit(site, own_form(site, html), submit=True)
+    assert (report.outcome, len(site.submissions)) == ("SUBMITTED", 1)
+
+
 async def test_a_page_that_swaps_a_value_while_submitting_is_stopped(site):
     html = f"""<form method=post action=/submit/x onsubmit="email.value = 'other@example.com'">
         {NAME_AND_EMAIL}<button>Send</button></form>"""

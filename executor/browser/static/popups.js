@@ -144,7 +144,7 @@ window[Symbol.for("squadbus")] = {
   isReachable,
   clickUnseen,
   isQuiet,
-  survey,
+  surveyAsJson,
   captionOf,
   rememberPage,
   options,

@@ -440,6 +440,14 @@ const survey = () => {
   };
 };
 
+// Playwright takes many times longer over an object than over its text. `this[key]` goes around a page's own
+// `toJSON`, and a text that was cut short may end in half a character.
+const { stringify } = JSON;
+const surveyAsJson = () =>
+  stringify(survey(), function (key) {
+    return typeof this[key] === "string" ? this[key].toWellFormed() : this[key];
+  });
+
 // For an editor that lives in a frame of its own.
 const captionOf = (frame) =>
   ancestors(frame, 7)

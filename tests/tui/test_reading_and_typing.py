@@ -70,8 +70,9 @@ async def test_a_reply_goes_to_the_mail_that_was_opened_though_it_has_left_the_l
             await viewer.sees_no("settled")
 
 
-async def test_a_new_row_in_the_feed_does_not_take_the_cursor(squad):
-    bob = await squad.member()
+async def test_a_new_row_in_the_feed_does_not_take_the_cursor(own_squad):
+    """On a shared hub, the news that an earlier test's agents have left could come last."""
+    bob = await own_squad.member()
     async with bob.connect("first") as first, bob.connect("second") as second, watching(bob) as viewer:
         await first.send(bob.name, "From the first")
         await viewer.sees("→", "From the first")
@@ -144,8 +145,8 @@ async def test_a_permission_can_be_given_for_the_run_and_an_alert_dismissed(squa
         await viewer.sees("Nothing needs you")
 
 
-async def test_long_mail_and_a_long_thread_can_be_read_to_their_ends(squad):
-    bob = await squad.member()
+async def test_long_mail_and_a_long_thread_can_be_read_to_their_ends(own_squad):
+    bob = await own_squad.member()
     async with bob.connect("talker") as talker, watching(bob) as viewer:
         await talker.send(bob.name, "Well?\n" + "a line of forty characters, more or less\n" * 1000 + "the end")
         await viewer.sees("▌", "Well?")

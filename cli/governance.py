@@ -116,19 +116,12 @@ async def _show_approval(agent: Agent, out: Output, action: actions.ShowApproval
 @connected
 async def _list_approvals(agent: Agent, out: Output) -> None:
     """List the approvals that are pending or unused."""
-    out.table(
-        await agent.approvals(),
-        ("id", "state", "kind", "asker", "expires", "action"),
-        lambda one: (
-            one.id,
-            one.state,
-            one.kind,
-            one.asker,
-            clock(one.expires),
-            one.deed + (" …" if one.details else ""),
-        ),
-        empty="Nothing waits for approval.",
-    )
+    headings = "id", "state", "kind", "asker", "expires", "action"
+    out.table(await agent.approvals(), headings, _approval_cells, empty="Nothing waits for approval.")
+
+
+def _approval_cells(one: Approval) -> tuple[str, ...]:
+    return one.id, one.state, one.kind, one.asker, clock(one.expires), one.deed + (" …" if one.details else "")
 
 
 @action_command(actions.Approve, "id", leave_out=("lasting",))

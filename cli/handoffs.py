@@ -108,21 +108,15 @@ async def _show(agent: Agent, out: Output, action: actions.Show, **options: Any)
 
 @action_command(actions.ListHandoffs, leave_out=("after", "limit"))
 async def _list(agent: Agent, out: Output, action: actions.ListHandoffs, **_: Any) -> None:
-    out.table(
-        [found async for found in agent.handoffs(**msgspec.structs.asdict(action))],
-        ("id", "state", "batch", "owner", "offerer", "title"),
-        lambda found: (
-            found.id,
-            state_cell(found.state, bool(found.untaken_since)),
-            found.batch,
-            found.owner,
-            found.offerer,
-            found.title,
-        ),
-        empty="No open work is left lying."
-        if action.untaken
-        else "No handoffs. `squadbus handoff offer TITLE` makes one.",
+    listed = [found async for found in agent.handoffs(**msgspec.structs.asdict(action))]
+    empty = (
+        "No open work is left lying." if action.untaken else "No handoffs. `squadbus handoff offer TITLE` makes one."
     )
+    out.table(listed, ("id", "state", "batch", "owner", "offerer", "title"), _cells, empty)
+
+
+def _cells(one: Handoff) -> tuple[str | None, ...]:
+    return one.id, state_cell(one.state, bool(one.untaken_since)), one.batch, one.owner, one.offerer, one.title
 
 
 def _describe(found: Handoff) -> str:

@@ -12,8 +12,7 @@ from squadbus.cli.common import connected
 from squadbus.cli.moments import Moment
 from squadbus.cli.output import Output
 from squadbus.sdk.agent import Agent
-from squadbus.supervisor.usage import Usage
-from squadbus.views.report import Report, load_report
+from squadbus.views.report import Report, Task, load_report
 from squadbus.views.wording import duration
 
 _ROWS = 30
@@ -63,18 +62,7 @@ def _tables(report: Report) -> Iterator[_Table]:
     stuck = [(task.id, task.state, shorten(task.title, 50), shorten(task.result, 300)) for task in report.stuck]
     yield _Table("Stuck", ("task", "state", "title", "why"), stuck)
     for title, tasks in (("Merged", report.merged), ("Done", report.done)):
-        rows = [
-            (
-                task.id,
-                (task.commit or "")[:10],
-                task.branch or "",
-                task.by or "",
-                _cost(task.usage),
-                shorten(task.title, 80),
-            )
-            for task in tasks
-        ]
-        yield _Table(title, ("task", "commit", "branch", "by", "cost", "title"), rows)
+        yield _Table(title, ("task", "commit", "branch", "by", "cost", "title"), list(map(_finished, tasks)))
     waits = [
         (wait.about, wait.kind, duration(wait.seconds) + ("" if wait.is_over else " so far"), shorten(wait.text, 80))
         for wait in report.waits
@@ -85,8 +73,9 @@ def _tables(report: Report) -> Iterator[_Table]:
         yield _Table(f"Cost by {key}", (key, "tokens", "cost"), costs)
 
 
-def _cost(usage: Usage | None) -> str:
-    return usage.cost if usage else "unknown"
+def _finished(task: Task) -> tuple[str, ...]:
+    cost = task.usage.cost if task.usage else "unknown"
+    return task.id, (task.commit or "")[:10], task.branch or "", task.by or "", cost, shorten(task.title, 80)
 
 
 def _print_text(out: Output, table: _Table) -> None:

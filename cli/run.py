@@ -34,32 +34,24 @@ _tools_option = click.option(
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="A Python file that defines `tools = Registry()`.",
 )
-
-
-def _role_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option(
-            "--agent",
-            "vendors",
-            multiple=True,
-            metavar="VENDOR[/MODEL]",
-            help="Start this agent here, for the roles named VENDOR.",
-        ),
-        click.option(
-            "--acp", "commands", multiple=True, metavar="'NAME: COMMAND'", help="The same for any other ACP agent."
-        ),
-        click.option(
-            "--budget",
-            type=click.FloatRange(0, min_open=True),
-            default=DEFAULT_USD,
-            show_default=True,
-            metavar="USD",
-            help="What those agents may spend on one run.",
-        ),
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
+_agent_option = click.option(
+    "--agent",
+    "vendors",
+    multiple=True,
+    metavar="VENDOR[/MODEL]",
+    help="Start this agent here, for the roles named VENDOR.",
+)
+_acp_option = click.option(
+    "--acp", "commands", multiple=True, metavar="'NAME: COMMAND'", help="The same for any other ACP agent."
+)
+_budget_option = click.option(
+    "--budget",
+    type=click.FloatRange(0, min_open=True),
+    default=DEFAULT_USD,
+    show_default=True,
+    metavar="USD",
+    help="What those agents may spend on one run.",
+)
 
 
 @click.group()
@@ -76,7 +68,9 @@ def run() -> None:
 @click.option("--answer-seconds", type=click.FloatRange(0, 600, min_open=True), default=120, show_default=True)
 @click.option("--lease", type=float, default=60, show_default=True, help="Seconds until a dead executor is noticed.")
 @_tools_option
-@_role_options
+@_agent_option
+@_acp_option
+@_budget_option
 @request_id_option
 @local
 async def _task(
@@ -106,7 +100,9 @@ async def _task(
 @run.command("serve")
 @click.argument("id", required=False)
 @_tools_option
-@_role_options
+@_agent_option
+@_acp_option
+@_budget_option
 @local
 async def _serve(out: Output, as_agent: str | None, id: str | None, tools: Path | None, **agents: Any) -> None:
     """Run or resume the task ID. Without an id, run each that is offered or dispatched to this agent."""
@@ -184,7 +180,7 @@ async def _allow(agent: Agent, out: Output, id: str) -> None:
 @run.command("steps")
 @click.option("--forget", metavar="ORIGIN", help="Take back each step that was allowed for this site.")
 @local
-async def _steps(out: Output, as_agent: str | None, forget: str | None) -> None:
+async def _steps(out: Output, forget: str | None) -> None:
     """List the requests that are allowed on this device as steps of a site's forms."""
     home = Home().path
     if forget:

@@ -1,5 +1,7 @@
 """`squadbus status`."""
 
+from collections.abc import Iterator
+
 import click
 import msgspec
 
@@ -35,19 +37,13 @@ async def status(agent: Agent, out: Output, batch: str | None, full: bool, at: i
     out.result(everything, "\n".join([*describe_status(mine), *members, *_describe_health(health)]))
 
 
-def _describe_health(health: Health) -> list[str]:
-    return [
-        *(f"batch {batch}: {describe_counts(counts)}" for batch, counts in health.batches.items()),
-        f"Hub of {health.squad}: serving since {clock(health.serving_since)}, Redis is {health.locks}, "
-        f"{health.ledger_records} ledger records",
-        f"Refused frames: {describe_counts(health.refused_frames) or 'none'}",
-        *(
-            f"Refused: {one.name}, {one.count:,} times since {clock(one.since)}, last as {one.code}"
-            for one in health.refused_callers
-        ),
-        *(
-            [f"{describe_jump(health.clock_jumped_by)} at {clock(health.clock_jumped_at)}"]
-            if health.clock_jumped_by
-            else []
-        ),
-    ]
+def _describe_health(health: Health) -> Iterator[str]:
+    for batch, counts in health.batches.items():
+        yield f"batch {batch}: {describe_counts(counts)}"
+    serving = f"serving since {clock(health.serving_since)}"
+    yield f"Hub of {health.squad}: {serving}, Redis is {health.locks}, {health.ledger_records} ledger records"
+    yield f"Refused frames: {describe_counts(health.refused_frames) or 'none'}"
+    for one in health.refused_callers:
+        yield f"Refused: {one.name}, {one.count:,} times since {clock(one.since)}, last as {one.code}"
+    if health.clock_jumped_by:
+        yield f"{describe_jump(health.clock_jumped_by)} at {clock(health.clock_jumped_at)}"

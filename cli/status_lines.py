@@ -34,11 +34,8 @@ def describe_status(mine: Status) -> list[str]:
 
 
 def _brief(brief: Brief) -> str:
-    detail = ", ".join(
-        filter(
-            None, (f"fence {brief.fence}" if brief.fence else None, brief.state and state_cell(brief.state), brief.note)
-        )
-    )
+    facts = f"fence {brief.fence}" if brief.fence else None, brief.state and state_cell(brief.state), brief.note
+    detail = ", ".join(filter(None, facts))
     return f"{brief.id}  {one_line(brief.title)}" + (f" ({detail})" if detail else "")
 
 

@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
 from typing import TYPE_CHECKING
 
 from rich.console import Console, Group, RenderableType
@@ -57,10 +57,8 @@ class Display:
     def note(self, text: str, style: str = "") -> None:
         self._console.print(Text(printable(text), style))
 
-    @contextmanager
-    def doing(self, text: str) -> Iterator[None]:
-        with self._console.status(f"{text}…") if self._console.is_terminal else nullcontext():
-            yield
+    def doing(self, text: str) -> AbstractContextManager[object]:
+        return self._console.status(f"{text}…") if self._console.is_terminal else nullcontext()
 
     def introduce(self, settings: Settings, store: Store) -> None:
         counts = Counter(kind.vendor for kind in settings.workers)
@@ -241,11 +239,7 @@ def _indented(renderable: RenderableType) -> Padding:
 
 
 def _duration(seconds: float) -> str:
-    minutes = int(seconds // 60)
-    return (
-        f"{max(0, int(seconds))}s"
-        if minutes < 1
-        else f"{minutes}m"
-        if minutes < 60
-        else f"{minutes // 60}h {minutes % 60}m"
-    )
+    hours, minutes = divmod(int(seconds // 60), 60)
+    if seconds < 60:
+        return f"{max(0, int(seconds))}s"
+    return f"{hours}h {minutes}m" if hours else f"{minutes}m"

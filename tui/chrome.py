@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from squadbus.tui import styled_text
 from squadbus.tui.page import Entry, Page
 from squadbus.tui.styled_text import Line, Span, spread, width_of
+from squadbus.views import listings
 from squadbus.views.picture import Picture
 from squadbus.views.wording import FIRST_STEPS, Toned, describe_pause
 
@@ -13,6 +14,7 @@ VIEWS = ("overview", "agents", "handoffs", "feed", "hub")
 _STEERING = (
     ("p r", "Pause or resume the selected agent, member or batch"),
     ("P R", "Pause the whole squad, or resume it"),
+    ("N", "Suspend the tool calls that a pause still waits for"),
     ("m", "Write to an agent, a person or a channel, or reply"),
     ("a A d", "Approve, approve for this run, or deny"),
     ("a c d", "Accept work, request changes, or reject it"),
@@ -56,7 +58,7 @@ def heading(picture: Picture, view: str, status: Toned, width: int) -> Line:
 
 def banners(picture: Picture, width: int) -> list[Line]:
     said = [(f"✗ {picture.trouble}", "on bad")] if picture.trouble else []
-    if pauses := sorted(picture.pauses, key=lambda pause: pause.scope != "squad"):
+    if pauses := listings.pauses(picture):
         more = f" ({len(pauses) - 1} more under Hub)" if len(pauses) > 1 else ""
         said.append((f"■ {styled_text.cut(describe_pause(pauses[0]), width - 4 - len(more))}{more}", "on warn"))
     return [[styled_text.column(f" {text}", width - 1, tone)] for text, tone in said]

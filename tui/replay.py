@@ -126,7 +126,6 @@ class Player(Source):
 
 
 class ReplayApp(SquadApp):
-    CSS_PATH = "app.tcss"
     BINDINGS = [("space", "play"), ("n", "step"), ("plus,equals_sign", "speed(2)"), ("minus", "speed(0.5)")]
 
     source: Player

@@ -129,12 +129,8 @@ def _group(group: Group, picture: Picture, width: int) -> Line:
         done = group.counts.get("done", 0) + group.counts.get("cancelled", 0)
         right = [*styled_text.progress(done, total, 10 if width < 66 else 20), Span(f" {done:,}/{total:,}", "dim")]
         return spread([Span(group.name or "no batch", "bold plain"), *paused], right, width)
-    member = picture.members.get(group.name) if group.kind == "member" else None
-    labels = [*(["you"] if member and member.name == picture.me else []), *(member.roles if member else ())]
-    tone = styled_text.tone_of(group.name) if group.kind == "member" else "plain"
-    left = [Span(group.name, f"bold {tone}"), *paused, Span(f"  {', '.join(labels)}", "dim")]
-    return spread(
-        left,
-        [Span(styled_text.cut(tally(group.counts), width // 2), "dim")] if width >= 70 and group.counts else [],
-        width,
-    )
+    is_member = group.kind == "member"
+    tone = styled_text.tone_of(group.name) if is_member else "plain"
+    labels = wording.describe_member(group.name, picture) if is_member else ""
+    counts = [Span(styled_text.cut(tally(group.counts), width // 2), "dim")] if width >= 70 and group.counts else []
+    return spread([Span(group.name, f"bold {tone}"), *paused, Span(f"  {labels}", "dim")], counts, width)

@@ -23,7 +23,7 @@ from squadbus.tui.panes import FeedPane, NeedsPane, Pane, Row
 from squadbus.tui.searching import FeedSearch
 from squadbus.tui.styled_text import Line, Span
 from squadbus.tui.widgets import Bar, PageView, in_order
-from squadbus.views import governing, listings, steering
+from squadbus.views import governing, listings, steering, wording
 from squadbus.views.forms import Form, Move
 from squadbus.views.items import Group, Item, key_of
 from squadbus.views.live import Live
@@ -285,7 +285,7 @@ class SquadScreen(Screen[None]):
             return chrome.first_steps() if listings.has_no_work(picture) else [[Span(_LOOKS[name][1], "dim")]]
         if query:
             return [[Span((name == "feed" and self._search.status) or "Nothing matches.", "dim")]]
-        return [[Span(_LOOKS[name][1] if picture.is_current and not picture.trouble else "Not known.", "dim")]]
+        return [[Span(wording.if_empty(_LOOKS[name][1], picture), "dim")]]
 
     def _board(self, query: str) -> list[Item]:
         """Sorting a large board takes a while, so it is done only after a change."""

@@ -39,7 +39,7 @@ def matching(items: Iterable[T], typed: str) -> list[T]:
 
 def has_no_work(picture: Picture) -> bool:
     """Whether the squad is so new that its person should be told how to begin."""
-    return picture.is_current and not picture.handoffs and not any("/" in name for name in picture.roster)
+    return picture.is_current and not picture.handoffs and not picture.agents
 
 
 def agents(picture: Picture, query: str = "", by: str | None = "member") -> list[Item]:
@@ -80,6 +80,11 @@ def by_urgency(handoff: Handoff) -> tuple[int, int]:
     return _URGENCY[handoff.state], 0 if handoff.is_open else -handoff.changed_at
 
 
+def pauses(picture: Picture) -> list[Pause]:
+    """The squad's come first."""
+    return sorted(picture.pauses, key=lambda pause: pause.scope != "squad")
+
+
 def hub(picture: Picture, query: str = "") -> list[Item]:
     items: list[Item] = [Rate("Messages", "mail"), Rate("Handoff events", "handoff")]
     if picture.trouble:
@@ -97,7 +102,7 @@ def hub(picture: Picture, query: str = "") -> list[Item]:
             gauges.append(Gauge("The hub's clock", jump, "warn"))
         items += gauges if picture.is_current else [Gauge(gauge.label, "unknown", "warn") for gauge in gauges]
     items += [
-        Gauge("Agents", tally(Counter(one.state for one in picture.roster.values() if "/" in one.name))),
+        Gauge("Agents", tally(Counter(one.state for one in picture.agents))),
         Gauge("Open handoffs", tally(Counter(one.state for one in picture.handoffs.values() if one.is_open))),
         *(Gauge(f"Member {one.name}", ", ".join(one.roles) or "member") for one in picture.members.values()),
         *(Gauge(f"Policy {policy.member}", describe_limits(policy)) for policy in picture.policies),

@@ -57,6 +57,11 @@ class Picture:
     def viewer(self) -> Viewer:
         return Viewer.of(self.me or "", self.members)
 
+    @property
+    def agents(self) -> list[Presence]:
+        """The roster without its people."""
+        return [one for one in self.roster.values() if "/" in one.name]
+
     def show(self, record: Record) -> None:
         """Adds a record to the feed and the rates."""
         if not is_news(record):

@@ -1,7 +1,7 @@
 """What happened while a person was away: what merged, what is stuck, what waited for a person, and what it cost."""
 
 import asyncio
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Literal, TypeVar
@@ -143,7 +143,7 @@ def sum_up(
         merged=[task for task in finished if task.commit],
         done=[task for task in finished if not task.commit],
         stuck=[task for task in tasks if task.state in _STUCK],
-        open={state: others.count(state) for state in sorted(set(others))},
+        open=dict(Counter(sorted(others))),
         waits=sorted(waits, key=lambda wait: -wait.seconds),
         waited_seconds=_covered(waits) / 1000,
         cost=cost,
@@ -169,14 +169,8 @@ def wait_for_approval(approval: Approval, events: list[Record], since: int, unti
     is_pending = approval.state == "pending"
     if not is_pending and (first is None or (approval.decided_by and "decided_by" not in first.data)):
         return None
-    return Wait(
-        "approval",
-        approval.id,
-        approval.deed,
-        max(approval.asked_at, since),
-        first.time if first else until,
-        not is_pending,
-    )
+    start, end = max(approval.asked_at, since), first.time if first else until
+    return Wait("approval", approval.id, approval.deed, start, end, not is_pending)
 
 
 def _task(handoff: Handoff, usage: Usage | None) -> Task:

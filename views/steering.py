@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Container
+from functools import partial
 
 from squadbus.bus.directory import Pause
 from squadbus.bus.wire.history import Record
@@ -16,35 +17,33 @@ from squadbus.views.picture import Picture
 from squadbus.views.wording import describe_pause, tally
 
 
-def _pause(item: Item | None, picture: Picture) -> Form | None:
-    scope = _scope_of(item)
-    return _pause_form(scope) if scope and not picture.pause_of(scope) else None
+def _pause(item: Item | None, picture: Picture, scope: str | None = None) -> Form | None:
+    scope = scope or _scope_of(item)
+    return _pause_form(scope, REASON) if scope and not picture.pause_of(scope) else None
 
 
-def _pause_squad(item: Item | None, picture: Picture) -> Form | None:
-    return None if picture.pause_of("squad") else _pause_form("squad")
+def _pause_now(item: Item | None, picture: Picture) -> Form | None:
+    """For a pause that still waits for tool calls to end: the item's own, or else the squad's."""
+    pause = picture.pause_of(_scope_of(item) or "squad") or picture.pause_of("squad")
+    if pause is None or pause.now or all(agent.stop != "mid_tool" for agent in picture.roster.values()):
+        return None
+    return _pause_form(pause.scope, REASON._replace(value=pause.reason), now=True)
 
 
-def _resume(item: Item | None, picture: Picture) -> Form | None:
-    scope = _scope_of(item)
-    return _resume_form(scope) if scope and picture.pause_of(scope) else None
-
-
-def _resume_squad(item: Item | None, picture: Picture) -> Form | None:
-    return _resume_form("squad") if picture.pause_of("squad") else None
-
-
-def _pause_form(scope: str) -> Form:
+def _pause_form(scope: str, reason_field: Field, now: bool = False) -> Form:
     async def submit(live: Live, request_id: str, reason: str) -> str:
         target, batch = _target_and_batch(scope)
-        paused = await live.agent.pause(target, batch=batch, reason=reason, request_id=request_id)
+        paused = await live.agent.pause(target, batch=batch, reason=reason, now=now, request_id=request_id)
         stops = "unknown" if paused.agents is None else tally(Counter(paused.agents.values()))
         return f"Paused {_named(scope)}. Agents: {stops}."
 
-    return Form(f"Pause {_named(scope)}", [REASON], submit)
+    return Form(f"Pause {_named(scope)}" + " now, and suspend its tool calls" * now, [reason_field], submit)
 
 
-def _resume_form(scope: str) -> Form:
+def _resume(item: Item | None, picture: Picture, scope: str | None = None) -> Form | None:
+    if not ((scope := scope or _scope_of(item)) and picture.pause_of(scope)):
+        return None
+
     async def submit(live: Live, request_id: str) -> str:
         target, batch = _target_and_batch(scope)
         resumed = await live.agent.resume(target, batch=batch, request_id=request_id)
@@ -131,13 +130,14 @@ MOVES = (
     *governing.DECISIONS,
     Move("t", "retry", "Retry a blocked or orphaned handoff", _retry),
     Move("x", "cancel", "Cancel a handoff", _cancel),
-    Move("R", "resume all", "Resume the whole squad", _resume_squad),
+    Move("R", "resume all", "Resume the whole squad", partial(_resume, scope="squad")),
+    Move("N", "pause now", "Suspend the tool calls that a pause waits for", _pause_now),
     Move("m", "message", "Write to an agent or a channel, or reply", _message),
     Move("z", "dismiss", "Take it off your list, on all your devices", _dismiss),
     Move("p", "pause", "Pause the selected agent, member or batch", _pause),
     Move("r", "resume", "Resume the selected agent, member or batch", _resume),
     Move("o", "offer", "Offer work", _offer),
-    Move("P", "pause all", "Pause the whole squad", _pause_squad),
+    Move("P", "pause all", "Pause the whole squad", partial(_pause, scope="squad")),
     *governing.SETTINGS,
 )
 

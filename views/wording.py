@@ -125,6 +125,16 @@ def describe_pause(pause: Pause) -> str:
     return f"{what} is paused by {pause.by}" + (f": {pause.reason}" if pause.reason else "")
 
 
+def describe_member(name: str, picture: Picture) -> str:
+    roles = picture.members[name].roles if name in picture.members else ()
+    return ", ".join(("you", *roles) if name == picture.me else roles)
+
+
+def if_empty(words: str, picture: Picture) -> str:
+    """What to say of an empty list, which may be empty only because the hub has not answered."""
+    return words if picture.is_current and not picture.trouble else "Not known."
+
+
 def describe_stop(presence: Presence) -> str:
     return _STOPS.get(presence.stop or "", "not heard from")
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from squadbus.bus.directory import Pause
-from squadbus.views import addresses
+from squadbus.views import addresses, listings
 from squadbus.views.live import Live
 from squadbus.views.wording import describe_pause
 from squadbus.web.html import Child, Html, h, icon, joined
@@ -54,7 +54,7 @@ def _current(page: Page, tab: str) -> str | None:
 
 def _banners(live: Live) -> Iterator[Child]:
     picture = live.picture
-    pauses = sorted(picture.pauses, key=lambda pause: pause.scope != "squad")
+    pauses = listings.pauses(picture)
     yield picture.trouble and h("p.banner.bad", picture.trouble, role="alert", data_key="trouble")
     for pause in pauses[:_PAUSES_SHOWN]:
         yield pause_banner(pause, live)
@@ -65,5 +65,5 @@ def _banners(live: Live) -> Iterator[Child]:
 def pause_banner(pause: Pause, live: Live) -> Html:
     kind, _, name = pause.scope.partition(":")
     path = "/" if kind == "squad" else addresses.batch(name) if kind == "batch" else addresses.agent(name)
-    resume = buttons(pause, path, live.picture, ["resume all" if kind == "squad" else "resume"])
-    return h("p.banner.warn", h("span", describe_pause(pause)), resume, data_key=f"{pause.scope} {pause.by}")
+    offered = buttons(pause, path, live.picture, ["pause now", "resume all" if kind == "squad" else "resume"])
+    return h("p.banner.warn", h("span", describe_pause(pause)), offered, data_key=f"{pause.scope} {pause.by}")

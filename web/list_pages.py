@@ -79,7 +79,7 @@ def _first_steps() -> Html:
 
 def _glance(picture: Picture) -> Html:
     batches = [group for group, _ in _groups(listings.handoffs(picture))][:_AT_A_GLANCE]
-    active = [one for one in picture.roster.values() if "/" in one.name and one.state != "offline"]
+    active = [one for one in picture.agents if one.state != "offline"]
     active.sort(key=lambda one: (one.state == "idle", one.name))
 
     def batch(group: Group) -> Html:
@@ -139,13 +139,12 @@ async def agents(visit: Visit) -> Page:
     picture, most = visit.picture, visit.number("rows") or _ROWS
 
     def member(group: Group, listed: list[Presence]) -> Html:
-        roles = picture.members[group.name].roles if group.name in picture.members else ()
-        labels = h("span.dim", ", ".join([*["you"] * (group.name == picture.me), *roles]))
+        labels = h("span.dim", wording.describe_member(group.name, picture))
         shown = rows(parts.agent_row(one, picture) for one in listed[:most]) if listed else empty(picture, "No agents.")
         rest = len(listed) > most and more(f"Show more of {group.name}'s", visit.with_query(rows=most * 4))
         return section(h("a", group.name, href=addresses.agent(group.name)), shown, rest, aside=labels, key=group.name)
 
-    tally = wording.tally(Counter(one.state for one in picture.roster.values() if "/" in one.name))
+    tally = wording.tally(Counter(one.state for one in picture.agents))
     groups = sorted(_groups(listings.agents(picture)), key=lambda one: (one[0].name != picture.me, not one[1]))
     listed = _first_steps() if listings.has_no_work(picture) else h("div.grid", (member(*one) for one in groups))
     return Page("Agents", [heading("Agents", below=tally != "none" and tally), listed], "agents")

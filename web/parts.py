@@ -69,7 +69,7 @@ def rows(listed: Iterable[Child]) -> Html:
 
 
 def empty(picture: Picture, words: str) -> Html:
-    return h("p.card.empty", words if picture.is_current and not picture.trouble else "Not known.")
+    return h("p.card.empty", wording.if_empty(words, picture))
 
 
 def more(words: str, path: str) -> Html:

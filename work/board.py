@@ -10,7 +10,6 @@ from squadbus.changes.queue import MergeQueue
 from squadbus.control.governance_actions import BatchReport, GetBatch
 from squadbus.sdk.agent import Agent
 from squadbus.work.progress import Progress, Question, WorkerRow, count, task_rows
-from squadbus.work.spending import total
 from squadbus.work.store import RunRecord, Store
 
 ROWS_A_SECOND = 100  # on average, so that a large batch is read less often
@@ -65,7 +64,7 @@ class Board:
             is_running=is_running,
             ending=record.ending,
             seconds=(record.ended or time.time()) - record.started,
-            usage=total(record.spent),
+            usage=record.usage,
             budget=record.budget,
             counts=count(tasks, self.report.counts, len(record.merged)),
             tasks=tasks,

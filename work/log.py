@@ -1,6 +1,5 @@
 """What workers were told, said and did. It stays on this machine, in one file of JSON lines for each task."""
 
-import heapq
 import os
 import time
 from collections.abc import Iterator
@@ -41,17 +40,15 @@ class TaskLog:
             file.write(line)
 
 
-def read_log(home: Path, task: str | None = None, agent: str | None = None) -> Iterator[Entry]:
+def read_log(home: Path, task: str | None = None, agent: str | None = None) -> list[Entry]:
     """Oldest first. `agent` is an agent's own name, without its member's."""
-    paths = [path for path in log_folder(home).glob("*.jsonl") if task in (None, path.stem)]
-    entries = heapq.merge(*(list(_entries(path, agent)) for path in paths), key=lambda entry: entry.at)
-    return iter(entries)
+    paths = (path for path in log_folder(home).glob("*.jsonl") if task in (None, path.stem))
+    entries = (entry for path in paths for entry in _entries(path) if agent in (None, entry.agent))
+    return sorted(entries, key=lambda entry: entry.at)
 
 
-def _entries(path: Path, agent: str | None) -> Iterator[Entry]:
+def _entries(path: Path) -> Iterator[Entry]:
     with path.open("rb") as file:
         for line in file:
             with suppress(msgspec.DecodeError):  # A crash may have cut a line short.
-                entry = msgspec.json.decode(line, type=Entry)
-                if agent in (None, entry.agent):
-                    yield entry
+                yield msgspec.json.decode(line, type=Entry)

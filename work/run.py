@@ -193,9 +193,8 @@ class Run(Resource):
                     async with connect(holder.partition("/")[2], home=store.home, presence=False) as former:
                         with suppress(Refused):
                             held = [claim for claim in await former.claims() if claim.id == row.id]
-                            await (held[0] if held else await former.claim(row.id)).release(
-                                "Its worker no longer runs."
-                            )
+                            claim = held[0] if held else await former.claim(row.id)
+                            await claim.release("Its worker no longer runs.")
 
 
 def _require_shared(workers: list[Participant], batch: str) -> None:

@@ -8,18 +8,11 @@ from squadbus.work.settings import Settings
 from squadbus.work.store import RunRecord
 
 
-def total(spent: dict[str, Usage]) -> Usage:
-    usage = Usage()
-    for part in spent.values():
-        usage = usage.plus(part)
-    return usage
-
-
 class Spending:
     """`excess` says which cap is reached, once one is."""
 
     def __init__(self, settings: Settings, record: RunRecord) -> None:
-        self.total = total(record.spent)
+        self.total = record.usage
         self.excess: str | None = None
         self.is_spent = asyncio.Event()
         self._settings, self._record = settings, record

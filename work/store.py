@@ -1,6 +1,7 @@
 """What a machine keeps of its runs, so that one that was killed can carry on. There is one folder for each batch."""
 
 import os
+from functools import reduce
 from pathlib import Path
 from typing import Literal
 
@@ -27,6 +28,10 @@ class RunRecord(msgspec.Struct, kw_only=True):
     uncounted_seconds: float = 0
     ending: str | None = None
     ended: float | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return reduce(Usage.plus, self.spent.values(), Usage())
 
 
 class Store:

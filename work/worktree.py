@@ -16,16 +16,7 @@ from squadbus.base.text import one_line
 from squadbus.changes.processes import Done, run_git, text
 
 # A repository's hooks and signing are for its people: they may prompt, and a worker could have edited a hook.
-_UNATTENDED = (
-    "-c",
-    "core.hooksPath=/dev/null",
-    "-c",
-    "commit.gpgsign=false",
-    "-c",
-    "gc.auto=0",
-    "-c",
-    "maintenance.auto=false",
-)
+_UNATTENDED = "core.hooksPath=/dev/null", "commit.gpgsign=false", "gc.auto=0", "maintenance.auto=false"
 _LITTER, _LITTERING = "squadbus-litter", "squadbus-littering"
 _MARKER = re.compile(rb"^(<{7}|>{7}) ", re.M)
 
@@ -97,9 +88,8 @@ class Worktree:
             self._repository.commit_of(f"refs/heads/{self.branch}"), self._repository.fetch(self.branch)
         )
         self.was_pushed = there is not None
-        if (
-            not (self.path / ".git").is_file() or (self._private / "locked").exists()
-        ):  # Git locks one that it is adding.
+        # Git locks one that it is adding.
+        if not (self.path / ".git").is_file() or (self._private / "locked").exists():
             await asyncio.to_thread(shutil.rmtree, self.path, ignore_errors=True)
             start = (self.branch,) if here else ("--no-track", "-b", self.branch, there or tip)
             await self._repository.add_worktree(self.path, *start)
@@ -120,31 +110,15 @@ class Worktree:
         if unresolved := await self._unresolved():
             return unresolved
         ref = f"refs/heads/{self.branch}"
-        if (
-            self._private / "HEAD"
-        ).read_text().strip() != f"ref: {ref}":  # It must not be one of the person's branches.
+        # HEAD must not be one of the person's branches.
+        if (self._private / "HEAD").read_text().strip() != f"ref: {ref}":
             await self._git("symbolic-ref", "HEAD", ref)
         changed = await self._listed("ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard")
         if wanted := changed - self._litter():
-            literal = {"GIT_LITERAL_PATHSPECS": "1"}
-            await self._git(
-                "add",
-                "--all",
-                "--force",
-                "--pathspec-from-file=-",
-                "--pathspec-file-nul",
-                input=b"\0".join(wanted),
-                env=literal,
-            )
-        done = await self._git(
-            "commit",
-            "--quiet",
-            "--no-verify",
-            "--file=-",
-            "--cleanup=whitespace",
-            input=one_line(message).encode(),
-            check=False,
-        )
+            add = "add", "--all", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"
+            await self._git(*add, input=b"\0".join(wanted), env={"GIT_LITERAL_PATHSPECS": "1"})
+        commit = "commit", "--quiet", "--no-verify", "--file=-", "--cleanup=whitespace"
+        done = await self._git(*commit, input=one_line(message).encode(), check=False)
         if done.returncode and await self._listed("diff", "--cached", "--name-only", "-z"):
             raise Refused("git_failed", f"git commit failed: {text(done.stderr)}")
         return ()
@@ -230,7 +204,8 @@ class Worktree:
 async def _git(
     folder: Path, *arguments: str, input: bytes | None = None, check: bool = True, env: dict[str, str] | None = None
 ) -> Done:
-    done = await run_git(folder, *_UNATTENDED, *arguments, input=input, check=False, env=env)
+    settings = (word for setting in _UNATTENDED for word in ("-c", setting))
+    done = await run_git(folder, *settings, *arguments, input=input, check=False, env=env)
     if check and done.returncode:
         raise Refused("git_failed", f"git {arguments[0]} failed: {text(done.stderr) or text(done.stdout)}")
     return done

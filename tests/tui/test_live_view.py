@@ -60,6 +60,20 @@ async def test_pausing_and_resuming_an_agent_and_the_squad(squad):
         await viewer.sees_no("is paused by")
 
 
+async def test_a_pause_that_waits_for_a_tool_call_can_be_made_immediate(squad):
+    async with squad.alice.connect(name := unique("coder")) as coder, watching(squad.alice) as viewer:
+        coder.heartbeat.gate_is_ours = False
+        coder.heartbeat.set_gate("mid_tool")
+        await viewer.select("2", name)
+        await viewer.fill("p", f"Pause agent {coder.name}", "lunch")
+        await viewer.sees("N pause now")
+        await viewer.fill("N", f"Pause agent {coder.name} now")
+        await eventually(lambda: [(pause.reason, pause.now) for pause in coder.pauses] == [("lunch", True)])
+        await viewer.back_at_the_view()
+        await viewer.sees_no("N pause now")
+        await viewer.app.source.agent.resume(coder.name)
+
+
 async def test_a_refusal_stays_in_the_form_with_what_was_typed(squad):
     async with watching(await squad.member()) as viewer:
         await viewer.fill("P", "Pause the whole squad", "my reason")

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import signal
 import subprocess
 import sys
 
@@ -17,7 +18,7 @@ from squadbus.identity.keyfiles import load_key, save_key
 from squadbus.identity.keys import SecretKey
 from squadbus.web import logins
 from squadbus.web.html import h
-from tests.squad import PATIENCE, unique
+from tests.squad import PATIENCE, SQUADBUS, unique
 from tests.web.browser import served
 
 ANY_PORT = "--listen", "127.0.0.1:0"
@@ -62,6 +63,20 @@ async def test_a_link_works_once_and_its_login_outlasts_a_restart_until_it_is_re
             assert (await page(second)).status_code == 401
     finally:
         bob.json("web", "stop")
+
+
+async def test_under_nohup_it_outlives_its_terminal(squad):
+    command = "nohup", SQUADBUS, "web", *ANY_PORT, "--json"
+    server = await asyncio.create_subprocess_exec(*command, env=(await squad.member()).env, stdout=subprocess.PIPE)
+    try:
+        started = json.loads(await server.stdout.readline())
+        server.send_signal(signal.SIGHUP)
+        async with client(started["url"]) as browser:
+            assert await pair(browser, started["link"]) == 200
+            assert "Needs you" in (await page(browser)).json()["html"]
+    finally:
+        server.terminate()
+        assert await server.wait() == 0
 
 
 def test_codes_and_logins_expire_and_need_the_persons_key(tmp_path, monkeypatch):

@@ -167,9 +167,9 @@ async def test_a_backup_under_load_is_whole(own_squad):
         assert sum([len(chunk) async for chunk in coder.read_attachment(last.attachments[0])]) == 99_999
 
 
-async def test_a_damaged_backup_is_refused_and_leaves_nothing(squad, tmp_path):
+async def test_a_damaged_backup_is_refused_and_leaves_nothing(tmp_path):
     good = tmp_path / "good"
-    await back_up(Home(squad.alice.home), good, quietly)
+    good.write_bytes((RELEASE / "acme.backup").read_bytes())
     with zipfile.ZipFile(good) as archive:
         ledger = archive.getinfo("streams/LEDGER")
     whole = good.read_bytes()

@@ -28,3 +28,7 @@ def test_each_side_is_asked_and_only_a_yes_allows(squad, tmp_path):
     allowed = load_senders(squad.alice.home).named("allowed")
     assert bob.name in allowed and eve.name not in allowed
     assert [load_senders(member.home).named("allowed") for member in (bob, eve)] == [[], ["alice"]]
+
+
+def test_a_link_invite_needs_a_finite_number_of_hours(squad):
+    assert squad.alice.json("link", "invite", "beta", "--hours", "nan", status=2)[0]["code"] == "usage"

@@ -1,12 +1,16 @@
 """Finding a hub's processes again."""
 
+import os
 import subprocess
 import sys
 
 import msgspec
 import psutil
+import pytest
 from msgspec.structs import replace
 
+from squadbus import Refused
+from squadbus.base.files import try_lock
 from squadbus.base.process import ProcessId
 from squadbus.hub.run import processes
 from tests.squad import Squad, eventually
@@ -18,6 +22,7 @@ from psutil import _psplatform as platform
 from squadbus.hub import runner
 true_boot = platform.boot_time
 platform.boot_time = lambda: true_boot() + 86_400 * os.path.exists(sys.argv[2])
+runner._CLOCK_SECONDS = 0.1
 runner._main(sys.argv[1])
 """
 
@@ -47,3 +52,18 @@ async def test_the_record_follows_a_clock_that_is_set(tmp_path):
             await eventually(lambda: recorded_start() > before + 86_000)
         finally:
             runner.terminate()
+
+
+def test_the_hubs_lock_outwaits_a_look_but_not_a_holder(tmp_path, monkeypatch):
+    folder = Squad(tmp_path).folder
+    with processes.hub_lock(folder), pytest.raises(Refused, match="hub_running"), processes.hub_lock(folder):
+        pass
+    looking = try_lock(folder.lock)
+    monkeypatch.setattr(processes.time, "sleep", lambda _: os.close(looking))
+    with processes.hub_lock(folder):
+        assert processes.is_running(folder)
+
+
+def test_the_runner_does_not_load_the_nats_client():
+    check = "import sys, squadbus.hub.runner; sys.exit('nats' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

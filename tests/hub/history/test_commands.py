@@ -105,3 +105,8 @@ async def test_history_follows(squad):
     finally:
         follower.terminate()
         await follower.wait()
+
+
+def test_why_needs_no_git(squad):
+    done = squad.alice.run("why", "no/such/file.py", "--json", env=squad.alice.env | {"PATH": ""})
+    assert done.returncode == 1 and "nothing_recorded" in done.stdout, done.stderr

@@ -1,7 +1,7 @@
 """History under a load that does not let up."""
 
 import asyncio
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 from squadbus.base.tasks import stop
 from squadbus.bus.nats.connection import Connection
@@ -41,3 +41,11 @@ async def test_history_stops_giving_way_once_it_is_far_behind(own_squad, monkeyp
             await eventually(lambda: len(index.search(Search(kind="mail"), None).records) == 20)
         finally:
             await stop(serving)
+
+
+def test_an_index_at_rest_keeps_no_write_ahead_log(tmp_path):
+    with closing(Index(tmp_path / "index")) as index:
+        index.save()
+        assert (tmp_path / "index-wal").stat().st_size
+        index.shrink()
+        assert not (tmp_path / "index-wal").stat().st_size

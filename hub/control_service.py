@@ -36,8 +36,6 @@ from squadbus.presence.model import Who
 
 log = logging.getLogger(__name__)
 
-_STANDBY_SECONDS = 0.1
-
 
 async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: Callable[[], None]) -> None:
     """Serves one term."""
@@ -47,7 +45,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
     election = Election(connection, "controller", name) if settings.redis is not None else None
     async with AsyncExitStack() as stack:
         system = await stack.enter_async_context(Connection(folder.endpoint("system")))
-        locks = Locks(folder.redis_url, hub.signer.squad, name, has_rivals=election is not None)
+        locks = Locks(folder.redis_url, hub.signer.squad)
         stack.push_async_callback(locks.close)
         admission = Admission(folder, connection, system)
         stack.push_async_callback(admission.close)
@@ -76,7 +74,7 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
         controller = Controller(connection, hub, trust, archive, locks, host)
         await controller.replica.catch_up()
         if election is not None:
-            await _stand_by(controller, locks, election, name, ready)
+            await election.stand_by(ready, controller.replica.catch_up)
         presence_service = PresenceService(connection, hub, trust, controller.engine, sightings, archive)
         links = LinkKeeper(Surroundings(folder, connection, controller, presence_service.describe), trust)
         stack.push_async_callback(links.close)
@@ -87,22 +85,8 @@ async def serve(folder: HubFolder, connection: Connection, trust: Trust, ready: 
             tasks.create_task(presence_service.run())
             tasks.create_task(storage.run())
             if election is not None:
-                tasks.create_task(election.keep(give_way=False))
+                tasks.create_task(election.lead())
             await controller.serve(name, ready)
-
-
-async def _stand_by(
-    controller: Controller, locks: Locks, election: Election, name: str, ready: Callable[[], None]
-) -> None:
-    """Follows the ledger until Redis gives us the lead; or, while Redis is down, until the leader falls silent."""
-    announced = False
-    while (leader := await locks.leader()) != name and not (leader is None and election.is_vacant):
-        if leader is not None and not announced:
-            ready()
-            announced = True
-        await asyncio.sleep(_STANDBY_SECONDS)
-        await controller.replica.catch_up()
-    await controller.replica.catch_up()
 
 
 async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:

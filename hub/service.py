@@ -51,12 +51,10 @@ async def run(name: str, folder: HubFolder) -> None:
         try:
             async with Connection(folder.endpoint(), name) as connection, asyncio.TaskGroup() as tasks:
                 tasks.create_task(_fail_on_break(connection))
-                if folder.settings.redis is not None and name != "controller":  # which stands by in its own way
+                if folder.settings.redis is not None and name != "controller":  # which follows the ledger meanwhile
                     election = Election(connection, name, folder.instance)
-                    if await election.is_taken():
-                        ready()
-                    await election.wait_until_vacant()
-                    tasks.create_task(election.keep(give_way=True))
+                    await election.stand_by(ready)
+                    tasks.create_task(election.lead())
                 await serve(folder, connection, trust, ready)
         except* SquadbusError as errors:
             if last_reason != (last_reason := _first_reason(errors)):

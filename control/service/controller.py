@@ -112,13 +112,14 @@ class Controller:
     async def serve(self, name: str, ready: Callable[[], None]) -> None:
         await self.replica.publisher.begin()
         try:
-            await self._locks.tick(self._leases.refill)
             self._start_clock()
             round = self.engine.begin(await self._now(), locks_up=False)
             if not self.engine.place.number:
                 self.engine.give(round, self._host.first_input)
             self.engine.give(round, Start(name))
             await self._commit(round)
+            self._locks.first_record = self.engine.place.number
+            await self._locks.tick(self._leases.refill)
             ready()
             if self._tracing:
                 self._tracing.serving = self.state, self._trust

@@ -1,12 +1,16 @@
-"""The live locks in Redis: leases, pause flags and the controller's leadership.
+"""The live locks in Redis: leases and pause flags.
 
 Redis grants nothing. It times the leases, and a lapse counts only once the ledger has it. Whenever Redis may have
 missed something (it is empty, the hub was down, or its clock was set) it is rebuilt with fresh leases.
+
+A renewal leaves no record, so the ledger cannot stop a deposed controller from confirming one. Redis does: it serves
+only the controller whose term began at the latest ledger record.
 """
 
 import asyncio
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import NamedTuple
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
@@ -18,12 +22,12 @@ from squadbus.base.tasks import keeping_cancellation, wait_for
 
 _TICK_SECONDS = 0.1
 _QUIET_TICK_SECONDS = 0.5  # while no lease is about to run out
-_IDLE_TICK_SECONDS = 2.0  # while there is no lease, and no other controller that could take the lead
+_IDLE_TICK_SECONDS = 2.0  # while there is no lease
 _TIMEOUT_SECONDS = 1.0
-_LEADER_MS = 1500
+_TERM_MS = 6000  # Redis forgets a silent controller, since a restore takes the ledger's numbers back
 _DOWNTIME_MS = 1000
 
-# KEYS: leader, tick, leases, pauses. ARGV: controller, leader's lease, longest gap, rebuild?, then (op, name)...
+# KEYS: term, tick, leases, pauses. ARGV: term, its milliseconds, longest gap, rebuild?, then (op, name)...
 # A lease's name is its handoff, fence and milliseconds, and then the scopes whose pause keeps it from lapsing.
 _TICK = """
 local time = redis.call('TIME')
@@ -35,8 +39,7 @@ local function is_paused(lease)
     end
     return false
 end
-local leader = redis.call('GET', KEYS[1])
-if leader and leader ~= ARGV[1] then return {'deposed'} end
+if tonumber(redis.call('GET', KEYS[1]) or 0) > tonumber(ARGV[1]) then return {'deposed'} end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
 if ARGV[4] == '1' then
     redis.call('DEL', KEYS[3], KEYS[4])
@@ -75,12 +78,11 @@ class Lease(NamedTuple):
 
 
 class Locks:
-    def __init__(self, url: str, squad: str, controller: str, has_rivals: bool = True) -> None:
+    def __init__(self, url: str, squad: str) -> None:
         self.up = False
-        self._has_rivals = has_rivals
         self.lapsed: list[Lease] = []
-        self._controller = controller
-        self._keys = [f"squadbus:{{{squad}}}:{name}" for name in ("leader", "tick", "leases", "pauses")]
+        self.first_record = 0  # of this controller's term
+        self._keys = [f"squadbus:{{{squad}}}:{name}" for name in ("term", "tick", "leases", "pauses")]
         self._redis = Redis.from_url(
             url,
             decode_responses=True,
@@ -97,15 +99,6 @@ class Locks:
 
     async def close(self) -> None:
         await self._redis.aclose()
-
-    async def leader(self) -> str | None:
-        """Takes the lead if nobody has it, and says who has. None while Redis is down."""
-        try:
-            with keeping_cancellation():
-                leader: Any = await self._redis.set(self._keys[0], self._controller, px=_LEADER_MS, nx=True, get=True)
-        except (RedisError, OSError):
-            return None
-        return str(leader or self._controller)
 
     def hold(self, lease: Lease) -> None:
         self._changes[_name(lease)] = "hold"
@@ -146,13 +139,7 @@ class Locks:
         renewals, self._renewals = self._renewals, []
         steps = (*((op, name) for name, op in changes.items()), *(("renew", name) for name, _ in renewals))
         longest_gap = _DOWNTIME_MS + round(self._rest * 1000)
-        arguments: list[str | int] = [
-            self._controller,
-            _LEADER_MS,
-            longest_gap,
-            int(rebuild),
-            *(a for step in steps for a in step),
-        ]
+        arguments: list[str | int] = [self.first_record, _TERM_MS, longest_gap, int(rebuild), *chain(*steps)]
         try:
             with keeping_cancellation():
                 verdict, *lists = await self._script(self._keys, arguments)
@@ -169,7 +156,7 @@ class Locks:
             self._renewals = renewals + self._renewals
             return await self.tick(refill)
         soon, held = lists[2:]
-        calm = _QUIET_TICK_SECONDS if held or self._has_rivals else _IDLE_TICK_SECONDS
+        calm = _QUIET_TICK_SECONDS if held else _IDLE_TICK_SECONDS
         self.up, self._rest = True, _TICK_SECONDS if changes or self._changes or soon else calm
         renewed = set(lists[0])
         for name, confirm in renewals:

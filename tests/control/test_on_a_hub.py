@@ -115,7 +115,7 @@ async def test_a_past_moment_is_read_from_a_checkpoint_and_is_the_same_as_from_t
 
 async def test_redis_lets_no_paused_lease_lapse(squad, monkeypatch):
     monkeypatch.chdir(squad.folder.path)  # where its socket is
-    locks, lapsed = Locks(squad.folder.redis_url, "another-squad", "test"), set()
+    locks, lapsed = Locks(squad.folder.redis_url, "another-squad"), set()
     paused, free = Lease("a-1", 1, 1, ("squad", "batch:red")), Lease("a-2", 2, 50, ("squad", "batch:blue"))
 
     def refill():
@@ -133,3 +133,19 @@ async def test_redis_lets_no_paused_lease_lapse(squad, monkeypatch):
     locks.flag("batch:red", paused=False)
     await eventually(lambda: has_lapsed(paused))
     await locks.close()
+
+
+async def test_redis_confirms_no_renewal_for_a_deposed_controller(squad, monkeypatch):
+    monkeypatch.chdir(squad.folder.path)
+    old, new = (Locks(squad.folder.redis_url, "a-third-squad") for _ in range(2))
+    old.first_record, new.first_record = 9, 10
+    lease, confirmed = Lease("a-1", 1, 60_000, ("squad",)), []
+    for locks in (old, new):
+        await locks.tick(lambda locks=locks: locks.hold(lease))
+    for locks in (old, new):
+        locks.renew(lease, lambda locks=locks: confirmed.append(locks))
+    with pytest.raises(Refused, match="Another controller"):
+        await old.tick(list)
+    await new.tick(list)
+    assert confirmed == [new]
+    await asyncio.gather(old.close(), new.close())

@@ -1,6 +1,7 @@
 """A squad on external servers: NATS nodes and Redis that the test runs from `hub configure`'s files, and standbys."""
 
 import itertools
+import json
 import random
 import time
 from contextlib import suppress
@@ -109,10 +110,10 @@ class Cluster(Squad):
     async def leading_hub(self, service="controller"):
         """The hub whose copy of that service says that it leads."""
         async with Connection(self.folder.endpoint()) as connection:
-            names = []
-            connection.subscribe(f"duty.{service}", lambda received: names.append(received.data.decode()))
-            await eventually(lambda: names)
-        return next(hub for hub in self.hubs if hub.instance == names[-1])
+            beats = []
+            connection.subscribe(f"leader.{service}", lambda received: beats.append(json.loads(received.data)))
+            await eventually(lambda: beats)
+        return next(hub for hub in self.hubs if hub.instance == max(beats)[1])
 
     async def leading_node(self, stream="LEDGER"):
         return await leading_node(self.folder, stream)

@@ -91,13 +91,13 @@ async def test_history_is_whole_from_a_standby_and_without_a_node(cluster):
             return all([(await alice.delivery(one.id)).shown for one in sent])
 
         await check_after_sending()
-        on_duty = await cluster.leading_hub("history")
-        lose_machine(on_duty)
+        leading = await cluster.leading_hub("history")
+        lose_machine(leading)
         try:
             await check_after_sending()
-            assert await cluster.leading_hub("history") is not on_duty
+            assert await cluster.leading_hub("history") is not leading
         finally:
-            await asyncio.to_thread(runner.start_detached, on_duty)
+            await asyncio.to_thread(runner.start_detached, leading)
         node = await cluster.leading_node(coder.session.inbox_stream)
         cluster.servers.kill(node)
         try:
@@ -149,7 +149,7 @@ async def test_while_a_node_is_stopped_a_new_member_waits_and_the_squad_works_on
         await join_patiently(code, home)
 
 
-async def test_without_redis_one_controller_stays_on_duty(cluster):
+async def test_without_redis_one_controller_keeps_the_lead(cluster):
     async with cluster.alice.connect() as alice, cluster.alice.connect(unique("coder")) as coder:
         await hand_over(alice, coder)
         term = (await alice.health()).serving_since

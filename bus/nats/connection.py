@@ -213,6 +213,9 @@ class Connection:
         self._ticker, now = None, time.monotonic()
         if (transport := self.transport) is None or not self._requests:
             return
+        self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
+        if not self.up.is_set():
+            return  # the login has a time-out of its own, and would swallow the answer to a ping
         sending = sum(request.size for request in self._requests.values() if request.delivered_at is None)
         upload_seconds = min(sending / SLOWEST_BYTES_PER_SECOND, _LONGEST_UPLOAD_SECONDS)
         slow = []
@@ -234,7 +237,6 @@ class Connection:
                 self._fail(reply, self.unreachable())
         if slow:
             transport.ping(partial(_note_delivered, slow, now))
-        self._ticker = asyncio.get_running_loop().call_later(_TICK_SECONDS, self._tick)
 
     def _fail(self, reply: bytes, error: Unreachable) -> None:
         if not (answer := self._requests.pop(reply).answer).done():

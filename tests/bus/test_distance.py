@@ -2,10 +2,13 @@
 
 import asyncio
 import os
+from dataclasses import replace
 
 import pytest
 
-from squadbus.bus.nats.connection import REQUEST_SECONDS
+from squadbus import Unreachable
+from squadbus.base.tasks import stop
+from squadbus.bus.nats.connection import REQUEST_SECONDS, Connection
 from tests.distance import BEFORE_LOGIN, Distance, everyday_commands, interleave
 from tests.squad import unique, unread
 from tests.tui.viewer import watching
@@ -86,3 +89,23 @@ async def test_progress_on_a_thin_link_is_never_a_time_out(far, near, distance):
         offered = await me.offer("Large", text[:-100_000], batch=unique("batch"))
         assert (await me.handoff(offered.id)).text == text[:-100_000]
     assert len(await unread(near)) == 1
+
+
+async def test_an_unanswered_request_behind_a_slow_login_times_out_on_a_busy_connection(squad, distance):
+    async def chatter():
+        while True:
+            near.publish("chatter", b"")
+            await asyncio.sleep(0.1)
+
+    distance.delay, answers = 0.8, []
+    far = Connection(replace(squad.folder.endpoint(), address=distance.address))
+    far.subscribe("chatter", lambda _: None)
+    far.at_login.append(lambda: answers.append(far.request("mute")))
+    async with Connection(squad.folder.endpoint()) as near:
+        near.subscribe("mute", lambda _: None)
+        chatting = asyncio.create_task(chatter())
+        async with far, asyncio.timeout(30):
+            distance.delay = 0
+            with pytest.raises(Unreachable):
+                await answers[0]
+        await stop(chatting)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from squadbus.base.errors import SquadbusError
+from squadbus.base.errors import Refused, SquadbusError
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,7 @@ async def wait_for(event: asyncio.Event, seconds: float | None) -> bool:
 
 @contextmanager
 def keeping_cancellation() -> Iterator[None]:
-    """redis-py and nats-py can swallow a cancellation, and a loop around them would then never end."""
+    """A library, or a `gather` that fails, can swallow a cancellation. A loop around it would then never end."""
     task = asyncio.current_task()
     assert task is not None
     before = task.cancelling()
@@ -40,10 +40,15 @@ def keeping_cancellation() -> Iterator[None]:
             raise asyncio.CancelledError
 
 
+def _log_stop(reason: Refused) -> None:
+    log.warning("Background work has stopped: %s", reason)
+
+
 class Background:
     """Tasks that end with their owner. Unlike a TaskGroup's, their failure does not cancel the caller's own work."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_failure: Callable[[Refused], None] = _log_stop) -> None:
+        self._on_failure = on_failure
         self._tasks: set[asyncio.Task[None]] = set()
 
     def start(self, work: Coroutine[Any, Any, None]) -> "asyncio.Task[None]":
@@ -61,11 +66,12 @@ class Background:
 
     def _finished(self, task: "asyncio.Task[None]") -> None:
         self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            if isinstance(error, SquadbusError):
-                log.warning("Background work has stopped: %s", error)
-            else:
-                log.error("Background work failed", exc_info=error)
+        if task.cancelled() or (error := task.exception()) is None:
+            return
+        if not isinstance(error, SquadbusError):
+            log.error("Background work failed", exc_info=error)
+            error = Refused("internal_error", f"squadbus has failed on {error!r}. Start this program again.")
+        self._on_failure(Refused(error.code, error.message))
 
 
 class Coalescer:

@@ -58,7 +58,7 @@ class Mailbox:
         self._opened = asyncio.Event()
         self._records: Tail | None = None
         self._records_as_of = -math.inf
-        self._background = Background()
+        self._background = Background(on_failure=self.fail)
         self._writer = Coalescer(self._write_cursor, RECORD_DELAY_SECONDS, _CURSOR_INTERVAL_SECONDS)
 
     async def open(self) -> None:
@@ -172,33 +172,30 @@ class Mailbox:
 
     async def _pump(self, name: str, lane: _Lane) -> None:
         tail = lane.tail
-        try:
-            while True:
-                while self._is_full():
-                    self._room.clear()
-                    await self._room.wait()
-                try:
-                    batch, lane.error = await tail.read_ready(), None
-                except Unreachable as error:
-                    lane.error = error
-                    await self._session.connection.before_retry()
-                    continue
-                await self._opened.wait()
-                if tail.began_again_at is not None:
-                    self._begin_again(name, lane, tail.began_again_at)
-                for stored in batch:
-                    if "@" in stored.subject:
-                        await self._session.directory.know_signer(stored)
-                    for letter in letters_in(stored, name, self._session.trust):
-                        if letter.item.body.reply_to and name == INBOX:
-                            await self._let_other_asker_take(letter)
-                        self._admit(lane.progress, letter)
-                    lane.progress.scanned(stored.sequence)
-                lane.landmark, lane.complete_as_of = tail.landmark, tail.complete_as_of
-                self.changed.set()
-                await tail.wait()
-        except Refused as refusal:
-            self.fail(refusal)
+        while True:
+            while self._is_full():
+                self._room.clear()
+                await self._room.wait()
+            try:
+                batch, lane.error = await tail.read_ready(), None
+            except Unreachable as error:
+                lane.error = error
+                await self._session.connection.before_retry()
+                continue
+            await self._opened.wait()
+            if tail.began_again_at is not None:
+                self._begin_again(name, lane, tail.began_again_at)
+            for stored in batch:
+                if "@" in stored.subject:
+                    await self._session.directory.know_signer(stored)
+                for letter in letters_in(stored, name, self._session.trust):
+                    if letter.item.body.reply_to and name == INBOX:
+                        await self._let_other_asker_take(letter)
+                    self._admit(lane.progress, letter)
+                lane.progress.scanned(stored.sequence)
+            lane.landmark, lane.complete_as_of = tail.landmark, tail.complete_as_of
+            self.changed.set()
+            await tail.wait()
 
     def _begin_again(self, name: str, lane: _Lane, sequence: int) -> None:
         """The hub has lost the stream from there on, and what it holds now at those sequences is new mail."""
@@ -265,10 +262,7 @@ class Mailbox:
     async def _follow_records(self, records: Tail) -> None:
         while True:
             await records.wait()
-            try:
-                batch = await self._session.connection.patiently(records.read_ready)
-            except Refused as refusal:
-                return self.fail(refusal)
+            batch = await self._session.connection.patiently(records.read_ready)
             if records.began_again_at is not None:
                 self._folded = self._cursor_sequence = records.began_again_at - 1
                 records.began_again_at = None

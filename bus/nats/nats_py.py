@@ -109,7 +109,7 @@ class _Link:
 
     async def close(self) -> None:
         self._closed = True
-        with suppress(Exception):
+        with keeping_cancellation(), suppress(Exception):
             async with asyncio.timeout(1):
                 await self.client.close()
         self.abort()

@@ -14,7 +14,7 @@ import time
 from collections import deque
 from collections.abc import AsyncIterator
 
-from squadbus.base.tasks import wait_for
+from squadbus.base.tasks import keeping_cancellation, wait_for
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection, Received
 from squadbus.bus.nats.streams import Stored
@@ -140,9 +140,10 @@ class Tail:
         if self.landmark is None or rechecks == self._rechecks_done:
             batch, ended = await self._batches.after(self.position)
         else:
-            (batch, ended), reused = await asyncio.gather(
-                self._batches.after(self.position), self._first_reused(*self.landmark)
-            )
+            with keeping_cancellation():
+                (batch, ended), reused = await asyncio.gather(
+                    self._batches.after(self.position), self._first_reused(*self.landmark)
+                )
             if reused is not None:
                 self.position, self.landmark = min(self.position, reused - 1), None
                 self.began_again_at = min(reused, self.began_again_at or reused)

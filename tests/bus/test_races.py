@@ -337,3 +337,14 @@ async def test_a_call_gets_its_own_answer_however_often_it_must_be_sent(hub):
                     hub.streams[subjects.COMMANDS].clear()  # it is kept in memory
         await server.close()
     assert len(receipts) == 25
+
+
+def test_a_reader_that_fails_says_so_and_does_not_wait_for_ever(keys, monkeypatch):
+    async def scenario(hub):
+        async with hub.agent("one") as sender, hub.agent("two") as reader:
+            await sender.send("two", "Hello")
+            monkeypatch.setattr("squadbus.bus.mailbox.reader.letters_in", lambda *_: 1 / 0)
+            with pytest.raises(Refused, match="ZeroDivisionError"):
+                await texts(reader)
+
+    simulate(keys, 0, scenario)

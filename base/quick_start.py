@@ -4,11 +4,17 @@ import sys
 from importlib import import_module
 
 
+def import_without(module: str, *optional: str) -> None:
+    """Imports it as if these, which it can do without, were not installed."""
+    hidden = set(optional) - sys.modules.keys()
+    sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
+    try:
+        import_module(module)
+    finally:
+        for name in hidden:
+            del sys.modules[name]
+
+
 def import_nats_without_websockets() -> None:
-    """nats-py imports aiohttp whenever that is installed, which takes twice as long as all the rest of it."""
-    if "aiohttp" not in sys.modules:
-        sys.modules["aiohttp"] = None  # type: ignore[assignment]
-        try:
-            import_module("nats")
-        finally:
-            del sys.modules["aiohttp"]
+    """aiohttp takes twice as long as all the rest of nats-py, and looking up its own version a megabyte."""
+    import_without("nats", "aiohttp", "importlib.metadata")

@@ -1,5 +1,6 @@
 """Telling time that has passed from a wall clock that has been set."""
 
+import math
 import sys
 import time
 from contextlib import suppress
@@ -37,3 +38,8 @@ class WallClock:
 def _read() -> tuple[int, int]:
     now = time.time_ns() // 1_000_000
     return now, now - round(steady_seconds() * 1000)
+
+
+def until_next_tick(period: float) -> float:
+    """About `period` seconds. All on a machine that repeats by this falls together, and wakes each process once."""
+    return period - math.remainder(time.monotonic(), period)

@@ -14,6 +14,7 @@ from nats import errors
 from nats.aio.client import Client
 from nats.protocol.parser import AWAITING_MSG_PAYLOAD, Parser
 
+from squadbus.base.clock import until_next_tick
 from squadbus.base.tasks import keeping_cancellation
 from squadbus.bus.nats.tls import connect_options
 from squadbus.bus.nats.transport import DialError, Endpoint, Listener, Outgoing, Received, Transport
@@ -45,6 +46,17 @@ class _Client(Client):
                 subscription[1](Received(subject, data, headers or b"", reply))
             except Exception:
                 log.exception("A handler failed on %r", subject)
+
+    async def _ping_interval(self) -> None:
+        """As nats-py's own, but in step with this machine's other connections."""
+        with suppress(RuntimeError, AttributeError):  # the socket has just closed
+            while True:
+                await asyncio.sleep(until_next_tick(_PING_SECONDS))
+                if self.is_connected:
+                    self._pings_outstanding += 1
+                    if self._pings_outstanding > _MISSED_PINGS:
+                        return await self._process_op_err(errors.StaleConnectionError())
+                    await self._send_ping()
 
     async def _select_next_server(self) -> None:
         """One try. Left to itself, nats-py keeps at a closed port for two minutes."""

@@ -13,6 +13,8 @@ METHODS = {
     "_connect_command": [],
     "_process_msg": ["sid", "subject", "reply", "data", "headers"],
     "_select_next_server": [],
+    "_ping_interval": [],
+    "_send_ping": ["future"],
     "_process_op_err": ["e"],
     "_connect_to_server": ["s"],
 }

@@ -11,20 +11,20 @@ from squadbus.base.errors import Refused, SquadbusError
 from squadbus.base.programs import on_stop_signal
 from squadbus.base.tasks import stop
 from squadbus.cli.common import local
-from squadbus.cli.demo_squad.outcome import Check, judge
-from squadbus.cli.demo_squad.stage import Stage
-from squadbus.cli.demo_squad.story import Story
-from squadbus.cli.demo_squad.transcript import Transcript
+from squadbus.cli.demo_squad.checks import Check, check_outcome
+from squadbus.cli.demo_squad.history_printer import HistoryPrinter
+from squadbus.cli.demo_squad.scenario import Scenario
+from squadbus.cli.demo_squad.squad import DemoSquad
 from squadbus.cli.output import Output
 from squadbus.cli.watch import require_terminal
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 
 YOUR_TURN = (
     "Your turn, as alice. Pick a row that needs you, with the up and down arrows. "
     "Then a approves, t retries and m replies. P pauses all."
 )
 
-_AFTER_STORY = "`squadbus up` starts one that lasts, and `squadbus demo --work` shows a backlog being merged."
+_AFTER_SCENARIO = "`squadbus up` starts one that lasts, and `squadbus demo --work` shows a backlog being merged."
 _AFTER_WORK = """In a repository of your own, with real agents:
   squadbus work TODO.md --agent claude=2 --agent codex --check 'npm test' --until-done
 `squadbus demo` shows the live view."""
@@ -52,68 +52,68 @@ async def demo(out: Output, work: bool, headless: bool, light: bool) -> None:
     out.remark("Starting a throw-away hub…")
     try:
         if not work:
-            async with Stage(pace) as stage:
-                await (_print_story(stage, out) if headless else _show_story(stage, light))
+            async with DemoSquad(pace) as squad:
+                await (_print_scenario(squad, out) if headless else _show_scenario(squad, light))
         if work or (headless and shutil.which("git")):
-            async with Stage(pace) as stage:  # of its own, since the story's agents claim whatever is on offer
-                await _merge_backlog(stage, out)
+            async with DemoSquad(pace) as squad:  # of its own, since the scenario's agents claim whatever is on offer
+                await _merge_backlog(squad, out)
     except asyncio.CancelledError:
         raise click.Abort from None
-    out.remark(f"\nThe demo's squad is gone. {_AFTER_WORK if work else _AFTER_STORY}")
+    out.remark(f"\nThe demo's squad is gone. {_AFTER_WORK if work else _AFTER_SCENARIO}")
 
 
-async def direct(stage: Stage, picture: Picture) -> None:
-    """Plays the story under the live view, whose viewer is free to upset it."""
+async def _run_under_view(squad: DemoSquad, state: ViewState) -> None:
+    """Runs the scenario under the live view, whose viewer is free to upset it."""
 
-    async def narrate(text: str) -> None:
-        picture.caption = text
+    async def explain(text: str) -> None:
+        state.caption = text
 
-    story = Story(stage, narrate)
+    scenario = Scenario(squad, explain)
     try:
-        await story.play()
-        picture.caption = YOUR_TURN
-        await story.carry_on()
+        await scenario.run()
+        state.caption = YOUR_TURN
+        await scenario.leave_busy()
     except SquadbusError as error:
-        picture.caption = f"The story ends here. {error.message} The squad is yours: ? lists every key."
+        state.caption = f"The scenario ends here. {error.message} The squad is yours: ? lists every key."
 
 
-async def _show_story(stage: Stage, light: bool) -> None:
+async def _show_scenario(squad: DemoSquad, light: bool) -> None:
     from squadbus.tui.app import SquadApp
     from squadbus.views.live import Live
 
-    live = Live(stage.operator)
-    director = asyncio.create_task(direct(stage, live.picture))
+    live = Live(squad.operator)
+    running = asyncio.create_task(_run_under_view(squad, live.state))
     try:
         await SquadApp(live, light=light).show()
     finally:
-        await stop(director)
+        await stop(running)
 
 
-async def _print_story(stage: Stage, out: Output) -> None:
-    transcript = Transcript(stage.operator, out)
-    story = Story(stage, transcript.narrate)
-    printing = asyncio.create_task(transcript.keep_printing())
+async def _print_scenario(squad: DemoSquad, out: Output) -> None:
+    printer = HistoryPrinter(squad.operator, out)
+    scenario = Scenario(squad, printer.explain)
+    printing = asyncio.create_task(printer.keep_printing())
     try:
-        await _in_time(story.play(), "The story did not end")
+        await _in_time(scenario.run(), "The scenario did not end")
     finally:
         await stop(printing)
-    await transcript.narrate("Checked against the hub's history:")
-    _conclude(out, judge(transcript.records, story.fences))
+    await printer.explain("Checked against the hub's history:")
+    _conclude(out, check_outcome(printer.records, scenario.fences))
 
 
-async def _merge_backlog(stage: Stage, out: Output) -> None:
+async def _merge_backlog(squad: DemoSquad, out: Output) -> None:
     from squadbus.cli.demo_squad import shop
     from squadbus.cli.demo_squad.backlog import BacklogDemo
     from squadbus.cli.work_display import Display
 
-    tempfile.tempdir = str(stage.folder)  # so that even `kill -9` leaves nothing of the run's
+    tempfile.tempdir = str(squad.folder)  # so that even `kill -9` leaves nothing of the run's
     display = Display(out)
     display.note("\nalice gives `squadbus work` this backlog. The agents are scripted: no model runs.\n", "bold")
     display.note(shop.BACKLOG)
-    backlog = BacklogDemo(stage, display)
-    await _in_time(backlog.play(), "The backlog was not merged")
+    backlog = BacklogDemo(squad, display)
+    await _in_time(backlog.run(), "The backlog was not merged")
     display.note("Checked against git and the hub's history:", "bold")
-    _conclude(out, await backlog.judge())
+    _conclude(out, await backlog.check_outcome())
 
 
 async def _in_time(work: Awaitable[None], failure: str) -> None:
@@ -128,4 +128,4 @@ def _conclude(out: Output, checks: list[Check]) -> None:
         mark = click.style("✓", fg="green") if holds else click.style("✗", fg="red")
         out.styled({"check": claim, "holds": holds}, f"  {mark} {claim}")
     if not all(check.holds for check in checks):
-        raise Refused("demo_failed", "The story did not go as told.")
+        raise Refused("demo_failed", "The scenario did not go as planned.")

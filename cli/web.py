@@ -21,7 +21,7 @@ from squadbus.web import logins as pairing
 from squadbus.web.settings import DEFAULT_PORT, background, logins_of, origin_of
 
 if TYPE_CHECKING:
-    from squadbus.web.server import Order
+    from squadbus.web.server import ServerOptions
 
 _FILE = click.Path(exists=True, dir_okay=False, resolve_path=True)
 _MOST_DAYS = 366
@@ -45,8 +45,8 @@ def web(out: Output, as_agent: str | None, detach: bool, reset: bool, **given: A
 
     home, given["url"] = Home(), given["url"] and origin_of(given["url"])
     settings = ({} if reset else _remembered(home)) | {name: value for name, value in given.items() if value}
-    order = _order(home, as_agent, **settings)
-    key = order.credential(home).key
+    options = _options(home, as_agent, **settings)
+    key = options.credential(home).key
 
     def ready(url: str) -> None:
         if detach or out.as_json or sys.stdout.isatty():
@@ -56,12 +56,12 @@ def web(out: Output, as_agent: str | None, detach: bool, reset: bool, **given: A
         out.remark("`squadbus web stop` ends it." if detach else "Ctrl-C stops it. With --detach it needs no terminal.")
 
     if detach:
-        url = server.start_detached(home, order)
+        url = server.start_detached(home, options)
         if as_agent is None:
             detached_mark(home).touch()
         ready(url)
     else:
-        asyncio.run(server.serve_as_the_page(home, order, ready))
+        asyncio.run(server.serve_as_the_page(home, options, ready))
 
 
 @web.command()
@@ -125,26 +125,26 @@ async def serve_for_now(out: Output, as_agent: str | None, port: int, light: boo
     from squadbus.web import server
 
     home = Home()
-    order = _order(home, as_agent, listen=f"127.0.0.1:{port}")
+    options = _options(home, as_agent, listen=f"127.0.0.1:{port}")
     with tempfile.TemporaryDirectory(prefix="squadbus-web-") as folder:
         passing = pairing.Logins(Path(folder))
 
         def ready(settings: PageSettings) -> None:
-            link = pairing.link(settings.url, passing.new_code(order.credential(home).key)) + "&light" * light
+            link = pairing.link(settings.url, passing.new_code(options.credential(home).key)) + "&light" * light
             out.result({"url": link}, link)
             out.remark("Open that in a browser on this machine. It works once. Ctrl-C stops the page.")
 
-        await server.serve(home, order, passing, ready)
+        await server.serve(home, options, passing, ready)
 
 
-def _order(home: Home, as_agent: str | None, **settings: Any) -> "Order":
+def _options(home: Home, as_agent: str | None, **settings: Any) -> "ServerOptions":
     """A passphrase is asked for once, here, since the server may have no terminal to ask on."""
-    from squadbus.web.server import Order
+    from squadbus.web.server import ServerOptions
 
     require_person("serve the page")
     _ = home.profile  # it refuses, with what to do, if there is no squad yet
     passphrase = passphrase_for(home.keys / "person.key") if as_agent is None else None
-    return Order(as_agent, passphrase, **settings)
+    return ServerOptions(as_agent, passphrase, **settings)
 
 
 def _remembered(home: Home) -> dict[str, str | None]:

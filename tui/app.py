@@ -12,7 +12,7 @@ from textual.screen import Screen
 from squadbus.base.errors import Refused
 from squadbus.base.programs import on_stop_signal
 from squadbus.base.text import one_line
-from squadbus.tui import chrome, themes
+from squadbus.tui import bars, themes
 from squadbus.tui.screen import SquadScreen
 from squadbus.views.source import Source
 
@@ -44,10 +44,10 @@ class SquadApp(App[None]):
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
         main = self.main
         if screen is main:
-            for move, form in main.moves_for(main.selected):
+            for action, form in main.actions_for(main.selected):
                 title = escape(one_line(form.title))  # the palette reads markup
-                yield SystemCommand(title, f"{move.key}  {move.summary}", partial(main.open_form, form))
-            for number, view in enumerate(chrome.VIEWS, 1):
+                yield SystemCommand(title, f"{action.key}  {action.summary}", partial(main.open_form, form))
+            for number, view in enumerate(bars.VIEWS, 1):
                 yield SystemCommand(f"Show {view}", str(number), partial(main.action_view, view))
             yield SystemCommand("Filter and search", "/", main.action_filter)
             yield SystemCommand("Group agents by member or vendor", "v", main.action_regroup)

@@ -12,19 +12,19 @@ from textual.widgets import Button, Label, OptionList, Static
 
 from squadbus.base.errors import SquadbusError
 from squadbus.base.text import one_line
-from squadbus.tui import chrome
+from squadbus.tui import bars
 from squadbus.tui.fields import NEW_LINE, LineField, ProseField, widget_for
 from squadbus.tui.page import Page, page_of
 from squadbus.tui.widgets import Bar, PageView, in_order
-from squadbus.views import steering
+from squadbus.views import actions
 from squadbus.views.forms import Form, Submission
 from squadbus.views.items import Item
 from squadbus.views.live import Live
-from squadbus.views.source import RELATED, Dossier, Source
+from squadbus.views.source import RELATED, Lookup, Source
 
 _REREAD_SECONDS = 2
 _CLOSE = (("esc", "close"),)
-_ITEM_KEYS = ("f", *dict.fromkeys(move.key for move in steering.MOVES))
+_ITEM_KEYS = ("f", *dict.fromkeys(action.key for action in actions.ACTIONS))
 
 Keys = Callable[[Item], list[tuple[str, str]]]
 
@@ -33,9 +33,9 @@ class ItemView(PageView):
     """It shows what is known at once, then the whole, and keeps that current."""
 
     def __init__(self, source: Source, item: Item) -> None:
-        self.dossier = Dossier(item)
+        self.lookup = Lookup(item)
         self._source, self._related = source, RELATED
-        super().__init__(page_of(self.dossier, source.picture))
+        super().__init__(page_of(self.lookup, source.state))
 
     def on_mount(self) -> None:
         self._keep_current()
@@ -47,10 +47,10 @@ class ItemView(PageView):
     @work(exclusive=True)
     async def _keep_current(self) -> None:
         while True:
-            dossier = await self._source.look_into(self.dossier.item, self._related)
-            if dossier != self.dossier:
-                self.dossier = dossier
-                self.show(page_of(dossier, self._source.picture))
+            lookup = await self._source.look_up(self.lookup.item, self._related)
+            if lookup != self.lookup:
+                self.lookup = lookup
+                self.show(page_of(lookup, self._source.state))
             await asyncio.sleep(_REREAD_SECONDS)
 
 
@@ -76,7 +76,7 @@ class Reader(ModalScreen[str | None]):
 
     def _draw_hints(self) -> None:
         more = [("pgdn", "more")] if self._text.scroll_y < self._text.max_scroll_y else []
-        self._hints.show(chrome.hints(self._keys(), self._hints.size.width, [*more, *_CLOSE]))
+        self._hints.show(bars.hints(self._keys(), self._hints.size.width, [*more, *_CLOSE]))
 
 
 class ItemReader(Reader):
@@ -96,7 +96,7 @@ class ItemReader(Reader):
             self.dismiss(key)
 
     def _keys(self) -> list[tuple[str, str]]:
-        return self._keys_for(self.view.dossier.item)
+        return self._keys_for(self.view.lookup.item)
 
 
 class Choice(ModalScreen[int | None]):
@@ -166,7 +166,7 @@ class FormDialog(ModalScreen[str | None]):
     def action_submit(self) -> None:
         if missing := self._first_missing():
             self.set_focus(missing)
-        elif self.form.is_verdict and self._subject is not None and not self._subject.dossier.is_whole:
+        elif self.form.is_verdict and self._subject is not None and not self._subject.lookup.is_whole:
             self._say("The whole of it has not come from the hub yet. Read it, then try again.", failed=True)
         elif not self._sending:
             self._sending = True

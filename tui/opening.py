@@ -14,7 +14,7 @@ from squadbus.views.live import Live
 
 async def open_documents(app: App[object], live: Live, item: Item | None) -> None:
     """Text is shown. Anything else is saved to the downloads folder."""
-    found = documents.documents_of(await live.look_into(item, 1)) if item is not None else []
+    found = await documents.look_up(live, item)
     if not found:
         app.notify("There are no files here.", severity="warning")
         return

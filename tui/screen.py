@@ -1,4 +1,4 @@
-"""The one screen. A view is a choice of which panes to show; each is redrawn from the picture a few times a second."""
+"""The one screen. A view is a choice of which panes to show; each is redrawn from the state a few times a second."""
 
 import asyncio
 import textwrap
@@ -14,7 +14,7 @@ from textual.widgets import Label
 from squadbus.base.errors import best_effort
 from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Approval, Handoff
-from squadbus.tui import chrome, rows
+from squadbus.tui import bars, rows
 from squadbus.tui.dialogs import FormDialog, ItemReader, Reader
 from squadbus.tui.fields import LineField
 from squadbus.tui.opening import open_documents
@@ -23,12 +23,12 @@ from squadbus.tui.panes import FeedPane, NeedsPane, Pane, Row
 from squadbus.tui.searching import FeedSearch
 from squadbus.tui.styled_text import Line, Span
 from squadbus.tui.widgets import Bar, PageView, in_order
-from squadbus.views import governing, listings, steering, wording
-from squadbus.views.forms import Form, Move
+from squadbus.views import actions, governance, listings, wording
+from squadbus.views.forms import Form, ViewAction
 from squadbus.views.items import Group, Item, key_of
 from squadbus.views.live import Live
 from squadbus.views.needs import Need
-from squadbus.views.source import Dossier, Source
+from squadbus.views.source import Lookup, Source
 
 _DRAW_SECONDS = 0.25
 _SETTLE_SECONDS = 0.15  # a cursor that is still moving asks the hub nothing
@@ -51,15 +51,15 @@ class SquadScreen(Screen[None]):
     AUTO_FOCUS = ""
     HORIZONTAL_BREAKPOINTS = [(0, "narrow"), (120, "wide")]
     BINDINGS = in_order(
-        {str(number): f"view('{view}')" for number, view in enumerate(chrome.VIEWS, 1)}
-        | {key: f"act('{key}')" for key in ("f", *(move.key for move in steering.MOVES))}
+        {str(number): f"view('{view}')" for number, view in enumerate(bars.VIEWS, 1)}
+        | {key: f"act('{key}')" for key in ("f", *(action.key for action in actions.ACTIONS))}
         | {"slash": "filter", "escape": "back", "v": "regroup", "question_mark": "help"}
         | {"tab": "app.focus_next", "L": "app.flip_theme"}
     )
 
     def __init__(self, source: Source) -> None:
         super().__init__()
-        self.source, self.picture = source, source.picture
+        self.source, self.state = source, source.state
         self.view, self.grouping = "overview", "member"
         self._live = source if isinstance(source, Live) else None  # without it, the view cannot act
         self._needs, self._feed = NeedsPane("needs", self._draw_row), FeedPane("feed", self._draw_row)
@@ -82,8 +82,8 @@ class SquadScreen(Screen[None]):
     def selected(self) -> Item | None:
         return row.subject if isinstance(row := self._pane.selected, Need) else row
 
-    def moves_for(self, item: Item | None) -> list[tuple[Move, Form]]:
-        return steering.possible(item, self.picture) if self._live else []
+    def actions_for(self, item: Item | None) -> list[tuple[ViewAction, Form]]:
+        return actions.possible(item, self.state) if self._live else []
 
     def compose(self) -> ComposeResult:
         yield from (self._bars["heading"], self._bars["banners"])
@@ -101,17 +101,17 @@ class SquadScreen(Screen[None]):
 
     def draw(self, afresh: bool = False) -> None:
         self.source.tick()
-        picture, query, width, feed = self.picture, self._filter.value, self.size.width, self._feed
-        if self._loads != picture.loads:
+        state, query, width, feed = self.state, self._filter.value, self.size.width, self._feed
+        if self._loads != state.loads:
             self._forget_text()
         cramped = self.view == "overview" and self.size.height < _TALL_ROWS
         lists: dict[str, Callable[[], Sequence[Row]]] = {
-            "needs": lambda: picture.needs,  # never filtered, or a filter that was left open would hide a new one
-            "agents": partial(listings.agents, picture, query, None if cramped else self.grouping),
+            "needs": lambda: state.needs,  # never filtered, or a filter that was left open would hide a new one
+            "agents": partial(listings.agents, state, query, None if cramped else self.grouping),
             "handoffs": partial(self._board, query),
             # Someone who has scrolled back in the feed is reading, so it holds still.
             "feed": lambda: self._search.records if feed.following or afresh else feed.rows,
-            "hub": partial(listings.hub, picture, query),
+            "hub": partial(listings.hub, state, query),
         }
         for name, pane in self.panes.items():
             if pane.display:
@@ -119,12 +119,12 @@ class SquadScreen(Screen[None]):
                 pane.show(lists[name](), afresh=self._is_starting if name == "needs" else afresh)
                 self._label(name, pane)
         # The list comes in parts, and the cursor should begin on the first row of the whole.
-        self._is_starting &= not (picture.needs_are_known or picture.trouble)
+        self._is_starting &= not (state.needs_are_known or state.trouble)
         self._share_height()
         self.source.on_screen = [row for row in (*feed.in_view, self.selected) if isinstance(row, Record)]
-        self._bars["heading"].show(chrome.heading(picture, self.view, self.source.status, width))
-        self._bars["banners"].show(*chrome.banners(picture, width))
-        caption = textwrap.wrap(picture.caption, max(width - 4, 10))
+        self._bars["heading"].show(bars.heading(state, self.view, self.source.status, width))
+        self._bars["banners"].show(*bars.banners(state, width))
+        caption = textwrap.wrap(state.caption, max(width - 4, 10))
         self._bars["caption"].show(*([Span(" ┃ ", "accent"), Span(line, "bold plain")] for line in caption))
         self._on_selection()
 
@@ -161,7 +161,7 @@ class SquadScreen(Screen[None]):
             self.action_view("overview")
 
     async def action_help(self) -> None:
-        await self.app.push_screen(Reader("Keys", chrome.help_page(self._live is not None)))
+        await self.app.push_screen(Reader("Keys", bars.help_page(self._live is not None)))
 
     async def action_open(self) -> None:
         if (item := self.selected) is not None:
@@ -169,7 +169,7 @@ class SquadScreen(Screen[None]):
 
             async def act(key: str | None) -> None:
                 if key is not None:
-                    await self._act(key, reader.view.dossier.item)
+                    await self._act(key, reader.view.lookup.item)
 
             self._attend_to(item)
             await self.app.push_screen(reader, act)
@@ -197,7 +197,7 @@ class SquadScreen(Screen[None]):
         self._on_selection()
 
     def on_pane_moved(self) -> None:
-        self._is_starting &= not self.picture.needs
+        self._is_starting &= not self.state.needs
         self._on_selection()
 
     @work(exclusive=True, group="earlier")
@@ -214,10 +214,10 @@ class SquadScreen(Screen[None]):
         if key == "f":
             self._pane.hold()
             self.run_worker(open_documents(self.app, self._live, item), group="documents", exclusive=True)
-        elif form := next((form for move, form in self.moves_for(item) if move.key == key), None):
+        elif form := next((form for action, form in self.actions_for(item) if action.key == key), None):
             await self.open_form(form)
         else:
-            verbs = " or ".join(move.word for move in steering.MOVES if move.key == key)
+            verbs = " or ".join(action.word for action in actions.ACTIONS if action.key == key)
             self.notify(f"There is nothing to {verbs} here.", severity="warning")
 
     def _attend_to(self, item: Item) -> None:
@@ -239,16 +239,16 @@ class SquadScreen(Screen[None]):
         await self._search.keep_current(found_first=partial(self._feed.action_jump, -1))
 
     def _forget_text(self) -> None:
-        """The picture was loaded afresh, perhaps without a secret that these copies of it still hold."""
-        self._loads, self._detailed = self.picture.loads, None
+        """The state was loaded afresh, perhaps without a secret that these copies of it still hold."""
+        self._loads, self._detailed = self.state.loads, None
         self._needs.let_go()
         self._feed.following = True
         self._start_search()
 
     def _keys_for(self, item: Item | None) -> list[tuple[str, str]]:
         is_member = isinstance(item, Group) and item.kind == "member"
-        hinted = (move for move, _ in self.moves_for(item) if is_member or move not in governing.SETTINGS)
-        keys = [(move.key, move.word) for move in hinted]
+        hinted = (action for action, _ in self.actions_for(item) if is_member or action not in governance.SETTINGS)
+        keys = [(action.key, action.word) for action in hinted]
         has_files = isinstance(item, Handoff) or (isinstance(item, Approval) and item.handoff)
         if self._live and (has_files or (isinstance(item, Record) and item.attachments)):
             keys.insert(min(len(keys), 2), ("f", "files"))
@@ -260,11 +260,11 @@ class SquadScreen(Screen[None]):
         else:
             keys = [*self.source.keys, *self._keys_for(self.selected)]
             keys += [("enter", "open"), ("/", "filter"), ("tab", "pane"), (":", "commands")]
-        self._bars["hints"].show(chrome.hints(keys, self.size.width))
+        self._bars["hints"].show(bars.hints(keys, self.size.width))
         item = self.selected if self._detail.display else None
         if self._detailed != (key := item and (key_of(item), getattr(item, "state", None))) or key is None:
             self._detailed = key
-            self._detail.show(Page([]) if item is None else page_of(Dossier(item), self.picture, preview=True))
+            self._detail.show(Page([]) if item is None else page_of(Lookup(item), self.state, preview=True))
             if item is not None:
                 self._detail.scroll_home(animate=False)
                 self._keep_detail_current()
@@ -273,26 +273,26 @@ class SquadScreen(Screen[None]):
     async def _keep_detail_current(self) -> None:
         await asyncio.sleep(_SETTLE_SECONDS)
         while self._detailed is not None and (item := self.selected) is not None:
-            dossier = await self.source.look_into(item, _PREVIEWED)
-            self._detail.show(page_of(dossier, self.picture, preview=True))
+            lookup = await self.source.look_up(item, _PREVIEWED)
+            self._detail.show(page_of(lookup, self.state, preview=True))
             await asyncio.sleep(_REREAD_SECONDS)
 
     def _when_empty(self, name: str, query: str) -> list[Line]:
-        picture = self.picture
+        state = self.state
         if name == "needs":
-            if not picture.needs_are_known:
+            if not state.needs_are_known:
                 return [[Span("Not known.", "dim")]]
-            return chrome.first_steps() if listings.has_no_work(picture) else [[Span(_LOOKS[name][1], "dim")]]
+            return bars.first_steps() if listings.has_no_work(state) else [[Span(_LOOKS[name][1], "dim")]]
         if query:
             return [[Span((name == "feed" and self._search.status) or "Nothing matches.", "dim")]]
-        return [[Span(wording.if_empty(_LOOKS[name][1], picture), "dim")]]
+        return [[Span(wording.if_empty(_LOOKS[name][1], state), "dim")]]
 
     def _board(self, query: str) -> list[Item]:
         """Sorting a large board takes a while, so it is done only after a change."""
-        picture, found = self.picture, self._search.handoffs
-        basis = picture.board_changes, query, found, picture.health and picture.health.batches
+        state, found = self.state, self._search.handoffs
+        basis = state.board_changes, query, found, state.health and state.health.batches
         if self._sorted_for != basis:
-            self._sorted_for, self._sorted = basis, listings.handoffs(picture, query, found)
+            self._sorted_for, self._sorted = basis, listings.handoffs(state, query, found)
         return self._sorted
 
     def _share_height(self) -> None:
@@ -305,19 +305,19 @@ class SquadScreen(Screen[None]):
         self._middle.styles.height = middle + _BORDER if self.view == "overview" else "1fr"
 
     def _draw_row(self, row: Row, width: int) -> Line:
-        return rows.row(row, self.picture, width)
+        return rows.row(row, self.state, width)
 
     def _label(self, name: str, pane: Pane) -> None:
-        picture, title = self.picture, _LOOKS[name][0]
-        count = len(picture.needs) if name == "needs" else pane.count if name in ("agents", "handoffs") else 0
+        state, title = self.state, _LOOKS[name][0]
+        count = len(state.needs) if name == "needs" else pane.count if name in ("agents", "handoffs") else 0
         tone = "warn" if name == "needs" and count else "accent" if pane.has_focus else "plain"
         foot = [Span(f"by {self.grouping}", "dim")] if name == self.view == "agents" else []
         if name == "feed" and not self._feed.following:
-            new = picture.records_seen - self._feed_seen
+            new = state.records_seen - self._feed_seen
             foot = [Span(f"{new:,} new · G follows" if new else "G follows", "warn")]
         elif name == "feed":
-            self._feed_seen = picture.records_seen
-            foot = [Span("mail ", "dim"), *rows.rate(picture, "mail", pane.size.width // 4)]
+            self._feed_seen = state.records_seen
+            foot = [Span("mail ", "dim"), *rows.rate(state, "mail", pane.size.width // 4)]
         elif name == "handoffs":
-            foot = rows.rate(picture, "handoff", pane.size.width // 3)
+            foot = rows.rate(state, "handoff", pane.size.width // 3)
         pane.label([Span(title, f"bold {tone}"), Span(f" {count:,}" if count else "", "dim")], foot)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from squadbus.base.errors import SquadbusError
 from squadbus.bus.wire.history import Record
-from squadbus.views.picture import trimmed
 from squadbus.views.query import Query
 from squadbus.views.source import Source
+from squadbus.views.state import trimmed
 
 _PAGE = 300
 _SETTLE_SECONDS = 0.15  # a person who is still typing asks the hub nothing
@@ -24,7 +24,7 @@ class FeedSearch:
 
     @property
     def records(self) -> list[Record]:
-        return list(self._source.picture.feed) if self._found is None else self._found
+        return list(self._source.state.feed) if self._found is None else self._found
 
     def reset(self, typed: str) -> None:
         self._typed, self.handoffs = typed, frozenset()
@@ -32,10 +32,10 @@ class FeedSearch:
 
     async def keep_current(self, found_first: Callable[[], None]) -> None:
         """Searches, and again whenever there are new records."""
-        picture, searched = self._source.picture, None
+        state, searched = self._source.state, None
         await asyncio.sleep(_SETTLE_SECONDS)
         while self._found is not None:
-            if searched != (seen := picture.records_seen):
+            if searched != (seen := state.records_seen):
                 try:
                     found = await self._source.search(self._typed, _PAGE)
                 except SquadbusError as error:

@@ -12,8 +12,8 @@ from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.presence.model import Presence
 from squadbus.views import addresses, needs, wording
 from squadbus.views.items import Gauge, Group, Item, Rate
-from squadbus.views.picture import Picture, is_news
-from squadbus.views.source import Dossier
+from squadbus.views.source import Lookup
+from squadbus.views.state import ViewState, is_news
 from squadbus.views.wording import Ago, Block, Link, Moment, Name, Part, State, Toned
 
 _OWNED = 20
@@ -35,43 +35,43 @@ class Details(NamedTuple):
 _Facts = Iterator[tuple[str, list[Part] | Part | None]]
 
 
-def describe(dossier: Dossier, picture: Picture) -> Details:
-    item, records = dossier.item, dossier.records
+def describe(lookup: Lookup, state: ViewState) -> Details:
+    item, records = lookup.item, lookup.records
     match item:
         case Handoff():
-            facts = _facts(_handoff(item, dossier.cost))
+            facts = _facts(_handoff(item, lookup.cost))
             return Details([Toned(f"{item.id}  "), item.title], facts, "Timeline", tuple(filter(is_news, records)))
         case Presence():
-            facts = _facts(_agent(item, dossier, picture))
+            facts = _facts(_agent(item, lookup, state))
             return Details([Name(item.name)], facts, "Lately", tuple(filter(is_news, records)))
         case Record():
             heading: list[Part] = [Name(item.sender), Toned(" → "), Name(item.to)] if item.to else [Name(item.sender)]
             others = records if any(other.id != item.id for other in records) else ()
-            facts = _facts(_record(item, picture))
+            facts = _facts(_record(item, state))
             return Details(heading, facts, "Thread" if item.kind == "mail" else "Related", others)
         case Approval():
             heading = [Name(item.asker), f" asks for {_ASKS[item.kind]}"]
-            return Details(heading, _facts(_approval(item, dossier.task)))
+            return Details(heading, _facts(_approval(item, lookup.task)))
         case Reservation():
             return Details(["Reserved by ", Name(item.holder)], _facts(_reservation(item)))
         case Group():
-            return Details([Toned(f"{item.kind} "), item.name or "none"], _facts(_group(item, picture)))
+            return Details([Toned(f"{item.kind} "), item.name or "none"], _facts(_group(item, state)))
         case Pause():
             return Details([Toned(wording.describe_pause(item), "warn")], [Fact("since", [Moment(item.at)])])
         case Gauge():
             return Details([Toned(f"{item.label}: "), Toned(item.value, item.tone)], [])
         case Rate():
-            counts = picture.rate(item.kind, 60)
+            counts = state.rate(item.kind, 60)
             return Details([f"{item.label}: {sum(counts):,} in the last minute, at most {max(counts):,} a second"], [])
 
 
-def step(record: Record, of: Item, picture: Picture) -> list[Part]:
+def step(record: Record, of: Item, state: ViewState) -> list[Part]:
     """One record among an item's own. Mail is given whole."""
     if isinstance(of, Handoff) and record.kind == "handoff" and record.event is not None:
         return [State(record.event), Toned(" by "), Name(record.sender), Toned(f"  {wording.detail_of(record)}")]
     if record.kind == "mail":
         return [Name(record.sender), Toned(" → "), Name(record.to or ""), Block(record.text)]
-    return [Name(record.sender), " ", *wording.happening(record, picture)]
+    return [Name(record.sender), " ", *wording.happening(record, state)]
 
 
 def _facts(facts: Iterable[tuple[str, list[Part] | Part | None]]) -> list[Fact]:
@@ -161,12 +161,12 @@ def _approval(approval: Approval, task: Handoff | None) -> _Facts:
     yield "digest", Toned(shorten(approval.digest, 17))
 
 
-def _group(group: Group, picture: Picture) -> _Facts:
+def _group(group: Group, state: ViewState) -> _Facts:
     yield "handoffs" if group.kind == "batch" else "agents", wording.tally(group.counts) if group.counts else None
     if group.kind == "member":
-        policy = next((policy for policy in picture.policies if policy.member == group.name), None)
+        policy = next((policy for policy in state.policies if policy.member == group.name), None)
         yield "limits", wording.describe_limits(policy) if policy else "none"
-    yield "pause", wording.describe_pause(pause) if (pause := picture.pause_of(group.scope)) else None
+    yield "pause", wording.describe_pause(pause) if (pause := state.pause_of(group.scope)) else None
 
 
 def _reservation(reservation: Reservation) -> _Facts:
@@ -176,7 +176,7 @@ def _reservation(reservation: Reservation) -> _Facts:
     yield "fence", str(reservation.fence)
 
 
-def _agent(agent: Presence, dossier: Dossier, picture: Picture) -> _Facts:
+def _agent(agent: Presence, lookup: Lookup, state: ViewState) -> _Facts:
     yield "state", [State(agent.state), f", {wording.describe_stop(agent)}" if agent.stop else ""]
     yield "doing", agent.activity
     yield "refused", agent.refused
@@ -184,23 +184,23 @@ def _agent(agent: Presence, dossier: Dossier, picture: Picture) -> _Facts:
     yield "works in", " @ ".join(filter(None, (agent.repository, agent.branch)))
     yield "can do", ", ".join(agent.capabilities)
     yield "progress", Ago(agent.last_progress) if agent.last_progress else None
-    for handoff in [handoff for handoff in picture.handoffs.values() if handoff.owner == agent.name][:_OWNED]:
+    for handoff in [handoff for handoff in state.handoffs.values() if handoff.owner == agent.name][:_OWNED]:
         yield "owns", [Link(handoff.id, addresses.handoff(handoff.id)), f" {handoff.title}"]
-    if dossier.report:
-        yield "process", [dossier.report.text, "  ", Ago(dossier.report.time)]
+    if lookup.report:
+        yield "process", [lookup.report.text, "  ", Ago(lookup.report.time)]
 
 
-def _record(record: Record, picture: Picture) -> _Facts:
+def _record(record: Record, state: ViewState) -> _Facts:
     alert = needs.alert_in(record)
     yield "text", _block(record.text)
     yield "for", record.on_behalf_of
     yield "data", _data(record.data) if record.event is None and alert is None else None
     yield "files", ", ".join(file.name for file in record.attachments)
     for key in (alert.about,) if alert and alert.about else record.about:
-        path = addresses.handoff(key) if key in picture.handoffs else None
-        yield "about", Name(key) if key in picture.roster else Link(key, path) if path else key
+        path = addresses.handoff(key) if key in state.handoffs else None
+        yield "about", Name(key) if key in state.roster else Link(key, path) if path else key
     yield "stored", Moment(record.time)
-    if delivery := picture.deliveries.get(record.id):
+    if delivery := state.deliveries.get(record.id):
         yield "shown", Moment(delivery.shown) if delivery.shown else None
         yield "answered", Moment(delivery.answered) if delivery.answered else None
     yield "id", Toned(record.id)

@@ -16,8 +16,9 @@ from squadbus.changes.processes import git
 from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
 from squadbus.sdk.agent import Agent
+from squadbus.views.items import Item
 from squadbus.views.logs import Log, agent_log, handoff_log
-from squadbus.views.source import Dossier
+from squadbus.views.source import Lookup, Source
 from squadbus.views.wording import clock
 from squadbus.work.names import work_name
 from squadbus.work.store import repository_of
@@ -36,8 +37,12 @@ class Document(NamedTuple):
     role: str = ""  # such as "test report"
 
 
-def documents_of(dossier: Dossier) -> list[Document]:
-    match dossier.task or dossier.item:
+async def look_up(source: Source, item: Item | None) -> list[Document]:
+    return [] if item is None else documents_of(await source.look_up(item, 1))
+
+
+def documents_of(lookup: Lookup) -> list[Document]:
+    match lookup.task or lookup.item:
         case Handoff() as handoff:
             roles = {one.attachment: one.kind.replace("_", " ") for one in handoff.proof}
             diff = Document("diff", f"{handoff.id}.diff", handoff, "diff")

@@ -7,7 +7,7 @@ from squadbus.base.errors import Refused, Unreachable
 from squadbus.identity.keys import random_token
 from squadbus.views.items import Group, Item
 from squadbus.views.live import Live
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 
 
 class Field(NamedTuple):
@@ -32,11 +32,11 @@ class Form(NamedTuple):
         return {"Message": "Send", "Cancel": "Cancel it", "Request": "Send back"}.get(verb, verb)
 
 
-class Move(NamedTuple):
+class ViewAction(NamedTuple):
     key: str
     word: str
     summary: str
-    form: Callable[[Item | None, Picture], Form | None]  # None where it makes no sense
+    form: Callable[[Item | None, ViewState], Form | None]  # None where it makes no sense
 
 
 class Submission:

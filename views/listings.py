@@ -12,8 +12,8 @@ from squadbus.control.rows import Approval, Handoff, Reservation
 from squadbus.identity.names import member_of
 from squadbus.presence.model import Presence
 from squadbus.views.items import Gauge, Group, Item, Rate
-from squadbus.views.picture import Picture
 from squadbus.views.query import Query, fold, words_of
+from squadbus.views.state import ViewState
 from squadbus.views.wording import describe_limits, moment, tally
 
 T = TypeVar("T", bound=Item)
@@ -37,13 +37,13 @@ def matching(items: Iterable[T], typed: str) -> list[T]:
     return [item for item in items if query.matches(_searchable(item))] if query else list(items)
 
 
-def has_no_work(picture: Picture) -> bool:
+def has_no_work(state: ViewState) -> bool:
     """Whether the squad is so new that its person should be told how to begin."""
-    return picture.is_current and not picture.handoffs and not picture.agents
+    return state.is_current and not state.handoffs and not state.agents
 
 
-def agents(picture: Picture, query: str = "", by: str | None = "member") -> list[Item]:
-    roster = sorted(matching(picture.roster.values(), query), key=attrgetter("name"))
+def agents(state: ViewState, query: str = "", by: str | None = "member") -> list[Item]:
+    roster = sorted(matching(state.roster.values(), query), key=attrgetter("name"))
     if by is None:
         return [one for one in roster if "/" in one.name]
     group_of = (lambda one: member_of(one.name)) if by == "member" else (lambda one: one.vendor or "other")
@@ -54,21 +54,21 @@ def agents(picture: Picture, query: str = "", by: str | None = "member") -> list
     return items
 
 
-def handoffs(picture: Picture, query: str = "", found: Container[str] = ()) -> list[Item]:
+def handoffs(state: ViewState, query: str = "", found: Container[str] = ()) -> list[Item]:
     """Trouble comes first, then other open work, then what finished last: among batches, and within each.
 
-    `found` are the ids of those that history says match, by words of theirs that the picture does not keep.
+    `found` are the ids of those that history says match, by words of theirs that the state does not keep.
     """
     asked = Query(query)
-    wanted = (one for one in picture.handoffs.values() if one.id in found or asked.matches(_handoff_words(one)))
-    batches = _grouped(wanted if asked else picture.handoffs.values(), lambda handoff: handoff.batch or NO_BATCH)
-    whole = picture.health.batches if picture.health and not asked else {}
+    wanted = (one for one in state.handoffs.values() if one.id in found or asked.matches(_handoff_words(one)))
+    batches = _grouped(wanted if asked else state.handoffs.values(), lambda handoff: handoff.batch or NO_BATCH)
+    whole = state.health.batches if state.health and not asked else {}
     groups = []
     for name, listed in batches.items():
         listed.sort(key=by_urgency)
         counts = Counter[str](map(attrgetter("state"), listed))
-        for state in ("done", "cancelled"):  # the picture keeps only the latest of these
-            counts[state] = max(counts[state], whole.get(name, {}).get(state, 0))
+        for finished in ("done", "cancelled"):  # the state keeps only the latest of these
+            counts[finished] = max(counts[finished], whole.get(name, {}).get(finished, 0))
         groups.append((listed[0].state not in _TROUBLE, not listed[0].is_open, name == NO_BATCH, name, +counts))
     items: list[Item] = []
     for *_, name, counts in sorted(groups):
@@ -80,16 +80,16 @@ def by_urgency(handoff: Handoff) -> tuple[int, int]:
     return _URGENCY[handoff.state], 0 if handoff.is_open else -handoff.changed_at
 
 
-def pauses(picture: Picture) -> list[Pause]:
+def pauses(state: ViewState) -> list[Pause]:
     """The squad's come first."""
-    return sorted(picture.pauses, key=lambda pause: pause.scope != "squad")
+    return sorted(state.pauses, key=lambda pause: pause.scope != "squad")
 
 
-def hub(picture: Picture, query: str = "") -> list[Item]:
+def hub(state: ViewState, query: str = "") -> list[Item]:
     items: list[Item] = [Rate("Messages", "mail"), Rate("Handoff events", "handoff")]
-    if picture.trouble:
-        items.append(Gauge("Trouble", picture.trouble, "bad"))
-    if health := picture.health:
+    if state.trouble:
+        items.append(Gauge("Trouble", state.trouble, "bad"))
+    if health := state.health:
         refused = ", ".join(f"{count:,} {code}" for code, count in health.refused_frames.items())
         gauges = [
             Gauge("Controller", "serving", "good"),
@@ -100,15 +100,15 @@ def hub(picture: Picture, query: str = "") -> list[Item]:
         if health.clock_jumped_at:
             jump = f"was set by {health.clock_jumped_by / 1000:+,.0f} s at {moment(health.clock_jumped_at)}"
             gauges.append(Gauge("The hub's clock", jump, "warn"))
-        items += gauges if picture.is_current else [Gauge(gauge.label, "unknown", "warn") for gauge in gauges]
+        items += gauges if state.is_current else [Gauge(gauge.label, "unknown", "warn") for gauge in gauges]
     items += [
-        Gauge("Agents", tally(Counter(one.state for one in picture.agents))),
-        Gauge("Open handoffs", tally(Counter(one.state for one in picture.handoffs.values() if one.is_open))),
-        *(Gauge(f"Member {one.name}", ", ".join(one.roles) or "member") for one in picture.members.values()),
-        *(Gauge(f"Policy {policy.member}", describe_limits(policy)) for policy in picture.policies),
-        *picture.pauses,
-        *picture.reservations.values(),
-        *picture.approvals.values(),
+        Gauge("Agents", tally(Counter(one.state for one in state.agents))),
+        Gauge("Open handoffs", tally(Counter(one.state for one in state.handoffs.values() if one.is_open))),
+        *(Gauge(f"Member {one.name}", ", ".join(one.roles) or "member") for one in state.members.values()),
+        *(Gauge(f"Policy {policy.member}", describe_limits(policy)) for policy in state.policies),
+        *state.pauses,
+        *state.reservations.values(),
+        *state.approvals.values(),
     ]
     return matching(items, query)
 

@@ -1,4 +1,4 @@
-"""Keeps a picture current from the hub, through the SDK. Whenever it has lost track, it loads everything afresh."""
+"""Keeps a view's state current from the hub. Whenever it has lost track, it loads everything afresh."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable
@@ -12,11 +12,11 @@ from squadbus.control.handoff_actions import ListHandoffs
 from squadbus.control.rows import Handoff, HandoffState
 from squadbus.identity.names import HUB
 from squadbus.sdk.agent import Agent
-from squadbus.views import inquiries
+from squadbus.views import lookups
 from squadbus.views.items import Item, is_mail, is_on_the_hub
 from squadbus.views.needs_list import NeedsList
-from squadbus.views.picture import Picture
-from squadbus.views.source import RELATED, Dossier, Found, Source
+from squadbus.views.source import RELATED, Found, Lookup, Source
+from squadbus.views.state import ViewState
 from squadbus.views.wording import Toned, clock
 
 _POLL_SECONDS = 1.0
@@ -31,7 +31,7 @@ _TRACKED = 500
 
 class Live(Source):
     def __init__(self, agent: Agent) -> None:
-        super().__init__(Picture(agent.squad.name, agent.name))
+        super().__init__(ViewState(agent.squad.name, agent.name))
         self.agent = agent
         self.needs = NeedsList(agent)
         self.records_applied = self.deliveries_changed = 0
@@ -47,7 +47,7 @@ class Live(Source):
     def status(self) -> Toned:
         if not self.agent.connected:
             return Toned("✗ offline", "bad")
-        return Toned("▲ degraded", "warn") if self.picture.trouble else Toned("● live", "good")
+        return Toned("▲ degraded", "warn") if self.state.trouble else Toned("● live", "good")
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
@@ -70,27 +70,27 @@ class Live(Source):
                 tasks.create_task(self._keep_trying("deliveries", self._track_shown))
         finally:
             self._failing.clear()
-            self._has_board, self.picture.health = False, None
+            self._has_board, self.state.health = False, None
 
     def tick(self) -> None:
-        picture, agent = self.picture, self.agent
-        picture.now = now_ms() + agent.caller.clock_offset
-        picture.members, picture.pauses = agent.squad.members, agent.squad.pauses
-        self._lost_at = None if agent.connected else self._lost_at or picture.now
-        picture.trouble = self._trouble()
-        answered = self._has_board and picture.health is not None and "controller" not in self._failing
-        picture.is_current = agent.connected and answered
-        picture.needs, picture.needs_are_known = self.needs.current, self.needs.is_complete and not picture.trouble
+        state, agent = self.state, self.agent
+        state.now = now_ms() + agent.caller.clock_offset
+        state.members, state.pauses = agent.squad.members, agent.squad.pauses
+        self._lost_at = None if agent.connected else self._lost_at or state.now
+        state.trouble = self._trouble()
+        answered = self._has_board and state.health is not None and "controller" not in self._failing
+        state.is_current = agent.connected and answered
+        state.needs, state.needs_are_known = self.needs.current, self.needs.is_complete and not state.trouble
 
-    async def look_into(self, item: Item, related: int = RELATED) -> Dossier:
-        return await inquiries.look_into(self.agent, item, related)
+    async def look_up(self, item: Item, related: int = RELATED) -> Lookup:
+        return await lookups.look_up(self.agent, item, related)
 
     async def search(self, typed: str, limit: int, before: int | None = None) -> Found:
-        return await inquiries.search(self.agent, self.picture, typed, limit, before)
+        return await lookups.search(self.agent, self.state, typed, limit, before)
 
     def mark_shown_soon(self, items: Iterable[Item]) -> None:
         """The viewer has opened these. Mail to them is no longer pending."""
-        known, me = self.picture.deliveries, self.agent.name
+        known, me = self.state.deliveries, self.agent.name
         mail = (item for item in items if isinstance(item, Record) and is_mail(item) and is_on_the_hub(item))
         ids = (one.id for one in mail if one.to == me)
         if unshown := {id for id in ids if id not in known or not known[id].shown} - self._marking:
@@ -99,7 +99,7 @@ class Live(Source):
 
     async def track(self, ids: list[str]) -> None:
         """Learns whether these messages were shown and answered."""
-        known = self.picture.deliveries
+        known = self.state.deliveries
         if wanted := tuple(id for id in ids if id not in known or not (known[id].shown and known[id].answered)):
             async with asyncio.timeout(_ANSWER_SECONDS):
                 for delivery in await self.agent.ask_history(Track(wanted[-_TRACKED:])):
@@ -129,7 +129,7 @@ class Live(Source):
             return "The controller does not answer. Agents and handoffs may be out of date."
         if "history" in failing:
             return "The history service does not answer. The feed is out of date."
-        if self.picture.health and self.picture.health.locks == "down":
+        if self.state.health and self.state.health.locks == "down":
             return "The hub's Redis is down. No new claims are granted."
         return None
 
@@ -143,39 +143,39 @@ class Live(Source):
             await asyncio.sleep(_POLL_SECONDS)
 
     async def _poll_controller(self) -> None:
-        picture, agent = self.picture, self.agent
+        state, agent = self.state, self.agent
         async with asyncio.timeout(_ANSWER_SECONDS):
-            picture.health, roster, picture.policies = await asyncio.gather(
+            state.health, roster, state.policies = await asyncio.gather(
                 agent.health(), agent.who(present=True), agent.policies()
             )
-        picture.roster = {presence.name: presence for presence in roster}
+        state.roster = {presence.name: presence for presence in roster}
         if "history" in self._failing:  # whose records otherwise keep the board current
             await self._load_board()
 
     async def _load_board(self) -> None:
-        picture, agent = self.picture, self.agent
+        state, agent = self.state, self.agent
 
         async def unfinished() -> list[Handoff]:
             return [handoff async for handoff in agent.handoffs(open=True)]
 
-        def latest(state: HandoffState) -> Awaitable[list[Handoff]]:
-            return agent.do(ListHandoffs(state=state, newest_first=True, limit=_FINISHED))
+        def latest(finished: HandoffState) -> Awaitable[list[Handoff]]:
+            return agent.do(ListHandoffs(state=finished, newest_first=True, limit=_FINISHED))
 
         async with asyncio.timeout(_LOAD_SECONDS):
             active, done, cancelled, approvals, reservations = await asyncio.gather(
                 unfinished(), latest("done"), latest("cancelled"), agent.approvals(), agent.reservations()
             )
-        picture.set_handoffs([*active, *sorted([*done, *cancelled], key=lambda handoff: handoff.changed_at)])
-        picture.approvals = {approval.id: approval for approval in approvals}
-        picture.reservations = {held.id: held for held in reservations}
+        state.set_handoffs([*active, *sorted([*done, *cancelled], key=lambda handoff: handoff.changed_at)])
+        state.approvals = {approval.id: approval for approval in approvals}
+        state.reservations = {held.id: held for held in reservations}
         self._has_board = True
 
     async def _follow(self) -> None:
-        """Ends when what the picture holds may be wrong: after a redaction, or when another controller takes over.
+        """Ends when what the state holds may be wrong: after a redaction, or when another controller takes over.
 
         It also ends if the board could not be loaded, as soon as it can be.
         """
-        picture, term = self.picture, self.agent.squad.term
+        state, term = self.state, self.agent.squad.term
         position = await self._load()
         while self.agent.squad.term == term and (self._has_board or "controller" in self._failing):
             self._failing.pop("history", None)
@@ -183,13 +183,13 @@ class Live(Source):
                 page = await self.agent.ask_history(Search(after=position, limit=_PAGE), wait=_POLL_SECONDS)
             position = page.position
             for record in page.records:
-                picture.show(record)
-                picture.apply(record)
-                if record.reply_to and record.sender == picture.me:
+                state.show(record)
+                state.apply(record)
+                if record.reply_to and record.sender == state.me:
                     self.needs.recheck()
             self.records_applied += len(page.records)
             if any(record.kind == "redaction" and record.sender == HUB for record in page.records):
-                picture.forget_text()
+                state.forget_text()
                 self.needs.forget_text()
                 self._has_board = False
                 return
@@ -197,20 +197,20 @@ class Live(Source):
 
     async def _load(self) -> int:
         """The feed's position is taken before the board, so that no change falls between the two."""
-        picture, agent = self.picture, self.agent
+        state, agent = self.state, self.agent
         async with asyncio.timeout(_ANSWER_SECONDS):
             while (await agent.do(GetIndexHealth())).redacting:  # it is announced before anything is erased
                 await asyncio.sleep(_GATHER_SECONDS)
             latest = await agent.ask_history(Search(limit=_BACKLOG))
-        picture.clear_feed()
+        state.clear_feed()
         for record in latest.records:
-            picture.show(record)
-        if picture.loads:
+            state.show(record)
+        if state.loads:
             self.needs.read_again()
         self._has_board = False
         with best_effort():  # the feed is worth having while the controller is down
             await self._load_board()
-        picture.loads += 1
+        state.loads += 1
         return latest.position
 
     async def _track_shown(self) -> None:

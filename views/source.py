@@ -1,18 +1,18 @@
-"""Where a picture comes from: the hub as it is now, or history played back."""
+"""Where a view's state comes from: the hub as it is now, or history played back."""
 
 from typing import NamedTuple
 
 from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Handoff
 from squadbus.views.items import Item
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 from squadbus.views.wording import Toned
 
 RELATED = 50  # records at first; the reader can ask for earlier ones
 
 
-class Dossier(NamedTuple):
-    item: Item  # whole, where the picture keeps only its beginning
+class Lookup(NamedTuple):
+    item: Item  # whole, where the state keeps only its beginning
     records: tuple[Record, ...] = ()  # a handoff's timeline, a message's thread, or what an agent did lately
     has_earlier: bool = False  # records
     task: Handoff | None = None  # that an approval would let go ahead
@@ -32,8 +32,8 @@ class Found(NamedTuple):
 
 
 class Source:
-    def __init__(self, picture: Picture) -> None:
-        self.picture = picture
+    def __init__(self, state: ViewState) -> None:
+        self.state = state
         self.on_screen: list[Item] = []
 
     @property
@@ -46,13 +46,13 @@ class Source:
         return []
 
     async def run(self) -> None:
-        """Keeps the picture up to date until it is cancelled."""
+        """Keeps the state up to date until it is cancelled."""
         raise NotImplementedError
 
     def tick(self) -> None:
         """Called before each drawing."""
 
-    async def look_into(self, item: Item, related: int = RELATED) -> Dossier:
+    async def look_up(self, item: Item, related: int = RELATED) -> Lookup:
         raise NotImplementedError
 
     async def search(self, typed: str, limit: int, before: int | None = None) -> Found:

@@ -9,7 +9,7 @@ from squadbus.control.lifecycle import EVENTS
 from squadbus.control.rows import Policy
 from squadbus.identity.names import HUB
 from squadbus.presence.model import Presence
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 
 FIRST_STEPS = (
     ("squadbus work TODO.md --agent claude", "has agents work through a backlog"),
@@ -91,7 +91,7 @@ def in_words(state: str) -> str:
     return "in review" if state == "unproven" else state.replace("_", " ")
 
 
-def happening(record: Record, picture: Picture) -> list[Part]:
+def happening(record: Record, state: ViewState) -> list[Part]:
     """What a record says, without its time and sender."""
     if record.kind == "mail":
         behalf = Toned(f"for {record.on_behalf_of} " if record.on_behalf_of else "")
@@ -103,7 +103,7 @@ def happening(record: Record, picture: Picture) -> list[Part]:
     if record.event is None:  # a note: its kind is its writer's word, so it must not look like a decision
         return [Toned(f"[{record.kind}] ", "warn" if record.kind == "alert" else "dim"), record.text]
     key = record.about[0] if record.about else ""
-    if record.kind == "handoff" and (handoff := picture.handoffs.get(key)):
+    if record.kind == "handoff" and (handoff := state.handoffs.get(key)):
         return [State(record.event), Toned(f" {key} "), handoff.title, Toned(f"  {detail_of(record)}")]
     sign, tone = look_of(record.event)
     return [Toned(f"{sign} {record.text or f'{record.kind} {key}: {record.event}'}", tone)]
@@ -114,8 +114,8 @@ def detail_of(decision: Record) -> str:
     return decision.text.partition(f'": {(decision.event or "").replace("_", " ")}: ')[2]
 
 
-def delivery_state(record: Record, picture: Picture) -> str:
-    if (delivery := picture.deliveries.get(record.id)) is None:
+def delivery_state(record: Record, state: ViewState) -> str:
+    if (delivery := state.deliveries.get(record.id)) is None:
         return ""
     return "answered" if delivery.answered else "shown" if delivery.shown else "stored"
 
@@ -125,14 +125,14 @@ def describe_pause(pause: Pause) -> str:
     return f"{what} is paused by {pause.by}" + (f": {pause.reason}" if pause.reason else "")
 
 
-def describe_member(name: str, picture: Picture) -> str:
-    roles = picture.members[name].roles if name in picture.members else ()
-    return ", ".join(("you", *roles) if name == picture.me else roles)
+def describe_member(name: str, state: ViewState) -> str:
+    roles = state.members[name].roles if name in state.members else ()
+    return ", ".join(("you", *roles) if name == state.me else roles)
 
 
-def if_empty(words: str, picture: Picture) -> str:
+def if_empty(words: str, state: ViewState) -> str:
     """What to say of an empty list, which may be empty only because the hub has not answered."""
-    return words if picture.is_current and not picture.trouble else "Not known."
+    return words if state.is_current and not state.trouble else "Not known."
 
 
 def describe_stop(presence: Presence) -> str:

@@ -23,15 +23,15 @@ from squadbus.web.frame import framed
 from squadbus.web.html import h
 from squadbus.web.hub_link import HubLink
 from squadbus.web.logins import Login, Logins
-from squadbus.web.parts import Page, Visit, heading
+from squadbus.web.parts import Page, PageRequest, heading
 
 T = TypeVar("T")
 
 _STATIC = Path(__file__).with_name("static")
 _MOST_BYTES = 2_000_000
 _PAGE_SECONDS = 8
-_PULSE_SECONDS = 20  # well within what proxies allow a request
-_GLANCE_SECONDS = {True: 0.2, False: 1.0}  # by whether the tab is in sight
+_WAIT_SECONDS = 20  # well within what proxies allow a request
+_POLL_SECONDS = {True: 0.2, False: 1.0}  # by whether the tab is in sight
 _NOT_LOGGED_IN = "not_logged_in"
 
 
@@ -50,7 +50,7 @@ class Site:
             Route("/api/page", self._private(self._page)),
             Route("/api/form", self._private(self._form)),
             Route("/api/file", self._private(self._file)),
-            Route("/api/pulse", self._private(self._pulse)),
+            Route("/api/change", self._private(self._wait_for_change)),
             Mount("/static", StaticFiles(directory=_STATIC)),
             Route("/{address:path}", lambda _: FileResponse(_STATIC / "index.html")),
         ]
@@ -83,35 +83,34 @@ class Site:
 
     async def _page(self, request: Request) -> Response:
         live = await self._link.loaded()
-        state = self._state()  # taken first, so that a change made while the page is drawn is not missed
+        summary = self._summary()  # taken first, so that a change made while the page is drawn is not missed
         try:
             async with asyncio.timeout(_PAGE_SECONDS):
-                page = await routing.page_at(self._visit(request.query_params.get("path", "/")))
+                page = await routing.page_at(self._page_request(_path(request)))
         except Refused as refusal:
             page = Page("Not shown", [heading("Not shown"), h("p.card.empty", refusal.message)])
         except (Unreachable, TimeoutError) as error:
             why = error.message if isinstance(error, Unreachable) and live is None else "The hub does not answer."
             page = Page("No hub", [heading("Waiting for the hub"), h("p.card.empty", why, " This page keeps trying.")])
-        return _json(state | {"title": page.title, "html": framed(page, live), "rest": page.rest})
+        return _json(summary | {"title": page.title, "html": framed(page, live), "rest": page.rest})
 
     async def _form(self, request: Request) -> Response:
         await self._link.loaded()
-        visit, move = self._visit(request.query_params.get("path", "/")), request.query_params.get("move", "")
-        return _json({"html": await forms.dialog(visit.live, await routing.item_at(visit), visit.path, move)})
+        asked, action = self._page_request(_path(request)), request.query_params.get("action", "")
+        return _json({"html": await forms.dialog(asked.live, await routing.item_at(asked), asked.path, action)})
 
     async def _act(self, request: Request) -> Response:
         sent = await _body(request, forms.Sent)
         await self._link.loaded()
-        visit = self._visit(sent.path)
-        return _json({"message": await forms.submit(visit.live, await routing.item_at(visit), sent)})
+        asked = self._page_request(sent.path)
+        return _json({"message": await forms.submit(asked.live, await routing.item_at(asked), sent)})
 
     async def _file(self, request: Request) -> Response:
-        visit = self._visit(request.query_params.get("path", "/"))
-        item = await routing.item_at(visit)
-        found = documents.documents_of(await visit.live.look_into(item, 1)) if item is not None else []
-        if (document := next((one for one in found if one.key == visit.query.get("open")), None)) is None:
+        asked = self._page_request(_path(request))
+        found = await documents.look_up(asked.live, await routing.item_at(asked))
+        if (document := next((one for one in found if one.key == asked.query.get("open")), None)) is None:
             raise Refused("not_found", "There is no such file.")
-        pieces = documents.read(visit.live.agent, document)
+        pieces = documents.read(asked.live.agent, document)
         first = await anext(pieces, b"")  # so that a refusal comes as one
 
         async def content() -> AsyncIterator[bytes]:
@@ -121,9 +120,9 @@ class Site:
 
         return StreamingResponse(content(), media_type="application/octet-stream")
 
-    async def _pulse(self, request: Request) -> Response:
+    async def _wait_for_change(self, request: Request) -> Response:
         """Answers when there is news. A tab that is out of sight waits only for the count in its title."""
-        in_sight, deadline = "version" in request.query_params, time.monotonic() + _PULSE_SECONDS
+        in_sight, deadline = "version" in request.query_params, time.monotonic() + _WAIT_SECONDS
         seen = request.query_params.get("version" if in_sight else "count")
         while time.monotonic() < deadline and not await request.is_disconnected():
             self._login_of(request)
@@ -132,21 +131,25 @@ class Site:
             now = self._link.version if in_sight else msgspec.json.encode(self._link.count).decode()
             if now != seen:
                 break
-            await asyncio.sleep(_GLANCE_SECONDS[in_sight])
-        return _json(self._state())
+            await asyncio.sleep(_POLL_SECONDS[in_sight])
+        return _json(self._summary())
 
-    def _state(self) -> dict[str, object]:
+    def _summary(self) -> dict[str, object]:
         link = self._link
-        state: dict[str, object] = {"version": link.version, "count": link.count}
+        summary: dict[str, object] = {"version": link.version, "count": link.count}
         if link.live is not None:
-            picture = link.live.picture
-            state |= {"squad": picture.squad, "now": picture.now, "loads": picture.loads}
-        return state
+            state = link.live.state
+            summary |= {"squad": state.squad, "now": state.now, "loads": state.loads}
+        return summary
 
-    def _visit(self, address: str) -> Visit:
+    def _page_request(self, address: str) -> PageRequest:
         if self._link.live is None:
             raise Unreachable("hub_unreachable", self._link.trouble or "The hub does not answer.")
-        return routing.visit_to(self._link.live, address)
+        return routing.request_for(self._link.live, address)
+
+
+def _path(request: Request) -> str:
+    return request.query_params.get("path", "/")
 
 
 async def _body(request: Request, model: type[T]) -> T:

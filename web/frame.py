@@ -27,19 +27,19 @@ def framed(page: Page, live: Live | None) -> Html:
 def _header(page: Page, live: Live | None) -> Html:
     text, tone = live.status if live else ("✗ offline", "bad")
     sign, _, word = text.partition(" ")
-    brand = h("a.brand", h("img", src="/static/icon.svg", alt=""), live.picture.squad if live else "squadbus", href="/")
+    brand = h("a.brand", h("img", src="/static/icon.svg", alt=""), live.state.squad if live else "squadbus", href="/")
     status = h(f"a.status.{tone}", h("span.sign", sign, aria_hidden="true"), word, href="/hub", title="The hub's state")
     search = h("a.tool", icon("search"), h("span", "Search"), href="/search", aria_current=_current(page, "search"))
     pause: Child = None
-    if live and live.picture.viewer.is_operator and not live.picture.pause_of("squad"):
+    if live and live.state.viewer.is_operator and not live.state.pause_of("squad"):
         pause = h(
-            "button.tool", icon("pause"), h("span", "Pause all"), type="button", data_move="pause all", data_path="/"
+            "button.tool", icon("pause"), h("span", "Pause all"), type="button", data_action="pause all", data_path="/"
         )
     return h("header", brand, status, search, pause)
 
 
 def _tabs(page: Page, live: Live | None) -> Html:
-    count = len(live.picture.needs) if live else 0
+    count = len(live.state.needs) if live else 0
 
     def tab(name: str, words: str, path: str) -> Html:
         number = name == "needs" and count > 0 and h("span.count", str(count) if count < 100 else "99+")
@@ -53,9 +53,9 @@ def _current(page: Page, tab: str) -> str | None:
 
 
 def _banners(live: Live) -> Iterator[Child]:
-    picture = live.picture
-    pauses = listings.pauses(picture)
-    yield picture.trouble and h("p.banner.bad", picture.trouble, role="alert", data_key="trouble")
+    state = live.state
+    pauses = listings.pauses(state)
+    yield state.trouble and h("p.banner.bad", state.trouble, role="alert", data_key="trouble")
     for pause in pauses[:_PAUSES_SHOWN]:
         yield pause_banner(pause, live)
     if (others := len(pauses) - _PAUSES_SHOWN) > 0:
@@ -65,5 +65,5 @@ def _banners(live: Live) -> Iterator[Child]:
 def pause_banner(pause: Pause, live: Live) -> Html:
     kind, _, name = pause.scope.partition(":")
     path = "/" if kind == "squad" else addresses.batch(name) if kind == "batch" else addresses.agent(name)
-    offered = buttons(pause, path, live.picture, ["pause now", "resume all" if kind == "squad" else "resume"])
+    offered = buttons(pause, path, live.state, ["pause now", "resume all" if kind == "squad" else "resume"])
     return h("p.banner.warn", h("span", describe_pause(pause)), offered, data_key=f"{pause.scope} {pause.by}")

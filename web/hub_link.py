@@ -22,7 +22,7 @@ class HubLink:
         self._connect = connect
         self._wanted = asyncio.Event()
         self._wanted_at = 0.0
-        self._stale_loads = 0  # the picture's count of loads when it was last left to go stale
+        self._stale_loads = 0  # the state's count of loads when it was last left to go stale
 
     async def run(self) -> None:
         while True:
@@ -36,7 +36,7 @@ class HubLink:
                 await asyncio.sleep(_RETRY_SECONDS)
 
     async def loaded(self) -> Live | None:
-        """Waits a little for the picture, so that a page does not open on old or missing news."""
+        """Waits a little for the state, so that a page does not open on old or missing news."""
         self.want()
         deadline = time.monotonic() + _LOAD_SECONDS
         while time.monotonic() < deadline:
@@ -45,9 +45,9 @@ class HubLink:
                     break
             else:
                 live.tick()
-                picture = live.picture
-                is_fresh = picture.loads > self._stale_loads and picture.is_current and picture.needs_are_known
-                if is_fresh or picture.trouble:
+                state = live.state
+                is_fresh = state.loads > self._stale_loads and state.is_current and state.needs_are_known
+                if is_fresh or state.trouble:
                     break
             await asyncio.sleep(0.01)
         return self.live
@@ -69,11 +69,11 @@ class HubLink:
         if (live := self.live) is None:
             return fingerprint(str(self.trouble))
         live.tick()
-        picture = live.picture
-        counters = picture.loads, picture.board_changes, live.records_applied, live.deliveries_changed
-        roster = [(one.name, one.state, one.stop, one.activity) for one in picture.roster.values()]
-        needs = [need.id for need in picture.needs], picture.needs_are_known
-        return fingerprint(repr((counters, roster, needs, picture.trouble, picture.is_current, picture.pauses)))
+        state = live.state
+        counters = state.loads, state.board_changes, live.records_applied, live.deliveries_changed
+        roster = [(one.name, one.state, one.stop, one.activity) for one in state.roster.values()]
+        needs = [need.id for need in state.needs], state.needs_are_known
+        return fingerprint(repr((counters, roster, needs, state.trouble, state.is_current, state.pauses)))
 
     async def _follow_while_wanted(self, live: Live) -> None:
         while True:
@@ -86,5 +86,5 @@ class HubLink:
                         following.result()
             finally:
                 self._wanted.clear()
-                self._stale_loads = live.picture.loads
+                self._stale_loads = live.state.loads
                 await stop(following)

@@ -9,11 +9,11 @@ from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Handoff
 from squadbus.identity.names import HUB, member_of
 from squadbus.presence.model import Presence
-from squadbus.views import addresses, steering, wording
+from squadbus.views import actions, addresses, wording
 from squadbus.views.details import Fact
 from squadbus.views.items import Item
 from squadbus.views.live import Live
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 from squadbus.views.wording import Ago, Block, Link, Moment, Name, Part, State, Toned
 from squadbus.web.html import Child, Html, h, icon, joined
 
@@ -29,7 +29,7 @@ _QUOTED_CHARACTERS = 300
 _MEMBER_TONES = 6
 
 
-class Visit(NamedTuple):
+class PageRequest(NamedTuple):
     """One request for a page."""
 
     live: Live
@@ -37,8 +37,8 @@ class Visit(NamedTuple):
     query: Mapping[str, str]
 
     @property
-    def picture(self) -> Picture:
-        return self.live.picture
+    def state(self) -> ViewState:
+        return self.live.state
 
     def number(self, name: str) -> int | None:
         typed = self.query.get(name, "")
@@ -68,8 +68,8 @@ def rows(listed: Iterable[Child]) -> Html:
     return h("ul.card.rows", listed)
 
 
-def empty(picture: Picture, words: str) -> Html:
-    return h("p.card.empty", wording.if_empty(words, picture))
+def empty(state: ViewState, words: str) -> Html:
+    return h("p.card.empty", wording.if_empty(words, state))
 
 
 def more(words: str, path: str) -> Html:
@@ -99,8 +99,8 @@ def moment(milliseconds: int) -> Html:
     return h("time", data_at=milliseconds)
 
 
-def avatar(address: str, picture: Picture) -> Html:
-    members, member = list(picture.members), member_of(address)
+def avatar(address: str, state: ViewState) -> Html:
+    members, member = list(state.members), member_of(address)
     tone = f"member{members.index(member) % _MEMBER_TONES}" if member in members else "dim"
     shape = "agent" if "/" in address else "person"
     return h(f"span.avatar.{shape}.{tone}", address.rpartition("/")[2][:1].upper(), aria_hidden="true")
@@ -139,9 +139,9 @@ def facts(listed: Iterable[Fact], *, links: bool = True) -> Html:
     return h("dl.facts", (fact(*one) for one in listed))
 
 
-def buttons(item: Item | None, path: str, picture: Picture, wanted: Sequence[str]) -> list[Html]:
-    """Those of the wanted moves that make sense now, in that order."""
-    forms = {move.word: form for move, form in steering.possible(item, picture, wanted)}
+def buttons(item: Item | None, path: str, state: ViewState, wanted: Sequence[str]) -> list[Html]:
+    """Those of the wanted actions that make sense now, in that order."""
+    forms = {action.word: form for action, form in actions.possible(item, state, wanted)}
     return [
         h(
             "button.primary" if word in _PRIMARY or (forms[word].title == "Reply") else "button",
@@ -150,7 +150,7 @@ def buttons(item: Item | None, path: str, picture: Picture, wanted: Sequence[str
             title=forms[word].title,
             aria_label="Approve for this run" if word == "approve for run" else None,
             data_key=word,
-            data_move=word,
+            data_action=word,
             data_path=path,
             data_at_once=word == "dismiss",
         )
@@ -185,21 +185,21 @@ def handoff_row(handoff: Handoff) -> Html:
     return h("li", link, data_key=handoff.id)
 
 
-def agent_row(agent: Presence, picture: Picture) -> Html:
+def agent_row(agent: Presence, state: ViewState) -> Html:
     doing = wording.describe_stop(agent) if agent.state == "paused" else agent.activity
     below = " · ".join(filter(None, (agent.vendor, doing if agent.state != "offline" else None)))
     words = h("span.words", h("span.line", agent.name), below and h("span.line.dim", below))
-    link = h("a.row", avatar(agent.name, picture), words, badge(agent.state), href=addresses.agent(agent.name))
+    link = h("a.row", avatar(agent.name, state), words, badge(agent.state), href=addresses.agent(agent.name))
     return h("li", link, data_key=agent.name)
 
 
-def record_row(record: Record, picture: Picture, words: Sequence[str] = ()) -> Html:
+def record_row(record: Record, state: ViewState, words: Sequence[str] = ()) -> Html:
     """With `words`, a long text is quoted from where the first of them is."""
-    said = wording.happening(record, picture)
+    said = wording.happening(record, state)
     said = [excerpt(part, words) if isinstance(part, str) else part for part in said]
     top = h("span.top", h("span.name", record.sender), h("span.dim", ago(record.time)))
     body = h("span.words", top, h("span.lines", drawn(said, links=False)))
-    return h("li", h("a.row", avatar(record.sender, picture), body, href=address_of(record)), data_key=record.position)
+    return h("li", h("a.row", avatar(record.sender, state), body, href=address_of(record)), data_key=record.position)
 
 
 def excerpt(text: str, words: Sequence[str] = ()) -> str:

@@ -8,7 +8,7 @@ from squadbus.views import addresses, wording
 from squadbus.views.report import Report, Task, Wait, load_report
 from squadbus.web import parts
 from squadbus.web.html import Child, Html, h
-from squadbus.web.parts import Page, Visit, heading, more, rows, section
+from squadbus.web.parts import Page, PageRequest, heading, more, rows, section
 
 _PERIODS = {24: "Day", 168: "Week", 720: "Month"}
 _HOUR_MS = 3_600_000
@@ -21,11 +21,11 @@ _ADDRESSES: dict[str, Callable[[str], str]] = {
 }
 
 
-async def report(visit: Visit) -> Page:
-    batch, most = visit.query.get("batch") or None, visit.number("rows") or _ROWS
-    hours = visit.number("hours") or (None if batch else 24)
-    since = None if hours is None else max(visit.picture.now - hours * _HOUR_MS, 0)
-    found = await load_report(visit.live.agent, since=since, batch=batch)
+async def report(request: PageRequest) -> Page:
+    batch, most = request.query.get("batch") or None, request.number("rows") or _ROWS
+    hours = request.number("hours") or (None if batch else 24)
+    since = None if hours is None else max(request.state.now - hours * _HOUR_MS, 0)
+    found = await load_report(request.live.agent, since=since, batch=batch)
     finished = sorted((*found.merged, *found.done), key=lambda task: -task.at)
     periods = (
         h(
@@ -54,7 +54,7 @@ async def report(visit: Visit) -> Page:
         h("div.choices", periods),
         _figures(found),
         h("div.columns", h("div", work), h("div", costs)),
-        longest > most and more("Show more", visit.with_query(rows=most * 8)),
+        longest > most and more("Show more", request.with_query(rows=most * 8)),
     ]
     return Page("Report", body, "report", rest=15)
 

@@ -30,7 +30,7 @@ from squadbus.web.settings import DEFAULT_PORT, background, logins_of
 T = TypeVar("T")
 
 
-class Order(msgspec.Struct, frozen=True):
+class ServerOptions(msgspec.Struct, frozen=True):
     """What to serve, and as whom."""
 
     agent: str | None
@@ -56,23 +56,23 @@ class Order(msgspec.Struct, frozen=True):
             os.environ.pop(PASSPHRASE_VARIABLE, None)
 
 
-async def serve(home: Home, order: Order, logins: Logins, ready: Callable[[PageSettings], None]) -> None:
+async def serve(home: Home, options: ServerOptions, logins: Logins, ready: Callable[[PageSettings], None]) -> None:
     """Runs until a signal stops it. The hub need not be up."""
-    key, listener = order.credential(home).key, _listen(order)
+    key, listener = options.credential(home).key, _listen(options)
     port = urlsplit(listener.url).port or 0
-    url = order.url or listener.url
+    url = options.url or listener.url
     own = {f"{urlsplit(listener.url).scheme}://{join_address(host, port)}" for host in (listener.host, "localhost")}
-    link = HubLink(lambda: order.connect(home))
-    app = Guard(Site(link, logins, key).app, {url, *own}, own_account_only=not (order.url or order.tls_cert))
+    link = HubLink(lambda: options.connect(home))
+    app = Guard(Site(link, logins, key).app, {url, *own}, own_account_only=not (options.url or options.tls_cert))
     async with listener.serving(app):
         following = asyncio.create_task(link.run())
         on_stop_signal(following.cancel)
-        ready(PageSettings(1, url, join_address(listener.host, port), order.tls_cert, order.tls_key))
+        ready(PageSettings(1, url, join_address(listener.host, port), options.tls_cert, options.tls_key))
         with suppress(asyncio.CancelledError):
             await following
 
 
-async def serve_as_the_page(home: Home, order: Order, ready: Callable[[str], None]) -> None:
+async def serve_as_the_page(home: Home, options: ServerOptions, ready: Callable[[str], None]) -> None:
     """As this device's one lasting page: its logins are kept, and notifications link to it."""
 
     def remember(settings: PageSettings) -> None:
@@ -81,32 +81,32 @@ async def serve_as_the_page(home: Home, order: Order, ready: Callable[[str], Non
 
     if not background(home).take_over():
         raise Refused("already_serving", "The page is being served. `squadbus web stop` ends that.")
-    await serve(home, order, logins_of(home), remember)
+    await serve(home, options, logins_of(home), remember)
 
 
-def start_detached(home: Home, order: Order) -> str:
+def start_detached(home: Home, options: ServerOptions) -> str:
     """Returns the page's address once it is served. The server stays in this folder, whose repository has diffs."""
     daemon = background(home)
     plain = {name: value for name, value in os.environ.items() if name != PASSPHRASE_VARIABLE}
-    return start_program(python_command(daemon.module, str(home.path)), daemon.log, order, plain)
+    return start_program(python_command(daemon.module, str(home.path)), daemon.log, options, plain)
 
 
-def _listen(order: Order) -> Listener:
-    certificate, key = (Path(path) if path else None for path in (order.tls_cert, order.tls_key))
-    if order.listen is None:
+def _listen(options: ServerOptions) -> Listener:
+    certificate, key = (Path(path) if path else None for path in (options.tls_cert, options.tls_key))
+    if options.listen is None:
         with suppress(Refused):  # another squad's page may have the usual port
             return Listener(f"127.0.0.1:{DEFAULT_PORT}", certificate, key)
-    elif not is_loopback(split_address(order.listen)[0]):
+    elif not is_loopback(split_address(options.listen)[0]):
         if certificate is None:
             advice = "Give --tls-cert and --tls-key, or stay on loopback behind a tunnel or proxy, with --url."
             raise Refused("tls_required", f"Beyond loopback the page needs TLS. {advice}")
-        if order.url is None:
+        if options.url is None:
             raise Refused("url_required", "Give --url, with the name that the certificate is for.")
-    return Listener(order.listen or "127.0.0.1:0", certificate, key)
+    return Listener(options.listen or "127.0.0.1:0", certificate, key)
 
 
 if __name__ == "__main__":
-    given = msgspec.json.decode(sys.stdin.buffer.read(), type=Order)
+    given = msgspec.json.decode(sys.stdin.buffer.read(), type=ServerOptions)
     try:
         asyncio.run(serve_as_the_page(Home(sys.argv[1]), given, report_start))
     except Refused as refusal:

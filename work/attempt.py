@@ -20,7 +20,7 @@ from squadbus.work.participant import Participant
 from squadbus.work.permissions import Rules
 from squadbus.work.recording import Recorder
 from squadbus.work.review import NO_REVIEWER, Reviewer
-from squadbus.work.task import ENDS, Checked, Event, Task, Worked, advance, take_up
+from squadbus.work.task import ENDS, Checked, StageResult, Task, Worked, advance, on_claim
 from squadbus.work.tools import WorkerTools
 
 HELD_UP_SECONDS = 5
@@ -38,7 +38,7 @@ class Attempt:
         self._context, self._who, self._tools, self._reviewer, self._claim = context, who, tools, reviewer, claim
         self._file = store.task_file(name)
         new = Task(claim.id, who.name, who.kind.vendor, claim.text, last_round=settings.rounds)
-        self.task = take_up(read_json(self._file, Task) if self._file.exists() else None, new)
+        self.task = on_claim(read_json(self._file, Task) if self._file.exists() else None, new)
         self._worktree = context.worktree(name, who.agent.name)
         exact = [command for command in (settings.setup, settings.check) if command]
         self._rules = rules = Rules(self._worktree.path, tools.names, settings.allow, exact)
@@ -63,14 +63,14 @@ class Attempt:
             if self.task.stage == "done":
                 await self._complete()
             if self.task.stage != "done":
-                await self.set_down()
+                await self.keep_unfinished()
                 await self._recorder.end_unfinished(self.task)
 
     async def halt(self) -> None:
         """Ends its processes. The session is resumed if the attempt goes on."""
         await asyncio.gather(self._conversation.close(), self._commands.close())
 
-    async def set_down(self) -> None:
+    async def keep_unfinished(self) -> None:
         """Leaves unfinished work where whoever claims the task next will find it."""
         await self.halt()
         await self._save()
@@ -80,7 +80,7 @@ class Attempt:
                 if await self._worktree.differs_from(self._tip):
                     await self._context.repository.push(self._worktree.branch)
 
-    async def clear_away(self) -> None:
+    async def clean_up(self) -> None:
         """Only once the task is done."""
         await self.halt()
         await self._worktree.remove()
@@ -93,8 +93,8 @@ class Attempt:
         try:
             if not self._tip:
                 return await self._begin()
-            event = await self._do_stage()
-            before, self.task = self.task, advance(self.task, event, is_reviewed=self._reviewer is not None)
+            result = await self._do_stage()
+            before, self.task = self.task, advance(self.task, result, is_reviewed=self._reviewer is not None)
             if self.task.round > before.round:
                 await self._recorder.sent_back(self.task)
             if self.task.stage in ("work", "check"):
@@ -111,7 +111,7 @@ class Attempt:
                 self.task = replace(self.task, stage="handed_on" if is_for_later else "stuck", words=words)
         return None
 
-    async def _do_stage(self) -> Event:
+    async def _do_stage(self) -> StageResult:
         if self.task.stage == "work":
             return await self._work()
         with step(self.task.stage):
@@ -153,7 +153,7 @@ class Attempt:
         setup, failure = self._context.settings.setup, None
         if setup and self._needs_setup and not self._worktree.is_merging:
             self._who.show("setting up")
-            async with self._worktree.leaving_no_litter():
+            async with self._worktree.excluding_byproducts():
                 with step("setup"):
                     failure = await self._commands.run(setup, self._worktree.path)
             self._needs_setup = failure is not None
@@ -197,11 +197,11 @@ class Attempt:
             return Checked(failure)
         if check := self._context.settings.check:
             self._who.show("checking")
-            async with self._worktree.leaving_no_litter():
+            async with self._worktree.excluding_byproducts():
                 failure = await self._commands.run(check, self._worktree.path)
         return Checked(failure)
 
-    async def _review(self) -> Event:
+    async def _review(self) -> StageResult:
         assert self._reviewer is not None
         self._who.show("in review")
         prompt = prompts.review(self._claim.grant, await self._worktree.diff(self._tip), self._context.settings.check)
@@ -209,7 +209,7 @@ class Attempt:
         self._verdicts = [signed]
         return verdict
 
-    async def _merge(self) -> Event:
+    async def _merge(self) -> StageResult:
         self._who.show("merging")
         outcome = await self._context.queue.merge(
             self._head,

@@ -28,7 +28,7 @@ class Board:
     def is_linked(self) -> bool:
         return "@" in self._store.batch
 
-    async def glance(self) -> BatchReport:
+    async def poll(self) -> BatchReport:
         """The batch's state and counts at this moment. The rows follow when they are due."""
         now = await self._agent.do(GetBatch(self._store.batch, limit=0))
         age, has_changed = time.monotonic() - self._read_at, now.counts != self.report.counts

@@ -17,13 +17,13 @@ from squadbus.work.worktree import Repository, Worktree
 
 REST_SECONDS = 30 * 60
 
-Happening = Literal["started", "sent_back", "asking", "merged", "done", "stuck", "handed_on", "lost", "warning"]
+EventKind = Literal["started", "sent_back", "asking", "merged", "done", "stuck", "handed_on", "lost", "warning"]
 
 
 class Event(msgspec.Struct, frozen=True):
     """One line of a run's progress."""
 
-    event: Happening
+    event: EventKind
     text: str
     task: str | None = None
     worker: str | None = None

@@ -15,7 +15,7 @@ from squadbus.work.settings import Settings
 from squadbus.work.store import RunRecord, Store
 
 
-class _Order(msgspec.Struct):
+class _Start(msgspec.Struct):
     home: str
     batch: str
     settings: str
@@ -25,26 +25,26 @@ class _Order(msgspec.Struct):
 
 def start_detached(settings: Settings, store: Store, record: RunRecord, lock: int, *, until_done: bool) -> None:
     """Returns once the workers are on the roster. The runner inherits the store's lock."""
-    order = _Order(str(store.home), store.batch, settings.model_dump_json(), record, until_done)
+    start = _Start(str(store.home), store.batch, settings.model_dump_json(), record, until_done)
     store.output.unlink(missing_ok=True)
-    start_program(python_command(__name__), store.output, order, pass_fds=[lock])
+    start_program(python_command(__name__), store.output, start, pass_fds=[lock])
 
 
 def _emit(event: Event) -> None:
     os.write(sys.stderr.fileno(), msgspec.json.encode(event) + b"\n")
 
 
-async def _serve(order: _Order) -> None:
-    settings, store = Settings.model_validate_json(order.settings), Store(Path(order.home), order.batch)
+async def _serve(start: _Start) -> None:
+    settings, store = Settings.model_validate_json(start.settings), Store(Path(start.home), start.batch)
     try:
-        async with Run(settings, store, order.record, _emit) as run:
+        async with Run(settings, store, start.record, _emit) as run:
             on_stop_signal(run.stop)
             report_start()
-            await run.work(until_done=order.until_done)
+            await run.work(until_done=start.until_done)
     except SquadbusError as error:
         report_start(error)
         raise
 
 
 if __name__ == "__main__":
-    asyncio.run(_serve(msgspec.json.decode(sys.stdin.buffer.read(), type=_Order)))
+    asyncio.run(_serve(msgspec.json.decode(sys.stdin.buffer.read(), type=_Start)))

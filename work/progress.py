@@ -14,9 +14,9 @@ from squadbus.supervisor.usage import Usage
 from squadbus.work.names import label_of, task_of
 
 # `done` needed no change. `elsewhere` was finished by somebody else, with a commit that is not on the branch.
-Standing = Literal["merged", "done", "elsewhere", "working", "queued", "waiting", "unproven", "stuck", "cancelled"]
+TaskState = Literal["merged", "done", "elsewhere", "working", "queued", "waiting", "unproven", "stuck", "cancelled"]
 
-_STANDINGS: dict[str, Standing] = {
+_STATES: dict[str, TaskState] = {
     "done": "done",
     "claimed": "working",
     "offered": "queued",
@@ -31,7 +31,7 @@ _STANDINGS: dict[str, Standing] = {
 class TaskRow(msgspec.Struct, frozen=True):
     id: str
     title: str
-    state: Standing
+    state: TaskState
     by: str | None
     commit: str | None
     detail: str  # its result, why it is stuck, or what it waits for
@@ -96,7 +96,7 @@ def task_rows(rows: Iterable[BatchRow], landed: Mapping[str, str], spent: Mappin
     commits = {task_of(key): commit for key, commit in landed.items()}
     tasks = []
     for row in rows:
-        state = _STANDINGS[row.state]
+        state = _STATES[row.state]
         if state == "done":
             state = "merged" if row.id in commits else "elsewhere" if "commit" in row.evidence else "done"
         detail = f"after {', '.join(row.waits_for)}" if state == "waiting" else row.result
@@ -109,8 +109,8 @@ def count(tasks: list[TaskRow], by_state: Mapping[str, int], landed: int) -> dic
     counts = Counter[str](task.state for task in tasks)
     if not tasks:
         for state, number in by_state.items():
-            counts[_STANDINGS[state]] += number
+            counts[_STATES[state]] += number
         counts["merged"] = min(landed, counts["done"])
         counts["done"] -= counts["merged"]
-    order = ("merged", "elsewhere", *dict.fromkeys(_STANDINGS.values()))
+    order = ("merged", "elsewhere", *dict.fromkeys(_STATES.values()))
     return {state: counts[state] for state in order if counts[state]}

@@ -6,7 +6,7 @@ from squadbus.changes.queue import Merged
 from squadbus.control.handoff_actions import Complete
 from squadbus.sdk.claims import Claim
 from squadbus.work.acp.turns import Log
-from squadbus.work.context import REST_SECONDS, Context, Event, Happening
+from squadbus.work.context import REST_SECONDS, Context, Event, EventKind
 from squadbus.work.participant import Participant
 from squadbus.work.task import Task
 
@@ -103,6 +103,6 @@ class Recorder:
                 "round", f"{task.id}: {text}", about=[task.id, self._context.store.batch], data=data
             )
 
-    def _say(self, happening: Happening, text: str) -> None:
-        self._log("event", f"{happening.replace('_', ' ')}: {text}")
-        self._context.emit(Event(happening, text, self._claim.id, self._who.label))
+    def _say(self, kind: EventKind, text: str) -> None:
+        self._log("event", f"{kind.replace('_', ' ')}: {text}")
+        self._context.emit(Event(kind, text, self._claim.id, self._who.label))

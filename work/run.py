@@ -90,11 +90,11 @@ class Run(Resource):
     async def _open(self) -> None:
         context = self._context
         settings, store, record = context.settings, context.store, context.record
-        workers = [await self._enrol(kind, kind.vendor) for kind in settings.workers]
+        workers = [await self._add_participant(kind, kind.vendor) for kind in settings.workers]
         _require_shared(workers, store.batch)
         reviewer = None
         if kind := settings.reviewer:
-            reviewer = Reviewer(context, await self._enrol(kind, "reviewer"))
+            reviewer = Reviewer(context, await self._add_participant(kind, "reviewer"))
             reviewer.who.show("idle", "idle")
         for who in workers:
             tools = await self._cleanup.enter_async_context(
@@ -109,13 +109,13 @@ class Run(Resource):
         store.write(record)
         start_notifier(store.home)
 
-    async def _enrol(self, kind: AgentKind, role: str) -> Participant:
+    async def _add_participant(self, kind: AgentKind, role: str) -> Participant:
         """Under the same name as in the last run, unless the person's other machine is using that."""
         store, mine = self._context.store, {who.name for who in self._participants}
         names = (f"{name_stem(store.batch)}-{role}-{number}" for number in itertools.count(1))
         for name in (name for name in names if name not in mine):
-            async with connect(name, home=store.home, presence=False) as scout:
-                others = [one for one in await scout.who(name=scout.name) if one.state not in ("offline", "unknown")]
+            async with connect(name, home=store.home, presence=False) as probe:
+                others = [one for one in await probe.who(name=probe.name) if one.state not in ("offline", "unknown")]
             if all(one.host == socket.gethostname() for one in others):
                 break
         who = Participant(connect(name, home=store.home, patience=PATIENCE_SECONDS), kind, store.batch)
@@ -128,9 +128,9 @@ class Run(Resource):
         """Returns why the run ends."""
         while not (ending := self._workers_ending(working)):
             with suppress(Unreachable):
-                batch = await self.board.glance()
+                batch = await self.board.poll()
                 await self._free_tasks_of_former_workers()
-                if reason := await self._standstill(batch):
+                if reason := await self._why_finished(batch):
                     if until_done:
                         return reason
                     await self._tell_once(batch, reason)
@@ -150,14 +150,14 @@ class Run(Resource):
             return self._context.spending.excess
         return str(errors[0]) if len(errors) == len(working) else None
 
-    async def _standstill(self, batch: BatchReport) -> str | None:
+    async def _why_finished(self, batch: BatchReport) -> str | None:
         """Why nothing more will happen here, if that is so. A pause or an approval is waited for."""
         if not all(worker.is_idle for worker in self._workers):
             self._idle_since = self._told = None
             return None
         if batch.state != "running":
             # A worker may have been between its last claim and its next when the batch was read.
-            return FINISHED if (await self.board.glance()).state != "running" else None
+            return FINISHED if (await self.board.poll()).state != "running" else None
         if all(rests := [self._context.rest_of(worker.who.kind.vendor) for worker in self._workers]):
             return f"No vendor can be used. {rests[0] and rests[0].reason}"
         is_held = self.board.approvals or any(worker.who.is_paused for worker in self._workers)

@@ -71,10 +71,10 @@ class Reviewed(msgspec.Struct, frozen=True):
     words: str
 
 
-Event = Worked | Checked | Reviewed | Merged | Conflict | CheckFailed | NothingToMerge
+StageResult = Worked | Checked | Reviewed | Merged | Conflict | CheckFailed | NothingToMerge
 
 
-def take_up(earlier: Task | None, new: Task) -> Task:
+def on_claim(earlier: Task | None, new: Task) -> Task:
     """A task that has just been claimed. `new` is how it would start with no past on this machine."""
     if earlier is None:
         return new
@@ -93,10 +93,10 @@ def take_up(earlier: Task | None, new: Task) -> Task:
     return replace(task, stage="check" if task.stage in ("check", "review", "merge") else "work")
 
 
-def advance(task: Task, event: Event, *, is_reviewed: bool) -> Task:
-    match event:
+def advance(task: Task, result: StageResult, *, is_reviewed: bool) -> Task:
+    match result:
         case Worked():
-            return _after_turn(task, event)
+            return _after_turn(task, result)
         case Checked(failure=None):
             return replace(task, stage="review" if is_reviewed else "merge")
         case Checked(failure=str(output)):
@@ -104,11 +104,11 @@ def advance(task: Task, event: Event, *, is_reviewed: bool) -> Task:
         case Reviewed(approved=True):
             return replace(task, stage="merge")
         case Reviewed():
-            return _send_back(task, "changes_requested", event.words)
+            return _send_back(task, "changes_requested", result.words)
         case Conflict():
-            return _send_back(task, "conflict", "\n".join(event.paths) or event.output)
+            return _send_back(task, "conflict", "\n".join(result.paths) or result.output)
         case CheckFailed():
-            return _send_back(task, "merged_check_failed", event.output)
+            return _send_back(task, "merged_check_failed", result.output)
     return replace(task, stage="done")
 
 

@@ -27,7 +27,7 @@ class Worker:
         self.who, self.tools = who, tools
         self.is_idle = False  # it has asked, and there is nothing for it
         self._context, self._reviewer = context, reviewer
-        self._has_looked_back = False
+        self._has_read_claims = False
         stored = (read_json(path, Task) for path in context.store.tasks.glob("*.json"))
         self._unfinished = {task.id for task in stored if task.worker == who.name and task.stage not in ENDS}
         if self._unfinished:
@@ -42,7 +42,7 @@ class Worker:
                 self.who.show(f"resting until {time.strftime('%H:%M', time.localtime(rest.until))}", "idle")
                 await asyncio.sleep(rest.until - time.time())
             elif claim := await self._claim():
-                await self._take_up(claim)
+                await self._work_on(claim)
 
     async def _claim(self) -> Claim | None:
         try:
@@ -64,9 +64,9 @@ class Worker:
 
     async def _own_or_next(self) -> Claim:
         agent, toolbox, batch = self.who.agent, self.tools.toolbox, self._context.store.batch
-        if not self._has_looked_back:
+        if not self._has_read_claims:
             self._unfinished |= {claim.id for claim in await agent.claims() if claim.batch == batch}
-            self._has_looked_back = True
+            self._has_read_claims = True
         for task in sorted(self._unfinished):
             if claim := await self._claim_again(task):
                 return claim
@@ -98,7 +98,7 @@ class Worker:
                 self._unfinished.discard(task)
         return None
 
-    async def _take_up(self, claim: Claim) -> None:
+    async def _work_on(self, claim: Claim) -> None:
         who = self.who
         self.is_idle, who.task, who.agent.cause = False, claim.id, claim.id
         try:
@@ -107,7 +107,7 @@ class Worker:
                 await claim.release("Its worker may not hear all who wrote it.")
             else:
                 name = work_name(await who.agent.handoff(claim.id))
-                await self._see_through(claim, Attempt(self._context, who, self.tools, self._reviewer, claim, name))
+                await self._run_attempt(claim, Attempt(self._context, who, self.tools, self._reviewer, claim, name))
             self._unfinished.discard(claim.id)
         except (Refused, Unreachable) as loss:
             claim.abandon()
@@ -117,7 +117,7 @@ class Worker:
         finally:
             who.task = who.agent.cause = None
 
-    async def _see_through(self, claim: Claim, attempt: Attempt) -> None:
+    async def _run_attempt(self, claim: Claim, attempt: Attempt) -> None:
         try:
             async with claim:
                 await attempt.run()
@@ -130,14 +130,14 @@ class Worker:
                 raise
             return
         if attempt.task.stage == "done":
-            self._context.background.start(attempt.clear_away())
+            self._context.background.start(attempt.clean_up())
 
     async def _give_back(self, attempt: Attempt, claim: Claim, reason: str) -> None:
         self.who.show("stopping")
         await attempt.halt()
         with best_effort():
             async with asyncio.timeout(RELEASE_SECONDS):
-                await attempt.set_down()
+                await attempt.keep_unfinished()
         with best_effort():
             async with asyncio.timeout(RELEASE_SECONDS):
                 await claim.release(reason)

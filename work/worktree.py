@@ -17,7 +17,7 @@ from squadbus.changes.processes import Done, run_git, text
 
 # A repository's hooks and signing are for its people: they may prompt, and a worker could have edited a hook.
 _UNATTENDED = "core.hooksPath=/dev/null", "commit.gpgsign=false", "gc.auto=0", "maintenance.auto=false"
-_LITTER, _LITTERING = "squadbus-litter", "squadbus-littering"
+_BYPRODUCTS, _COMMAND_RAN = "squadbus-byproducts", "squadbus-command-ran"
 _MARKER = re.compile(rb"^(<{7}|>{7}) ", re.M)
 
 
@@ -105,8 +105,8 @@ class Worktree:
 
     async def commit(self, message: str) -> tuple[str, ...]:
         """Commits all that the agent left, unless files still hold a conflict's markers. It returns those."""
-        if (self._private / _LITTERING).exists():
-            await self._set_litter_aside()
+        if (self._private / _COMMAND_RAN).exists():
+            await self._record_byproducts()
         if unresolved := await self._unresolved():
             return unresolved
         ref = f"refs/heads/{self.branch}"
@@ -114,7 +114,7 @@ class Worktree:
         if (self._private / "HEAD").read_text().strip() != f"ref: {ref}":
             await self._git("symbolic-ref", "HEAD", ref)
         changed = await self._listed("ls-files", "-z", "--modified", "--deleted", "--others", "--exclude-standard")
-        if wanted := changed - self._litter():
+        if wanted := changed - self._byproducts():
             add = "add", "--all", "--force", "--pathspec-from-file=-", "--pathspec-file-nul"
             await self._git(*add, input=b"\0".join(wanted), env={"GIT_LITERAL_PATHSPECS": "1"})
         commit = "commit", "--quiet", "--no-verify", "--file=-", "--cleanup=whitespace"
@@ -124,11 +124,11 @@ class Worktree:
         return ()
 
     @asynccontextmanager
-    async def leaving_no_litter(self) -> AsyncIterator[None]:
+    async def excluding_byproducts(self) -> AsyncIterator[None]:
         """For a setup or a check, with everything committed. What that writes is no part of the work."""
-        (self._private / _LITTERING).touch()  # If it is cut short, the next commit sees to it.
+        (self._private / _COMMAND_RAN).touch()  # If it is cut short, the next commit sees to it.
         yield
-        await self._set_litter_aside()
+        await self._record_byproducts()
 
     @property
     def is_merging(self) -> bool:
@@ -144,7 +144,7 @@ class Worktree:
 
     async def merge(self, commit: str) -> None:
         """A conflict is left in the files, for the agent to resolve."""
-        for path in self._litter() & await self._listed("diff", "--name-only", "-z", "HEAD", commit):
+        for path in self._byproducts() & await self._listed("diff", "--name-only", "-z", "HEAD", commit):
             (self.path / os.fsdecode(path)).unlink(missing_ok=True)
         merged = await self._git("merge", "--quiet", "--ff", "--no-edit", "--no-verify-signatures", commit, check=False)
         if merged.returncode and not self.is_merging:
@@ -161,18 +161,18 @@ class Worktree:
         """Git's own folder for this worktree."""
         return self.path / (self.path / ".git").read_text().removeprefix("gitdir:").strip()
 
-    async def _set_litter_aside(self) -> None:
+    async def _record_byproducts(self) -> None:
         found = await self._listed("ls-files", "-z", "-t", "--modified", "--others", "--exclude-standard")
-        if litter := {entry[2:]: self._stamp(entry[2:]) for entry in found if entry.startswith(b"?")}:
-            (self._private / _LITTER).write_bytes(msgspec.msgpack.encode(litter))
-        if len(litter) < len(found):
+        if byproducts := {entry[2:]: self._stamp(entry[2:]) for entry in found if entry.startswith(b"?")}:
+            (self._private / _BYPRODUCTS).write_bytes(msgspec.msgpack.encode(byproducts))
+        if len(byproducts) < len(found):
             await self._git("checkout", "--quiet", "--", ".")
-        (self._private / _LITTERING).unlink()
+        (self._private / _COMMAND_RAN).unlink()
 
-    def _litter(self) -> set[bytes]:
-        """A file that the agent has written since is litter no more."""
+    def _byproducts(self) -> set[bytes]:
+        """What a setup or a check wrote, but not a file that the agent has written since."""
         with suppress(FileNotFoundError, msgspec.DecodeError):
-            stamps = msgspec.msgpack.decode((self._private / _LITTER).read_bytes(), type=dict[bytes, int])
+            stamps = msgspec.msgpack.decode((self._private / _BYPRODUCTS).read_bytes(), type=dict[bytes, int])
             return {path for path, stamp in stamps.items() if stamp == self._stamp(path)}
         return set()
 

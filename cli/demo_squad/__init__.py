@@ -1,1 +1,1 @@
-"""The throw-away squad of `squadbus demo`: its stage, its scripted cast, and the story that they play."""
+"""The throw-away squad of `squadbus demo`: its hub, its scripted agents, and the scenario that they run."""

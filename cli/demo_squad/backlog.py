@@ -10,8 +10,8 @@ from pathlib import Path
 from squadbus.base.tasks import stop
 from squadbus.changes.processes import run_command, run_git, text
 from squadbus.cli.demo_squad import scripted_agent, shop
-from squadbus.cli.demo_squad.outcome import Check
-from squadbus.cli.demo_squad.stage import Stage
+from squadbus.cli.demo_squad.checks import Check
+from squadbus.cli.demo_squad.squad import DemoSquad
 from squadbus.cli.work_display import Display
 from squadbus.work import preparing
 from squadbus.work.backlog import read_backlog
@@ -28,11 +28,11 @@ _LOOK_SECONDS = 0.1
 
 
 class BacklogDemo:
-    def __init__(self, stage: Stage, display: Display) -> None:
-        self._stage, self._alice, self._display = stage, stage.operator, display
-        self._checkout, self._store = stage.folder / BATCH, Store(stage.operator.home.path, BATCH)
+    def __init__(self, squad: DemoSquad, display: Display) -> None:
+        self._squad, self._alice, self._display = squad, squad.operator, display
+        self._checkout, self._store = squad.folder / BATCH, Store(squad.operator.home.path, BATCH)
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         settings, store, display = await self._set_up(), self._store, self._display
         record = preparing.open_record(store, self._checkout, settings)
         await preparing.prepare(settings, store, record, display.event)
@@ -48,9 +48,9 @@ class BacklogDemo:
             self._progress: Progress = run.progress()
         display.report(self._progress, with_advice=False)
 
-    async def judge(self) -> list[Check]:
+    async def check_outcome(self) -> list[Check]:
         """From git and the hub's history, not from what the runner says."""
-        span, copy = f"main..{self._store.branch}", self._stage.folder / "copy"
+        span, copy = f"main..{self._store.branch}", self._squad.folder / "copy"
         titles = (await self._git("log", "--format=%s", span)).splitlines()
         passed = []
         for commit in (await self._git("rev-list", span)).split():
@@ -76,8 +76,8 @@ class BacklogDemo:
         await self._git("add", ".")
         identity = "-c", "user.name=alice", "-c", "user.email=alice@localhost", "-c", "commit.gpgsign=false"
         await self._git(*identity, "commit", "--quiet", "--no-verify", "--message=Start the shop")
-        script = self._stage.folder / "script.json"
-        script.write_text(json.dumps(shop.script(self._stage.pace)))
+        script = self._squad.folder / "script.json"
+        script.write_text(json.dumps(shop.script(self._squad.pace)))
         agent = shlex.join([sys.executable, "-IS", str(Path(scripted_agent.__file__)), str(script)])
         workers = [f"{vendor}: {agent}" for vendor in ("alpha", "beta", "gamma")]
         return Settings(acp=workers, review=f"delta: {agent}", check=CHECK)
@@ -98,7 +98,7 @@ class BacklogDemo:
         run.stop()
 
     async def _type(self, command: str) -> None:
-        await asyncio.sleep(3 * self._stage.pace)
+        await asyncio.sleep(3 * self._squad.pace)
         self._display.note(f"alice $ {command}", "italic")
 
     async def _git(self, *arguments: str) -> str:

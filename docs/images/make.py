@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.squad import Squad
 from tests.tui.viewer import watching
-from tests.views.scene import working_day
+from tests.views.working_day import working_day
 from tests.web.browser import PHONE, WIDE, chromium, served
 
 LARGE, SMALL = (132, 34), (80, 24)

@@ -17,7 +17,7 @@ TELLING_FILE_START = 2000
 LONGEST_SHOWN = 10_000
 
 
-def essence(text: str) -> str:
+def normalized(text: str) -> str:
     """What is left of an answer however a page spaces, punctuates or marks it up."""
     return re.sub(r"[\W_]", "", MARKUP.sub("", text).casefold())
 
@@ -28,21 +28,21 @@ class Entered:
         self._files: dict[str, list[str]] = {}
 
     def add_answer(self, text: str) -> None:
-        if essence(text) not in ("", "yes", "no"):
-            self._answers.add(essence(text))
+        if normalized(text) not in ("", "yes", "no"):
+            self._answers.add(normalized(text))
 
     def add_file(self, name: str, content: bytes) -> None:
         """A CV holds its author's name and address, which must not make its upload look like the form's data."""
         self._files[name] = [content.decode(errors="replace"), b64encode(content).decode()] if content else []
 
     def answers_in(self, request: Request) -> set[str]:
-        """Each is given by its essence."""
+        """Each in its normalized form."""
         values = [self._without_files(value or name, "") for name, value in request.fields]
         values += [_decoded(token) for value in values for token in BASE64.findall(value)]
-        whole = {essence(value) for value in values}
+        whole = {normalized(value) for value in values}
         text = " ".join(whole)
         for name in self._files:
-            text = text.replace(essence(name), " ")
+            text = text.replace(normalized(name), " ")
 
         def is_in_text(answer: str) -> bool:
             # A phone number may gain or lose its country.

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, unquote, urljoin, urlsplit
 import msgspec
 from msgspec.structs import replace
 
-from squadbus.executor.browser.entered import Entered, essence
+from squadbus.executor.browser.entered import Entered, normalized
 from squadbus.executor.browser.job import Blocked, FormJob, RequestPattern, SiteStep, Stopped
 from squadbus.executor.browser.requests import Origin, Request
 
@@ -88,7 +88,7 @@ class Guard:
         if activity.kind != "uploading":
             self.entered.add_answer(activity.value)
         # A page may rewrite a number beyond recognition, so that its absence from a request proves nothing.
-        if activity.kind == "typing" and any(map(str.isalpha, own := essence(activity.value))) and len(own) > 2:
+        if activity.kind == "typing" and any(map(str.isalpha, own := normalized(activity.value))) and len(own) > 2:
             self._unsent.add(own)
 
     def needs_approval(self, request: Request) -> bool:
@@ -189,7 +189,7 @@ class Guard:
         return request.words(self.job.url)
 
     def _cannot_be_submission(self, request: Request) -> bool:
-        activity, own = self.activity, essence(self.activity.value)
+        activity, own = self.activity, normalized(self.activity.value)
         if request.kind == "Preflight":
             return True
         if not self._holds_data:
@@ -210,7 +210,7 @@ class Guard:
             return self.concerns_file(request, activity.value) or not request.is_opaque
         is_lookup = request.is_read or (self.is_lookup(request) and not request.operation)
         if activity.kind == "searching":
-            typed = (essence(value) for _, value in request.fields if essence(value))
+            typed = (normalized(value) for _, value in request.fields if normalized(value))
             return is_lookup or (not request.operation and not request.is_opaque and any(one in own for one in typed))
         return is_lookup and not request.is_opaque and (activity.more_follows or bool(self._unsent - {own}))
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 
 from squadbus.base.tasks import stop
-from squadbus.executor.browser.entered import essence
+from squadbus.executor.browser.entered import normalized
 from squadbus.executor.browser.fields import Button
 from squadbus.executor.browser.filling import Filler
 from squadbus.executor.browser.guard import Activity, Guard
@@ -70,7 +70,7 @@ class Submission:
         counts = Counter(field.name for field in self._form.fields)
         texts = {one.name: one for one in self._form.fields if one.kind == "text" and ENDS_IN_WORDS.search(one.value)}
         for name, value in request.fields:
-            if name and counts[name] == 1 and name in texts and essence(value) != essence(texts[name].value):
+            if name and counts[name] == 1 and name in texts and normalized(value) != normalized(texts[name].value):
                 tried = f"The page tried to send {value[:100]!r} for {texts[name].full_label!r}."
                 raise Blocked("values_changed", f"{tried} Nothing was submitted.")
 

@@ -7,8 +7,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from squadbus.cli.demo_squad.cast import FIX
-from squadbus.cli.demo_squad.outcome import judge
+from squadbus.cli.demo_squad.agents import FIX
+from squadbus.cli.demo_squad.checks import check_outcome
 from tests.squad import SQUADBUS, eventually
 from tests.tui.records import record
 from tests.tui.terminal import Terminal
@@ -43,7 +43,7 @@ def read_until(demo, words):
     return lines, psutil.Process(demo.pid).children(recursive=True)
 
 
-def test_headless_plays_the_story_checks_it_and_leaves_nothing(env, tmp_path):
+def test_headless_runs_the_scenario_checks_it_and_leaves_nothing(env, tmp_path):
     with start(env) as demo:
         lines, processes = read_until(demo, "They talk")
         lines += map(json.loads, demo.stdout)
@@ -88,7 +88,7 @@ def test_the_backlog_is_merged_under_a_live_summary(env, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_checks_fail_on_a_story_that_went_otherwise():
+def test_the_checks_fail_on_a_scenario_that_went_otherwise():
     def event(name, by):
         return record("handoff", by, event=name, text=FIX)
 
@@ -101,4 +101,4 @@ def test_the_checks_fail_on_a_story_that_went_otherwise():
         record("pause", event="resumed"),
         event("done", "bob/coder"),
     ]
-    assert not any(check.holds for check in judge(two_owners, [2, 1]))
+    assert not any(check.holds for check in check_outcome(two_owners, [2, 1]))

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from squadbus.views.steering import MOVES
+from squadbus.views.actions import ACTIONS
 from tests.squad import Squad, eventually, receive, unique, unread
 from tests.tui.viewer import watching
 
@@ -152,7 +152,7 @@ async def test_approving_and_denying(squad):
             viewer.press(key)
             await viewer.sees(f"{title} {asked.id}")
             await viewer.sees("prod-7")
-            await eventually(lambda: viewer.app.screen._subject.dossier.is_whole)
+            await eventually(lambda: viewer.app.screen._subject.lookup.is_whole)
             viewer.press("enter")
             assert (await deployer.decision(asked.id, 60)).state == state
             await viewer.back_at_the_view()
@@ -237,11 +237,11 @@ async def test_search_reaches_past_the_feed_and_scrolling_back_holds_it_still(sq
             await viewer.sees("G follows")
             await chatter.send("#old", "the latest")
             await viewer.sees("new · G follows")
-            await eventually(lambda: any(one.text == "the latest" for one in viewer.app.source.picture.feed))
+            await eventually(lambda: any(one.text == "the latest" for one in viewer.app.source.state.feed))
             assert "the latest" not in viewer.text
             viewer.press("G")
             await viewer.sees("the latest")
-            assert not any("zebra" in record.text for record in viewer.app.source.picture.feed)
+            assert not any("zebra" in record.text for record in viewer.app.source.state.feed)
             await viewer.filter("zebra")
             await viewer.sees("the zebra escaped")
 
@@ -258,7 +258,7 @@ async def test_help_and_themes(squad):
         await viewer.sees("Pause the whole squad")
         await viewer.sees("Command palette")
         listed = {key for line in viewer.lines for key in line.partition("│  ")[2][:8].split()}
-        assert {move.key for move in MOVES} <= listed
+        assert {action.key for action in ACTIONS} <= listed
         assert not viewer.app.current_theme.dark
 
 

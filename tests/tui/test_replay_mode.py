@@ -22,10 +22,10 @@ async def test_step_speed_and_play():
     player.toggle()
     async with showing(ReplayApp(player)) as viewer:
         await viewer.sees("Before the range", "for anyone")
-        assert not player.picture.feed
+        assert not player.state.feed
         viewer.press("n")
         await viewer.sees("Before the range", "bob/coder")
-        assert len(player.picture.feed) == 1
+        assert len(player.state.feed) == 1
         viewer.press(*"++++++-")
         await viewer.sees("■ 32x")
         viewer.press("space")

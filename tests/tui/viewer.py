@@ -82,7 +82,7 @@ class Viewer:
             self.press(*value)
             await eventually(lambda value=value: self.app.focused.value == value)
         if not values and self.app.screen.form.is_verdict:
-            await eventually(lambda: self.app.screen._subject.dossier.is_whole)
+            await eventually(lambda: self.app.screen._subject.lookup.is_whole)
         self.press("enter")
 
     async def back_at_the_view(self):
@@ -106,5 +106,5 @@ async def showing(app, size=(80, 24)):
 async def watching(member, size=(80, 24), **options):
     async with member.connect(presence=False, **options) as person, showing(SquadApp(Live(person)), size) as viewer:
         await viewer.sees("● live")
-        await eventually(lambda: viewer.app.source.picture.loads and viewer.app.source.picture.needs_are_known)
+        await eventually(lambda: viewer.app.source.state.loads and viewer.app.source.state.needs_are_known)
         yield viewer

@@ -4,10 +4,10 @@ import pytest
 
 from squadbus import Refused
 from squadbus.views import documents
-from squadbus.views.source import Dossier
+from squadbus.views.source import Lookup
 from squadbus.work.names import work_name
 from tests.squad import unique
-from tests.views.scene import AFTER, BEFORE, commit
+from tests.views.working_day import AFTER, BEFORE, commit
 
 
 async def test_unmerged_work_shows_its_branch_and_what_is_elsewhere_says_so(squad, tmp_path, monkeypatch):
@@ -17,7 +17,7 @@ async def test_unmerged_work_shows_its_branch_and_what_is_elsewhere_says_so(squa
     async with squad.alice.connect(presence=False) as person, squad.alice.connect(unique("coder")) as coder:
         claim = await coder.claim((await person.offer("Round once", batch=batch)).id)
         handoff = await person.handoff(claim.id)
-        diff, log = documents.documents_of(Dossier(handoff))
+        diff, log = documents.documents_of(Lookup(handoff))
         for document, code in ((diff, "no_diff"), (log, "no_log")):
             with pytest.raises(Refused, match=code):
                 await documents.read_text(person, document)

@@ -10,7 +10,7 @@ import pytest_asyncio
 from playwright.async_api import expect
 
 from tests.squad import PATIENCE, Squad, eventually, receive, unique
-from tests.views.scene import REPORT, working_day
+from tests.views.working_day import REPORT, working_day
 from tests.web.browser import PHONE, WIDE, axe_source, chromium, served
 
 pytestmark = [pytest.mark.heavy, pytest.mark.asyncio(loop_scope="module")]

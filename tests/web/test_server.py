@@ -57,7 +57,7 @@ async def test_a_link_works_once_and_its_login_outlasts_a_restart_until_it_is_re
             stored = "".join(path.name + path.read_text() for path in (bob.home / "web").rglob("*.json"))
             assert first.headers["Authorization"][7:] not in stored
             assert bob.json("web", "revoke", listed[0]["id"]) == [{"revoked": 1}]
-            assert (await first.get("/api/pulse", params={"version": version})).status_code == 401
+            assert (await first.get("/api/change", params={"version": version})).status_code == 401
             assert (await page(second)).status_code == 200
             assert bob.json("web", "revoke", "--all") == [{"revoked": 1}]
             assert (await page(second)).status_code == 401
@@ -96,10 +96,10 @@ async def test_without_a_login_or_from_another_site_nothing_is_read_or_done(squa
     bob = await squad.member()
     async with served(bob, "watch", "--web") as started, client(started["url"].partition("/#")[0]) as browser:
         batch = unique("none")
-        offer = {"path": "/", "move": "offer", "request_id": "r", "values": ["Job", "", "", batch]}
+        offer = {"path": "/", "action": "offer", "request_id": "r", "values": ["Job", "", "", batch]}
         shell = await browser.get("/approvals/ok-1")
         assert "acme" not in shell.text and "default-src 'none'" in shell.headers["Content-Security-Policy"]
-        for name in ("page", "form", "file", "pulse"):
+        for name in ("page", "form", "file", "change"):
             assert (await browser.get(f"/api/{name}")).status_code == 401
         assert (await browser.post("/api/act", json=offer)).status_code == 401
         assert await pair(browser, started["url"]) == 200 and not browser.cookies
@@ -107,7 +107,7 @@ async def test_without_a_login_or_from_another_site_nothing_is_read_or_done(squa
             assert (await browser.post("/api/act", json=offer, headers=headers)).status_code == 403
         for body in (b"[", b'"\xff"', b" " * 3_000_000, json.dumps(offer | {"values": []}).encode()):
             assert (await browser.post("/api/act", content=body)).status_code == 400
-        on_disk = offer | {"move": "batch file", "values": ["jobs.csv", batch]}
+        on_disk = offer | {"action": "batch file", "values": ["jobs.csv", batch]}
         assert (await browser.post("/api/act", json=on_disk)).json()["code"] == "not_possible"
         for path in ("/nothing", "/handoffs/", "/mail/" + "x" * 500, "/agents/%00", "/board?rows=-1", "/search?q=%22*"):
             assert (await page(browser, path)).status_code == 200
@@ -174,11 +174,11 @@ async def test_an_answer_is_bound_to_what_was_shown_and_a_repeat_does_nothing_mo
     bob, batch = await squad.member(), unique("once")
     async with served(bob) as started, client(started["url"]) as browser, bob.connect("coder") as coder:
         await pair(browser, started["link"])
-        offer = {"path": "/", "move": "offer", "request_id": "r", "values": ["Job", "", coder.name, batch]}
+        offer = {"path": "/", "action": "offer", "request_id": "r", "values": ["Job", "", coder.name, batch]}
         answers = await asyncio.gather(*(browser.post("/api/act", json=offer) for _ in range(3)))
         [offered] = [one async for one in coder.handoffs(batch=batch)]
         assert {answer.json()["message"] for answer in answers} == {f"Offered {offered.id}."}
-        cancel = {"path": f"/handoffs/{offered.id}", "move": "cancel", "request_id": "s", "values": [""]}
+        cancel = {"path": f"/handoffs/{offered.id}", "action": "cancel", "request_id": "s", "values": [""]}
         claim = await coder.claim(offered.id)
         stale = await browser.post("/api/act", json=cancel | {"basis": str(offered.changed_at)})
         assert stale.json()["code"] == "changed"
@@ -190,9 +190,9 @@ async def test_a_hidden_tab_waits_quietly_while_its_count_is_unknown(own_squad):
     await asyncio.to_thread(own_squad.down)
     async with served(own_squad.alice) as started, client(started["url"]) as browser:
         await pair(browser, started["link"])
-        assert (await browser.get("/api/pulse", params={"count": "0"})).json()["count"] is None
+        assert (await browser.get("/api/change", params={"count": "0"})).json()["count"] is None
         with pytest.raises(httpx.ReadTimeout):
-            await browser.get("/api/pulse", params={"count": "null"}, timeout=1.5)
+            await browser.get("/api/change", params={"count": "null"}, timeout=1.5)
 
 
 @given(st.text(), st.text())

@@ -18,7 +18,7 @@ from squadbus.work.acp.turns import Listener, Turn
 from squadbus.work.backlog import read_backlog
 from squadbus.work.permissions import Rules
 from squadbus.work.settings import load_settings
-from squadbus.work.task import ENDS, Checked, Reviewed, Task, Worked, advance, take_up
+from squadbus.work.task import ENDS, Checked, Reviewed, Task, Worked, advance, on_claim
 
 NEW = Task("acme-1", "shop-claude-1", "claude", "Do it.", last_round=3)
 CHANGED = Worked(Turn("answered", "Done."), has_changes=True)
@@ -69,11 +69,11 @@ def test_every_task_ends_within_its_rounds_and_merges_only_after_check_and_revie
 
 def test_an_answer_grants_new_rounds_but_a_crash_does_not():
     stuck = after(*[CHANGED, Checked("red")] * 3)
-    answered = take_up(stuck, Task("acme-1", "w", "claude", "Do it.\n\nSkip that test.", last_round=3))
+    answered = on_claim(stuck, Task("acme-1", "w", "claude", "Do it.\n\nSkip that test.", last_round=3))
     assert (stuck.stage, answered.stage, answered.last_round - answered.round + 1) == ("stuck", "work", 3)
     prompt = prompts.next_prompt(answered, "THE WHOLE TASK", has_changes=True)
     assert "Skip that test." in prompt and "red" in prompt and "THE WHOLE TASK" not in prompt
-    crashed = take_up(after(CHANGED, Checked("red"), CHANGED, Checked(None), Reviewed(True, "")), NEW)
+    crashed = on_claim(after(CHANGED, Checked("red"), CHANGED, Checked(None), Reviewed(True, "")), NEW)
     assert (crashed.stage, crashed.round, crashed.last_round) == ("check", 2, 3)
 
 

@@ -6,7 +6,7 @@ import { get, post } from "./server.js";
 const dialog = document.querySelector("dialog");
 const busy = new WeakSet();
 
-const draftName = ({ dataset }) => `squadbus.draft ${dataset.move} ${dataset.path} ${dataset.basis ?? ""}`;
+const draftName = ({ dataset }) => `squadbus.draft ${dataset.action} ${dataset.path} ${dataset.basis ?? ""}`;
 const draftOf = (form) => JSON.parse(sessionStorage.getItem(draftName(form)) ?? "{}");
 const fieldsOf = (form) => [...form.querySelectorAll("[name=value]")];
 
@@ -16,7 +16,7 @@ function saveDraft(form, changes) {
 }
 
 export function restoreDrafts(root) {
-  for (const form of root.querySelectorAll("form[data-move]")) {
+  for (const form of root.querySelectorAll("form[data-action]")) {
     const fields = fieldsOf(form);
     draftOf(form).values?.forEach((value, index) => {
       if (fields[index] && fields[index].value !== value) fields[index].value = value;
@@ -27,10 +27,10 @@ export function restoreDrafts(root) {
 export async function press(button) {
   if (busy.has(button)) return;
   busy.add(button);
-  const { path, move, atOnce } = button.dataset;
+  const { path, action, atOnce } = button.dataset;
   try {
-    if (atOnce !== undefined) finish(await post("act", { path, move, request_id: crypto.randomUUID() }));
-    else open((await get("form", { path, move })).html);
+    if (atOnce !== undefined) finish(await post("act", { path, action, request_id: crypto.randomUUID() }));
+    else open((await get("form", { path, action })).html);
   } catch (failure) {
     toast(failure.message);
   } finally {
@@ -51,9 +51,9 @@ function open(html) {
 export async function requoteDialog() {
   const about = dialog.querySelector(".about");
   if (!dialog.open || !about) return;
-  const { path, move } = dialog.querySelector("form").dataset;
+  const { path, action } = dialog.querySelector("form").dataset;
   const fresh = document.createElement("div");
-  draw(fresh, (await get("form", { path, move }).catch(() => ({ html: "" }))).html);
+  draw(fresh, (await get("form", { path, action }).catch(() => ({ html: "" }))).html);
   about.replaceChildren(...(fresh.querySelector(".about")?.childNodes ?? []));
 }
 
@@ -64,11 +64,11 @@ async function send(form) {
   const earlierId = draftOf(form).id;
   saveDraft(form, { id: earlierId ?? crypto.randomUUID() });
   const { id, values } = draftOf(form);
-  const { path, move, basis } = form.dataset;
+  const { path, action, basis } = form.dataset;
   problem.textContent = "";
   form.classList.add("sending");
   try {
-    const outcome = await post("act", { path, move, basis, values, request_id: id });
+    const outcome = await post("act", { path, action, basis, values, request_id: id });
     sessionStorage.removeItem(draftName(form));
     form.reset();
     form.closest("dialog")?.close();
@@ -102,7 +102,7 @@ dialog.addEventListener("click", ({ target }) => {
 });
 
 addEventListener("input", ({ target }) => {
-  if (target.form?.dataset.move) saveDraft(target.form);
+  if (target.form?.dataset.action) saveDraft(target.form);
 });
 
 addEventListener("keydown", (event) => {
@@ -110,7 +110,7 @@ addEventListener("keydown", (event) => {
 });
 
 addEventListener("submit", (event) => {
-  if (!event.target.dataset.move) return;
+  if (!event.target.dataset.action) return;
   event.preventDefault();
   send(event.target);
 });

@@ -44,7 +44,7 @@ async function watch(onFirstDraw) {
 }
 
 async function listen(seen, signal) {
-  const news = await get("pulse", seen, signal);
+  const news = await get("change", seen, signal);
   setReachable(true);
   showCount(news);
   otherTabs.postMessage({ count: news.count, squad: news.squad });
@@ -136,7 +136,7 @@ addEventListener("click", (event) => {
   const target = event.target.closest("a[href^='/'], button");
   const report = (failure) => toast(failure.message);
   if (!target) return;
-  if (target.dataset.move) press(target);
+  if (target.dataset.action) press(target);
   else if (target.dataset.download) download(target.dataset).catch(report);
   else if (target.id === "logout") logOut().catch(report);
   else if (target.href && !(event.ctrlKey || event.metaKey || event.shiftKey || event.altKey)) {

@@ -28,13 +28,13 @@ S = TypeVar("S", bound=msgspec.Struct)
 R = TypeVar("R", bound=Row)
 
 
-class Picture:
+class ViewState:
     def __init__(self, squad: str, me: str | None = None) -> None:
         self.squad, self.me = squad, me
         self.now = 0  # milliseconds, by the hub's clock
         self.trouble: str | None = None  # why what is shown may be out of date
         self.is_current = False  # whether an empty list means that there is nothing
-        self.caption = ""  # a narrator's line
+        self.caption = ""  # the demo's explanation
         self.health: Health | None = None
         self.members: dict[str, Member] = {}
         self.pauses: tuple[Pause, ...] = ()

@@ -1,6 +1,6 @@
 """The process that owns the demo's folder and hub, and clears both away once its standard input ends.
 
-The demo and all its cast hold that pipe open. So the last of them to go ends it, however it goes: `kill -9` included.
+The demo and all its agents hold that pipe open. So the last of them to go ends it, however it goes: `kill -9` included.
 """
 
 import sys

@@ -6,12 +6,12 @@ from squadbus.tui import styled_text
 from squadbus.tui.page import Entry, Page
 from squadbus.tui.styled_text import Line, Span, spread, width_of
 from squadbus.views import listings
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 from squadbus.views.wording import FIRST_STEPS, Toned, describe_pause
 
 VIEWS = ("overview", "agents", "handoffs", "feed", "hub")
 
-_STEERING = (
+_ACTING = (
     ("p r", "Pause or resume the selected agent, member or batch"),
     ("P R", "Pause the whole squad, or resume it"),
     ("N", "Suspend the tool calls that a pause still waits for"),
@@ -40,25 +40,25 @@ _KEY_NAMES = {"esc": "escape", "pgdn": "pagedown"}
 _REPLAYING = (("space", "Play or pause"), ("n", "Step to the next record"), ("+ -", "Faster or slower"))
 
 
-def heading(picture: Picture, view: str, status: Toned, width: int) -> Line:
+def heading(state: ViewState, view: str, status: Toned, width: int) -> Line:
     line = [
         Span(" squadbus ", "on accent"),
-        Span(f" {styled_text.cut(picture.squad, 12 if width < 100 else 24)} ", "bold plain"),
+        Span(f" {styled_text.cut(state.squad, 12 if width < 100 else 24)} ", "bold plain"),
     ]
     for number, name in enumerate(VIEWS, 1):
         gap = " " * (width >= 100)
         chosen = name == view
         line += [Span(f" {number} ", "bold accent" if chosen else "dim", str(number))]
         line += [Span(name.title() + gap, "bold accent" if chosen else "plain", str(number))]
-    me = [styled_text.name(picture.me), Span("  ")] if picture.me and width >= 90 else []
-    waiting = [Span(f"◆ {len(picture.needs):,}  ", "warn", "1")] if picture.needs and view != "overview" else []
+    me = [styled_text.name(state.me), Span("  ")] if state.me and width >= 90 else []
+    waiting = [Span(f"◆ {len(state.needs):,}  ", "warn", "1")] if state.needs and view != "overview" else []
     right = [*waiting, *me, Span(*status), Span(" ")]
     return spread(line if width_of(line + right) < width else line[1:], right, width)
 
 
-def banners(picture: Picture, width: int) -> list[Line]:
-    said = [(f"✗ {picture.trouble}", "on bad")] if picture.trouble else []
-    if pauses := listings.pauses(picture):
+def banners(state: ViewState, width: int) -> list[Line]:
+    said = [(f"✗ {state.trouble}", "on bad")] if state.trouble else []
+    if pauses := listings.pauses(state):
         more = f" ({len(pauses) - 1} more under Hub)" if len(pauses) > 1 else ""
         said.append((f"■ {styled_text.cut(describe_pause(pauses[0]), width - 4 - len(more))}{more}", "on warn"))
     return [[styled_text.column(f" {text}", width - 1, tone)] for text, tone in said]
@@ -89,5 +89,5 @@ def help_page(can_act: bool) -> Page:
         listed = (Entry(None, [styled_text.column(key, 8, "bold plain"), Span(summary)]) for key, summary in keys)
         return [Entry(None, [Span(title, "bold accent")]), *listed]
 
-    acting = section("Steer", _STEERING) if can_act else section("Replay", _REPLAYING)
+    acting = section("Steer", _ACTING) if can_act else section("Replay", _REPLAYING)
     return Page([*acting, *section("Look", _LOOKING)])

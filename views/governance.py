@@ -1,4 +1,4 @@
-"""Steering governed work: approvals, checks, batches, reservations and limits."""
+"""The actions on governed work: approvals, checks, batches, reservations and limits."""
 
 import os
 from functools import partial
@@ -9,17 +9,17 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.control import governance_actions as governed
 from squadbus.control.rows import Approval, Handoff, Reservation
-from squadbus.views.forms import REASON, Field, Form, Move, batch_of
+from squadbus.views.forms import REASON, Field, Form, ViewAction, batch_of
 from squadbus.views.items import Group, Item
 from squadbus.views.live import Live
-from squadbus.views.picture import Picture
+from squadbus.views.state import ViewState
 from squadbus.views.wording import describe_limits
 
 _LIMITS = {"claims": "open at once", "rate": "offers and claims a minute", "spend": "reported dollars"}
 
 
-def _approve(item: Item | None, picture: Picture, lasting: bool = False) -> Form | None:
-    if not (isinstance(item, Approval) and item.state == "pending" and item.is_decided_by(*picture.viewer)):
+def _approve(item: Item | None, state: ViewState, lasting: bool = False) -> Form | None:
+    if not (isinstance(item, Approval) and item.state == "pending" and item.is_decided_by(*state.viewer)):
         return None
     if lasting and item.kind != "permission":
         return None
@@ -32,8 +32,8 @@ def _approve(item: Item | None, picture: Picture, lasting: bool = False) -> Form
     return Form(f"Approve {item.id}{how_long}", [], submit, item, is_verdict=True)
 
 
-def _deny(item: Item | None, picture: Picture) -> Form | None:
-    if not (isinstance(item, Approval) and item.is_open and item.is_decided_by(*picture.viewer)):
+def _deny(item: Item | None, state: ViewState) -> Form | None:
+    if not (isinstance(item, Approval) and item.is_open and item.is_decided_by(*state.viewer)):
         return None
 
     async def submit(live: Live, request_id: str, reason: str) -> str:
@@ -43,8 +43,8 @@ def _deny(item: Item | None, picture: Picture) -> Form | None:
     return Form(f"Deny {item.id}", [REASON], submit, item)
 
 
-def _check(item: Item | None, picture: Picture, *, accept: bool = False, changes: bool = False) -> Form | None:
-    if not isinstance(item, Handoff) or item.state != "unproven" or item.checker != picture.me:
+def _check(item: Item | None, state: ViewState, *, accept: bool = False, changes: bool = False) -> Form | None:
+    if not isinstance(item, Handoff) or item.state != "unproven" or item.checker != state.me:
         return None
 
     async def submit(live: Live, request_id: str, reason: str) -> str:
@@ -56,7 +56,7 @@ def _check(item: Item | None, picture: Picture, *, accept: bool = False, changes
     return Form(f"{'Accept' if accept else 'Reject'} {item.id}", [REASON], submit, item, is_verdict=accept)
 
 
-def _dispatch(item: Item | None, picture: Picture) -> Form | None:
+def _dispatch(item: Item | None, state: ViewState) -> Form | None:
     if not (isinstance(item, Group) and (batch := batch_of(item)) and item.counts.get("offered")):
         return None
 
@@ -64,11 +64,11 @@ def _dispatch(item: Item | None, picture: Picture) -> Form | None:
         sent = await live.agent.dispatch(batch, to, request_id=request_id)
         return f"Sent {sent.id} to {sent.to}."
 
-    worker = Field("To", hint="the worker", required=True, suggestions=tuple(picture.roster))
+    worker = Field("To", hint="the worker", required=True, suggestions=tuple(state.roster))
     return Form(f"Dispatch the next handoff of {batch}", [worker], submit)
 
 
-def _release(item: Item | None, picture: Picture) -> Form | None:
+def _release(item: Item | None, state: ViewState) -> Form | None:
     if not isinstance(item, Reservation):
         return None
 
@@ -79,7 +79,7 @@ def _release(item: Item | None, picture: Picture) -> Form | None:
     return Form(f"Release {item.id}", [], submit, item)
 
 
-def _offer_batch(item: Item | None, picture: Picture) -> Form:
+def _offer_batch(item: Item | None, state: ViewState) -> Form:
     async def submit(live: Live, request_id: str, typed: str, name: str) -> str:
         path = Path(os.path.expanduser(typed))  # noqa: PTH111 (Path's own raises for an unknown user)
         offered = await live.agent.offer_batch(name or path.stem, path, request_id=request_id)
@@ -89,8 +89,8 @@ def _offer_batch(item: Item | None, picture: Picture) -> Form:
     return Form("Offer a batch from a file", [file, Field("Batch", hint="the file's name")], submit)
 
 
-def _limit(item: Item | None, picture: Picture) -> Form | None:
-    if not picture.viewer.is_operator:
+def _limit(item: Item | None, state: ViewState) -> Form | None:
+    if not state.viewer.is_operator:
         return None
 
     async def submit(live: Live, request_id: str, member: str, *typed: str) -> str:
@@ -105,23 +105,23 @@ def _limit(item: Item | None, picture: Picture) -> Form | None:
         return f"{policy.member}: {describe_limits(policy)}."
 
     member = item.name if isinstance(item, Group) and item.kind == "member" else ""
-    fields = [Field("Member", member, required=True, suggestions=tuple(picture.members))]
+    fields = [Field("Member", member, required=True, suggestions=tuple(state.members))]
     fields += [Field(name.title(), hint=f"{meaning}, or none; empty keeps it") for name, meaning in _LIMITS.items()]
     return Form("Set a member's limits", fields, submit)
 
 
 # Where two share a key, no item allows both.
 DECISIONS = (
-    Move("a", "approve", "Approve what an agent asks for", _approve),
-    Move("A", "approve for run", "Approve it for the rest of the agent's run", partial(_approve, lasting=True)),
-    Move("d", "deny", "Deny what an agent asks for", _deny),
-    Move("a", "accept", "Accept work that you are to check", partial(_check, accept=True)),
-    Move("c", "request changes", "Send work back to its owner", partial(_check, changes=True)),
-    Move("d", "reject", "Reject work that you are to check", _check),
-    Move("x", "release", "Release a reservation", _release),
-    Move("s", "dispatch", "Send a batch's next handoff to a worker", _dispatch),
+    ViewAction("a", "approve", "Approve what an agent asks for", _approve),
+    ViewAction("A", "approve for run", "Approve it for the rest of the agent's run", partial(_approve, lasting=True)),
+    ViewAction("d", "deny", "Deny what an agent asks for", _deny),
+    ViewAction("a", "accept", "Accept work that you are to check", partial(_check, accept=True)),
+    ViewAction("c", "request changes", "Send work back to its owner", partial(_check, changes=True)),
+    ViewAction("d", "reject", "Reject work that you are to check", _check),
+    ViewAction("x", "release", "Release a reservation", _release),
+    ViewAction("s", "dispatch", "Send a batch's next handoff to a worker", _dispatch),
 )
 SETTINGS = (
-    Move("b", "batch file", "Offer a batch from a file", _offer_batch),
-    Move("l", "limits", "Set a member's limits on claims, rate and spend", _limit),
+    ViewAction("b", "batch file", "Offer a batch from a file", _offer_batch),
+    ViewAction("l", "limits", "Set a member's limits on claims, rate and spend", _limit),
 )

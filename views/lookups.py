@@ -14,14 +14,14 @@ from squadbus.sdk.agent import Agent
 from squadbus.supervisor.spending import read_spending
 from squadbus.supervisor.usage import Usage
 from squadbus.views.items import Item, history_filter
-from squadbus.views.picture import Picture, is_news
 from squadbus.views.query import Query, for_history, words_of
-from squadbus.views.source import Dossier, Found
+from squadbus.views.source import Found, Lookup
+from squadbus.views.state import ViewState, is_news
 
 _ANSWER_SECONDS = 6.0
 
 
-async def look_into(agent: Agent, item: Item, related: int) -> Dossier:
+async def look_up(agent: Agent, item: Item, related: int) -> Lookup:
     """The controller and history are asked side by side, so that either may be down."""
     whole, context = await asyncio.gather(_whole(agent, item), _context(agent, item, related))
     return context._replace(
@@ -29,12 +29,12 @@ async def look_into(agent: Agent, item: Item, related: int) -> Dossier:
     )
 
 
-async def search(agent: Agent, picture: Picture, typed: str, limit: int, before: int | None) -> Found:
+async def search(agent: Agent, state: ViewState, typed: str, limit: int, before: int | None) -> Found:
     """A term that is somebody's or a channel's name also finds what they sent and were sent."""
     query = Query(typed)
     filters: list[dict[str, Any]] = [{"text": for_history(query.wanted)}]
     for term in query.wanted:
-        if field := "channel" if term.startswith("#") else "agent" if term.lower() in picture.roster else None:
+        if field := "channel" if term.startswith("#") else "agent" if term.lower() in state.roster else None:
             filters.append({field: term, "text": for_history([other for other in query.wanted if other != term])})
             break
     records, earlier = await latest(agent, [Search(before=before, limit=limit, **one) for one in filters])
@@ -50,7 +50,7 @@ async def latest(agent: Agent, searches: list[Search]) -> Found:
     return Found([merged[position] for position in sorted(merged)], earlier)
 
 
-async def _whole(agent: Agent, item: Item) -> Dossier:
+async def _whole(agent: Agent, item: Item) -> Lookup:
     task = None
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
@@ -63,13 +63,13 @@ async def _whole(agent: Agent, item: Item) -> Dossier:
                 case Record(id=id, to=to):
                     item = next((one for one in await agent.history(id=id) if one.to == to), item)
     except (SquadbusError, TimeoutError) as error:
-        return Dossier(item, trouble=f"This may be cut short or out of date. {_reason(error)}")
-    return Dossier(item, task=task, is_whole=True)
+        return Lookup(item, trouble=f"This may be cut short or out of date. {_reason(error)}")
+    return Lookup(item, task=task, is_whole=True)
 
 
-async def _context(agent: Agent, item: Item, related: int) -> Dossier:
+async def _context(agent: Agent, item: Item, related: int) -> Lookup:
     if (found := history_filter(item)) is None:
-        return Dossier(item)
+        return Lookup(item)
     filters: dict[str, Any] = {found[0]: found[1]}
     try:
         async with asyncio.timeout(_ANSWER_SECONDS):
@@ -77,8 +77,8 @@ async def _context(agent: Agent, item: Item, related: int) -> Dossier:
                 agent.history(limit=related + 1, **filters), _report(agent, item), _cost(agent, item)
             )
     except (SquadbusError, TimeoutError) as error:
-        return Dossier(item, trouble=f"Its history is not shown. {_reason(error)}")
-    return Dossier(item, tuple(records[-related:]), len(records) > related, report=report, cost=cost)
+        return Lookup(item, trouble=f"Its history is not shown. {_reason(error)}")
+    return Lookup(item, tuple(records[-related:]), len(records) > related, report=report, cost=cost)
 
 
 async def _report(agent: Agent, item: Item) -> Record | None:

@@ -1,6 +1,6 @@
 """The demo's agents. They are scripts, with no model behind them, and they use only the public SDK.
 
-Each is a process: `python -m squadbus.cli.demo_squad.cast ADDRESS HOME PACE`.
+Each is a process: `python -m squadbus.cli.demo_squad.agents ADDRESS HOME PACE`.
 """
 
 import asyncio
@@ -14,18 +14,18 @@ import squadbus
 from squadbus import Agent, Claim, Message, Refused
 
 
-class Role(NamedTuple):
+class Profile(NamedTuple):
     vendor: str
     capability: str
 
 
 PLANNER, TESTER, WRITER, CODERS = "alice/planner", "alice/tester", "carol/writer", ("bob/coder", "carol/coder")
-CAST = {
-    PLANNER: Role("scripted-a", "plan"),
-    TESTER: Role("scripted-b", "test"),
-    CODERS[0]: Role("scripted-a", "code"),
-    CODERS[1]: Role("scripted-c", "code"),
-    WRITER: Role("scripted-b", "write"),
+AGENTS = {
+    PLANNER: Profile("scripted-a", "plan"),
+    TESTER: Profile("scripted-b", "test"),
+    CODERS[0]: Profile("scripted-a", "code"),
+    CODERS[1]: Profile("scripted-c", "code"),
+    WRITER: Profile("scripted-b", "write"),
 }
 CHANNEL, BATCH = "#release", "release"
 FIX, SUITE, NOTES, SIGN = "Fix the flaky checkout", "Run the full suite", "Write release notes", "Sign the macOS build"
@@ -57,14 +57,14 @@ _LEASE_SECONDS = 5  # short, so that losing an owner does not take long to show
 _FOREVER = 86_400
 
 
-class Player:
+class DemoAgent:
     def __init__(self, agent: Agent, pace: float) -> None:
         self.agent, self.pace = agent, pace
         self.tasks = asyncio.TaskGroup()
         self._first_offer: asyncio.Future[str] = asyncio.get_running_loop().create_future()
         self._has_key = False
 
-    async def play(self) -> None:
+    async def run(self) -> None:
         async with self.tasks:
             self.tasks.create_task(self._read_mail())
             if self.agent.name in CODERS:
@@ -73,20 +73,20 @@ class Player:
                 with suppress(Refused):  # the person at the keyboard may cancel anything
                     await self._work_on(await self.agent.claim(wait=_FOREVER))
 
-    async def _beat(self, seconds: float = 1) -> None:
+    async def _wait(self, seconds: float = 1) -> None:
         await asyncio.sleep(seconds * self.pace)
 
     async def _read_mail(self) -> None:
         async for message in self.agent.inbox():
             if message.notice is None:
-                await self._beat(0.8)
+                await self._wait(0.8)
                 await self._answer(message)
 
     async def _answer(self, message: Message) -> None:
-        cue = message.data.get("cue") if isinstance(message.data, dict) else None
-        if cue is not None:
+        instruction = message.data.get("instruction") if isinstance(message.data, dict) else None
+        if instruction is not None:
             self.agent.cause = message.id
-            self.tasks.create_task(self._on_cue(cue, message))
+            self.tasks.create_task(self._follow(instruction, message))
         elif message.reply_to is None:
             doing = (
                 "paused, but mail still flows" if self.agent.pauses else self.agent.heartbeat.details.activity or "idle"
@@ -96,19 +96,19 @@ class Player:
             self.agent.report(activity=None)
             await message.reply("Thank you. Noted.")
 
-    async def _on_cue(self, cue: str, message: Message) -> None:
+    async def _follow(self, instruction: str, message: Message) -> None:
         agent = self.agent
-        match cue:
+        match instruction:
             case "begin":
                 await message.reply("On it. First: what is failing?")
-                await self._beat()
-                answer = await agent.ask(TESTER, "Which tests fail?", data={"cue": "failing"}, timeout=_FOREVER)
-                await self._beat()
+                await self._wait()
+                answer = await agent.ask(TESTER, "Which tests fail?", data={"instruction": "failing"}, timeout=_FOREVER)
+                await self._wait()
                 await agent.send(CHANNEL, f"The tester says: {answer.text}", cause=answer.id)
             case "failing":
                 await message.reply("test_checkout, about one run in five.")
             case "offer":
-                await self._see_through()
+                await self._hand_out_work()
             case "race":
                 self._first_offer.set_result(message.data["id"])
             case "finish":
@@ -117,21 +117,21 @@ class Player:
                 self.tasks.create_task(self._ask_to_publish())
                 await self._keep_busy()
 
-    async def _see_through(self) -> None:
+    async def _hand_out_work(self) -> None:
         """The hub never retries work by itself: the offerer is told of a lost owner, and decides."""
         agent = self.agent
         task = "test_checkout fails one run in five. Find the cause and fix it."
         fix = await agent.offer(FIX, task, capability="code", batch=BATCH, lease=_LEASE_SECONDS)
         for coder in CODERS:  # By mail, since the hub drops its notice of an offer that is taken already.
-            await agent.send(coder, f"{fix.id} is on offer.", data={"cue": "race", "id": fix.id})
-        await self._beat(3)
+            await agent.send(coder, f"{fix.id} is on offer.", data={"instruction": "race", "id": fix.id})
+        await self._wait(3)
         for title, task, capability in _RELEASE:
             await agent.offer(title, task, capability=capability, batch=BATCH)
-            await self._beat(0.5)
+            await self._wait(0.5)
         while (outcome := await fix.outcome()).state == "orphaned":
-            await self._beat(3)
+            await self._wait(3)
             await agent.send(CHANNEL, f"{outcome.last_owner} is gone, so I am offering {fix.id} again.")
-            await self._beat()
+            await self._wait()
             with suppress(Refused):
                 await agent.retry(fix.id)
 
@@ -148,7 +148,7 @@ class Player:
 
     async def _keep_busy(self) -> None:
         for title, capability in itertools.cycle(_CHORES):
-            await self._beat(3)
+            await self._wait(3)
             await self.agent.checkpoint()
             outcome = await (await self.agent.offer(title, capability=capability, batch="chores")).outcome()
             await self.agent.send(CHANNEL, f"{title}: {outcome.state}.")
@@ -157,7 +157,7 @@ class Player:
         try:
             claim = await self.agent.claim(id, wait=_FOREVER if self.agent.pauses else 0)
         except Refused as refusal:
-            await self._beat()
+            await self._wait()
             await self.agent.send(CHANNEL, f"Too slow: {refusal.message.split('. ')[0]}.", data={"code": refusal.code})
             return
         await self.agent.send(CHANNEL, f"{id} is mine.")
@@ -187,17 +187,23 @@ class Player:
     async def _step(self, claim: Claim, activity: str) -> None:
         await claim.checkpoint()
         self.agent.report(activity=activity)
-        await self._beat(1.6)
+        await self._wait(1.6)
 
 
-async def _play(address: str, home: str, pace: str) -> None:
+async def _main(address: str, home: str, pace: str) -> None:
     asyncio.get_running_loop().add_reader(sys.stdin.fileno(), os._exit, 0)  # it ends when the demo has gone
-    role, name = CAST[address], address.partition("/")[2]
+    profile, name = AGENTS[address], address.partition("/")[2]
     async with squadbus.connect(
-        name, home=home, capabilities=[role.capability], patience=60, vendor=role.vendor, model="no model", host="demo"
+        name,
+        home=home,
+        capabilities=[profile.capability],
+        patience=60,
+        vendor=profile.vendor,
+        model="no model",
+        host="demo",
     ) as agent:
-        await Player(agent, float(pace)).play()
+        await DemoAgent(agent, float(pace)).run()
 
 
 if __name__ == "__main__":
-    asyncio.run(_play(*sys.argv[1:]))
+    asyncio.run(_main(*sys.argv[1:]))

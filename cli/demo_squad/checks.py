@@ -1,9 +1,9 @@
-"""Whether the story went as told, judged from the hub's own history."""
+"""Whether the scenario went as planned, judged from the hub's own history."""
 
 from typing import NamedTuple
 
 from squadbus.bus.wire.history import Record
-from squadbus.cli.demo_squad.cast import CODERS, FIX
+from squadbus.cli.demo_squad.agents import CODERS, FIX
 
 
 class Check(NamedTuple):
@@ -11,7 +11,7 @@ class Check(NamedTuple):
     holds: bool
 
 
-def judge(records: list[Record], fences: list[int]) -> list[Check]:
+def check_outcome(records: list[Record], fences: list[int]) -> list[Check]:
     """`fences` are those of the fix's first owner and its second."""
     work = [record for record in records if record.kind == "handoff"]
     fix = [record for record in work if FIX in record.text]

@@ -16,6 +16,7 @@ from squadbus.cli.common import connect, local
 from squadbus.cli.main import REFUSED
 from squadbus.cli.output import Output, clock
 from squadbus.control.deadlines import describe_jump
+from squadbus.hub import SERVICES
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.integrity.scan import describe, find_losses
 from squadbus.hub.run import binaries, processes
@@ -88,7 +89,7 @@ def _key_files(home: Home) -> Finding:
 
 def _processes(folder: HubFolder) -> Finding:
     living = processes.living(folder)
-    expected = [*(("nats-server", "redis") if folder.settings.redis is None else ()), *processes.SERVICES]
+    expected = [*(("nats-server", "redis") if folder.settings.redis is None else ()), *SERVICES]
     if not processes.is_running(folder):
         left = " Its runner was killed, and nothing restarts the processes that it left." if living else ""
         return Finding("processes", "problem", f"The hub is not running.{left} Run `squadbus up`.")

@@ -20,12 +20,12 @@ from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, write_private
 from squadbus.base.programs import on_stop_signal, python_command, read_start, report_start
 from squadbus.base.tasks import Background, wait_for
+from squadbus.hub import SERVICES
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run import processes
 from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch, forget_outdated_settings
 from squadbus.hub.run.disk import make_room
 from squadbus.hub.run.output import Log, WriteErrorWatch, lines_of
-from squadbus.hub.run.processes import SERVICES
 from squadbus.hub.run.server_config import nats_config, redis_config
 from squadbus.hub.setup.listen_address import hosts_of, is_free
 

@@ -25,9 +25,9 @@ from squadbus.base.errors import SquadbusError
 from squadbus.base.programs import report_start
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire.frames import Trust
+from squadbus.hub import SERVICES
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.run.election import Election
-from squadbus.hub.run.processes import SERVICES
 
 log = logging.getLogger("squadbus.hub")
 

@@ -14,7 +14,6 @@ from squadbus.base.process import ProcessId, end_all
 from squadbus.hub.folder import HubFolder
 
 RUNNER = "runner"
-SERVICES = {"controller": "squadbus.hub.control_service", "history": "squadbus.hub.history.service"}
 _STOP_SECONDS = 15
 
 

@@ -19,7 +19,7 @@ def nats_config(accounts: Accounts, listen: str, tls: tuple[str, str] | None = N
         "authorization": {"timeout": 10},  # the default of 2 s turns away a client on a busy machine
         "operator": accounts.operator_jwt(),
         "system_account": accounts.public("system"),
-        "resolver": {"type": "full", "dir": "accounts", "interval": "5s"},  # how soon a node catches up
+        "resolver": {"type": "full", "dir": "accounts", "interval": "5s" if cluster else "1h"},  # how soon nodes agree
         "resolver_preload": accounts.fixed_jwts(),
         # Without "always", an acknowledged write can wait two minutes for its fsync.
         # Without a limit of ours, all that is stored must fit in 75% of the space that was free at the start.

@@ -117,7 +117,9 @@ class StorageKeeper:
             await self._controller.give(Overdrawn(over))
             for account in over.keys() ^ budgets.over.keys():
                 await self._tell(account, over.get(account))
-        self._headroom = budgets_of(state).headroom(totals, room) - meter.uncounted
+        before, self._headroom = self._headroom, budgets_of(state).headroom(totals, room) - meter.uncounted
+        if 0 < self._headroom < before // 2:  # the wait that is under way was chosen for the earlier one
+            self._wake.set()
         self._askers -= askers
         self._counted_for.update(dict.fromkeys(askers))
 

@@ -1,7 +1,6 @@
 """`squadbus verify`, `export` and `redact`."""
 
 import asyncio
-import os
 import sys
 import tempfile
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from squadbus.base.errors import Refused, best_effort
+from squadbus.base.files import sync, sync_folder
 from squadbus.bus.wire.history import GetIndexHealth, Redacted
 from squadbus.cli.common import TEXT, connect, connected, local
 from squadbus.cli.output import Output, clock
@@ -106,8 +106,9 @@ async def export(agent: Agent, out: Output, file: Path) -> None:
                 lines.writelines(bytes(line) + b"\n" for line in page.lines)
                 frames += len(page.lines) - 1
             lines.flush()
-            os.fsync(lines.fileno())
+            sync(lines.fileno())
         draft.rename(file)
+    sync_folder(file.parent)
     root = agent.home.profile.root
     text = f"Wrote {frames:,} frames. To check them anywhere: squadbus verify {file} --root={root}"
     out.result({"file": str(file), "frames": frames, "root": root}, text)

@@ -5,7 +5,7 @@ it starts again from what is on disk, so there is one way to recover and it is t
 """
 
 # ruff: noqa: E402
-from squadbus.base.quick_start import import_nats_without_websockets
+from squadbus.base.quick_start import import_nats_without_websockets, import_without
 
 import_nats_without_websockets()
 
@@ -33,8 +33,8 @@ log = logging.getLogger("squadbus.hub")
 
 
 async def run(name: str, folder: HubFolder) -> None:
-    if name == "controller":
-        _import_redis_without_extras()
+    if name == "controller":  # redis-py loads these for features that we do not use, at a cost of megabytes
+        import_without("redis.asyncio", "cryptography", "opentelemetry", "xxhash")
     serve = import_module(SERVICES[name]).serve
     trust = Trust(folder.settings.root)
     gc.freeze()
@@ -61,17 +61,6 @@ async def run(name: str, folder: HubFolder) -> None:
                 log.warning("Not serving: %s", last_reason)
         failures += 1
         await asyncio.sleep(min(0.01 * failures, 0.5))
-
-
-def _import_redis_without_extras() -> None:
-    """redis-py loads these if they are installed, for features that we do not use, at a cost of megabytes."""
-    extras = {"cryptography", "opentelemetry"} - sys.modules.keys()
-    sys.modules.update(dict.fromkeys(extras))  # type: ignore[arg-type]
-    try:
-        import_module("redis.asyncio")
-    finally:
-        for name in extras:
-            del sys.modules[name]
 
 
 async def _fail_on_break(connection: Connection) -> None:

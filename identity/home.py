@@ -7,6 +7,7 @@ from typing import Literal
 
 import msgspec
 
+from squadbus.base.clock import until_next_tick
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
 from squadbus.identity.account import Account
@@ -60,7 +61,7 @@ class Home:
         import asyncio
 
         while read_json(self._profile_path, Profile).welcome == self.profile.welcome:
-            await asyncio.sleep(PROFILE_CHECK_SECONDS)
+            await asyncio.sleep(until_next_tick(PROFILE_CHECK_SECONDS))
 
     def save_profile(self, profile: Profile) -> None:
         write_json(self._profile_path, profile)

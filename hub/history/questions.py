@@ -3,10 +3,13 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from cachetools import TTLCache
+
 from squadbus.bus.rpc.server import Request
 
 _PROGRESS_SECONDS = 3.0  # then the asker hears how far there is to go, before its patience ends
 _REMEMBER_SECONDS = 30.0
+_MOST_REMEMBERED = 100_000
 
 Key = tuple[str, str, int]  # of one call, however often it is sent
 
@@ -26,7 +29,7 @@ class Questions:
 
     def __init__(self) -> None:
         self._asked: dict[Key, _Asked] = {}
-        self._put_off: dict[tuple[str, str], _Asked] = {}
+        self._put_off: TTLCache[tuple[str, str], _Asked] = TTLCache(_MOST_REMEMBERED, _REMEMBER_SECONDS)
 
     def __bool__(self) -> bool:
         return bool(self._asked)
@@ -47,7 +50,6 @@ class Questions:
 
     def overdue(self, now: float) -> Iterator[Request]:
         """Tell these askers to ask again."""
-        self._put_off = {id: asked for id, asked in self._put_off.items() if now - asked.latest < _REMEMBER_SECONDS}
         for key, asked in list(self._asked.items()):
             if now - asked.latest > _PROGRESS_SECONDS:
                 self._put_off[_request_id(asked.request)] = self._asked.pop(key)

@@ -15,10 +15,12 @@ from contextlib import suppress
 from benchmarks import peers
 from benchmarks.measure import SECONDS, figures_in
 
+OURS = {"squadbus": "benchmarks.round_trips", "floor": "benchmarks.floor"}
 RUNS = {
     "Message and reply": {
         "squadbus": ("squadbus", "mail"),
         "squadbus, 64 pairs": ("squadbus", "mail", "separate"),
+        "the floor, 64 pairs": ("floor", "mail"),
         "AutoGen gRPC": ("autogen",),
         "SLIM": ("slim", "plain", "nodelay"),
         "a2a-sdk, in memory": ("a2a", "memory"),
@@ -27,6 +29,7 @@ RUNS = {
     "Whole handoff": {
         "squadbus": ("squadbus", "handoff"),
         "squadbus, 64 workers": ("squadbus", "handoff", "separate"),
+        "the floor, 64 workers": ("floor", "handoff"),
         "Celery": ("celery", "prefork"),
         "Celery, fsync and signing": ("celery", "prefork", "fsync", "signed"),
         "DBOS, 1 ms polls": ("dbos", "0.001", "wal"),
@@ -41,8 +44,8 @@ class RunError(Exception):
 
 
 def run(system, *arguments):
-    if system == "squadbus":
-        command, variables = [sys.executable, "-m", "benchmarks.round_trips", *arguments], None
+    if system in OURS:
+        command, variables = [sys.executable, "-m", OURS[system], *arguments], None
     else:
         command, variables = peers.command(system, *arguments)
     # Into a file, since a pipe stays open for as long as any process that the run has left behind.
@@ -81,9 +84,9 @@ def try_twice(command):
 
 
 def main(chosen):
-    if unknown := set(chosen) - {"squadbus", *peers.PACKAGES}:
+    if unknown := set(chosen) - {*OURS, *peers.PACKAGES}:
         sys.exit(f"No such peer: {', '.join(unknown)}. Choose from {', '.join(peers.PACKAGES)}.")
-    wanted, results, failed = {"squadbus", *(chosen or peers.PACKAGES)}, {}, []
+    wanted, results, failed = {*OURS, *(chosen or peers.PACKAGES)}, {}, []
     (peers.ROOT / "build").mkdir(exist_ok=True)
     for work, runs in RUNS.items():
         print(f"\n{work:<28}{'one at a time, p50':>20}{'64 in flight':>16}{'CPU for each':>16}")

@@ -15,7 +15,7 @@ from mcp import Client, StdioServerParameters
 
 import squadbus.blocking
 from benchmarks.measure import PAYLOAD
-from tests.squad import SQUADBUS, Squad
+from tests.squad import SQUADBUS, Squad, unique
 
 RUNS = 5
 BARE_NATS = "import sys; sys.modules['aiohttp'] = None; import nats"  # as quick as it is with no extras installed
@@ -88,7 +88,10 @@ def features(squad, size):
     asyncio.run(grow(squad, size))
     batch, text = f"size{size}", "x" * 1000 * size
     print(f"\n{f'{size} agents, {10 * size:,} handoffs and messages':<44}{'SDK':>9}{'CLI':>10}")
+    jobs = Path(squad.path, "jobs.yaml")
+    jobs.write_text("".join(f"- title: Job {number}\n  text: {PAYLOAD}\n" for number in range(5 * size)))
     with squadbus.blocking.connect(home=squad.alice.home) as person:
+        offered, owned = person.offer("Work", batch="more").id, person.claim(batch=batch)
         for name, call, arguments in (
             (f"send {size} KB", lambda: person.send("agent0", text), ["send", "agent0", "-"]),
             ("who", person.who, ["who"]),
@@ -96,6 +99,33 @@ def features(squad, size):
             ("handoff offer", lambda: person.offer("Work", batch="more"), ["handoff", "offer", "Work"]),
             ("handoff claim", lambda: person.claim(batch=batch), ["handoff", "claim", "--batch", batch]),
             ("handoff list", lambda: list(person.handoffs(batch=batch)), ["handoff", "list", "--batch", batch]),
+            (
+                "handoff claim, filtered",
+                lambda: person.claim(batch=batch, not_from="eve"),
+                ["handoff", "claim", "--batch", batch, "--not-from", "eve"],
+            ),
+            (
+                "handoff amend",
+                lambda: person.amend(offered, text=text),
+                ["handoff", "amend", offered, "--title", "New"],
+            ),
+            (
+                "handoff progress",
+                lambda: owned.progress("Half"),
+                ["handoff", "progress", owned.id, "Half", "--fence", str(owned.fence)],
+            ),
+            (
+                f"batch offer, {5 * size:,} jobs in YAML",
+                lambda: person.offer_batch(unique("jobs"), jobs),
+                ["batch", "offer", "jobs", str(jobs)],
+            ),
+            ("batch show", lambda: person.batch(batch), ["batch", "show", batch]),
+            ("batch list", person.batches, ["batch", "list"]),
+            (
+                "approval request",
+                lambda: person.request_approval(unique("deed")),
+                ["approval", "request", "deed", "--kind", "permission", "--as", "agent0"],
+            ),
             ("pause the squad", person.pause, ["pause"]),
             ("resume", person.resume, ["resume"]),
             ("history, full text", lambda: person.history(text="fox"), ["history", "fox"]),

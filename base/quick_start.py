@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from types import ModuleType
 
 
 def import_without(module: str, *optional: str) -> None:
@@ -16,5 +17,10 @@ def import_without(module: str, *optional: str) -> None:
 
 
 def import_nats_without_websockets() -> None:
-    """aiohttp takes twice as long as all the rest of nats-py, and looking up its own version a megabyte."""
-    import_without("nats", "aiohttp", "importlib.metadata")
+    """Without WebSockets and its JetStream client, which we do not use. They take five times as long as the rest."""
+    if "nats" not in sys.modules:
+        sys.modules["nats.js"] = ModuleType("nats.js")
+        try:
+            import_without("nats", "aiohttp", "importlib.metadata")
+        finally:
+            del sys.modules["nats.js"]

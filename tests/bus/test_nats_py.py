@@ -38,3 +38,11 @@ async def test_its_attributes_are_there():
     assert type(client._ps) is Parser
     assert hasattr(client._ps, "state")
     assert hasattr(TcpTransport(), "_io_writer")
+
+
+def test_our_own_processes_load_neither_its_websockets_nor_its_jetstream_client(squad):
+    run = squad.alice.run("status", env=squad.alice.env | {"PYTHONPROFILEIMPORTTIME": "1"})
+    loaded = {line.rpartition("|")[2].strip() for line in run.stderr.splitlines()}
+    assert run.returncode == 0
+    assert "nats.aio.client" in loaded
+    assert not loaded & {"aiohttp.client", "nats.js.api"}

@@ -85,8 +85,9 @@ async def test_after_a_disconnect_it_leaves_the_roster(device, agent, peer):
 
 async def test_a_wait_that_the_vendor_abandoned_swallows_no_mail(agent, peer):
     await agent.hook("PreToolUse", tool_name="mcp__squadbus__read_mail", tool_use_id="abandoned")
+    await agent.unhooked_tool("status")  # The record now says that its hooks do not run, until the next call arrives.
     abandoned = asyncio.create_task(agent.unhooked_tool("read_mail", wait=20))
-    await agent.tool("status")
+    await eventually(lambda: agent.record.hooked)
     await agent.prompt("never mind")
     await peer.send(agent.address, "Do not lose me")
     assert "Do not lose me" not in await abandoned

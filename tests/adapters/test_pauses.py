@@ -86,7 +86,9 @@ async def test_what_a_call_leaves_running_is_suspended_when_it_ends(agent, opera
 
 
 @pytest.mark.parametrize("move", ["starts a command", "is continued", "turns hooks off", "calls with no hook"])
-async def test_if_it_moves_anyway_its_report_changes_and_the_pauser_is_told(agent, operator, start_job, move, tmp_path):
+async def test_if_it_moves_anyway_its_report_changes_and_the_pauser_is_told(
+    agent, operator, start_job, move, tmp_path, request
+):
     job, transcript, project = await start_job(agent), tmp_path / "transcript", tmp_path / "project"
     transcript.touch()
     subprocess.run(["git", "init", "-q", project], check=True)
@@ -102,8 +104,11 @@ async def test_if_it_moves_anyway_its_report_changes_and_the_pauser_is_told(agen
                 file.write('{"type":"tool_use","id":"toolu_1","name":"Edit"}\n')
         return agent.record.moved
 
-    if move == "starts a command":
-        job = await start_job(agent)
+    if move == "starts a command":  # It may be suspended before it could write down its number.
+        before = set((host := psutil.Process(agent.process.pid)).children())
+        agent.shell("exec sleep 600")
+        [job] = await eventually(lambda: set(host.children()) - before)
+        request.addfinalizer(job.kill)
     elif move == "turns hooks off":
         (project / ".claude").mkdir()
         (project / ".claude/settings.json").write_text(json.dumps({"disableAllHooks": True}))

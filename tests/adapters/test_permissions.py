@@ -82,6 +82,7 @@ async def test_a_pause_holds_back_a_yes(agent, person):
     _, hook = await agent.permission("make")
     [asked] = await pending(person, agent)
     await person.pause(agent.name)
+    await eventually(lambda: agent.record.paused)
     await person.approve(asked.id)
     assert "paused" in await agent.denial()
     assert not hook.done()

@@ -18,6 +18,7 @@ from squadbus.base.tasks import stop
 from tests.adapters.a2a.outsider import outsider
 from tests.adapters.gateway.running import command
 from tests.squad import PATIENCE, eventually, receive, unique
+from tests.vendors.connected import presence
 
 
 @pytest.fixture
@@ -94,7 +95,8 @@ async def test_nothing_goes_out_during_a_pause(rig, squad):
         asking = asyncio.create_task(rig.planner.ask(rig.name, "mail", timeout=PATIENCE))
         handoff = await rig.planner.offer("work", to=rig.name)
         await eventually(lambda: rig.agent._held_up == 2)
-        assert (rig.remote.heard, (await alice.who(rig.name))[0].stop) == ([], "stopped")
+        await presence(alice, rig.name, stop="stopped")
+        assert rig.remote.heard == []
         await alice.resume(rig.name)
         assert ((await asking).text, (await handoff.outcome(PATIENCE)).result) == ("MAIL", "WORK")
 

@@ -1,4 +1,4 @@
-"""Who gets in, with no squad behind the door."""
+"""Which requests are let in. No squad is needed for that."""
 
 import asyncio
 import ssl
@@ -22,7 +22,7 @@ from tests.squad import PATIENCE, eventually
 
 
 @pytest.fixture
-async def door(tmp_path):
+async def gateway(tmp_path):
     tokens, listener, waiting = Tokens(tmp_path), Listener("127.0.0.1:0"), []
 
     @asynccontextmanager
@@ -45,36 +45,42 @@ async def door(tmp_path):
         yield SimpleNamespace(http=http, tokens=tokens, token=tokens.issue("ann", "mcp"), waiting=waiting)
 
 
-async def test_only_a_good_token_gets_in(door, monkeypatch):
-    assert (await door.http.get("/", headers={"authorization": f"bearer  {door.token}"})).text == "ann"
-    assert (await door.http.get("/card")).text == "nobody"
-    brief = door.tokens.issue("bea", "mcp", days=1)
-    assert (await door.http.get("/", headers=bearer(brief))).text == "bea"
+async def test_only_a_good_token_gets_in(gateway, monkeypatch):
+    assert (await gateway.http.get("/", headers={"authorization": f"bearer  {gateway.token}"})).text == "ann"
+    assert (await gateway.http.get("/card")).text == "nobody"
+    brief = gateway.tokens.issue("bea", "mcp", days=1)
+    assert (await gateway.http.get("/", headers=bearer(brief))).text == "bea"
     later = tokens_module.now_ms() + 2 * 86_400_000
     monkeypatch.setattr(tokens_module, "now_ms", lambda: later)
 
-    others = [brief, door.tokens.issue("cy", "a2a"), door.token.replace("ann", "bea", 1), f"sqbt.ann.{'A' * 43}", "x"]
-    for headers in ({}, {"Authorization": f"Basic {door.token}"}, *map(bearer, others)):
-        refused = await door.http.post("/card", headers=headers)
+    others = [
+        brief,
+        gateway.tokens.issue("cy", "a2a"),
+        gateway.token.replace("ann", "bea", 1),
+        f"sqbt.ann.{'A' * 43}",
+        "x",
+    ]
+    for headers in ({}, {"Authorization": f"Basic {gateway.token}"}, *map(bearer, others)):
+        refused = await gateway.http.post("/card", headers=headers)
         assert (refused.status_code, refused.headers["WWW-Authenticate"]) == (401, "Bearer")
-    from_a_page = bearer(door.token) | {"Origin": "https://page.invalid"}
-    assert (await door.http.get("/", headers=from_a_page)).status_code == 403
+    from_a_page = bearer(gateway.token) | {"Origin": "https://page.invalid"}
+    assert (await gateway.http.get("/", headers=from_a_page)).status_code == 403
 
 
-async def test_limits_and_revocation(door, monkeypatch):
-    headers = bearer(door.token)
-    assert (await door.http.post("/", content=bytes(MAX_REQUEST_BYTES + 1), headers=headers)).status_code == 413
+async def test_limits_and_revocation(gateway, monkeypatch):
+    headers = bearer(gateway.token)
+    assert (await gateway.http.post("/", content=bytes(MAX_REQUEST_BYTES + 1), headers=headers)).status_code == 413
     monkeypatch.setattr(sessions_module, "MAX_REQUESTS_PER_TOKEN", 1)
-    waiting = asyncio.create_task(door.http.post("/", content=b"wait", headers=headers))
-    await eventually(lambda: door.waiting)
-    assert (await door.http.get("/", headers=headers)).status_code == 429
-    assert (await door.http.get("/", headers=bearer(door.tokens.issue("bea", "mcp")))).text == "bea"
-    door.tokens.revoke("Ann")
+    waiting = asyncio.create_task(gateway.http.post("/", content=b"wait", headers=headers))
+    await eventually(lambda: gateway.waiting)
+    assert (await gateway.http.get("/", headers=headers)).status_code == 429
+    assert (await gateway.http.get("/", headers=bearer(gateway.tokens.issue("bea", "mcp")))).text == "bea"
+    gateway.tokens.revoke("Ann")
     assert (await waiting).status_code == 401
 
 
-async def test_the_operators_trouble_is_not_told_to_callers(door, tmp_path):
-    answer = await door.http.get("/", headers=bearer(door.tokens.issue("unlucky", "mcp")))
+async def test_the_operators_trouble_is_not_told_to_callers(gateway, tmp_path):
+    answer = await gateway.http.get("/", headers=bearer(gateway.tokens.issue("unlucky", "mcp")))
     assert (answer.status_code, str(tmp_path) in answer.text) == (503, False)
 
 

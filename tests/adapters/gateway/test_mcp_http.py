@@ -112,7 +112,7 @@ async def test_it_checks_work_and_asks_for_approval_but_reserves_nothing(squad):
         assert "unknown_tool" in await call(rig.client, "reserve", refused=True, resources=["staging-db"])
 
 
-async def test_a_guest_is_refused_whatever_is_not_listed(squad):
+async def test_a_tokens_agent_is_refused_whatever_is_not_listed(squad):
     name, _ = new_token(squad.alice, "mcp")
     async with TokenAgent(Home(squad.alice.home), Tokens(squad.alice.home).get(name)) as token_agent:
         with pytest.raises(Refused, match="not_for_guests"):

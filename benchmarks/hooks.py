@@ -21,7 +21,7 @@ from squadbus.control.governance_actions import Job
 from squadbus.vendors.records import load_records
 from tests.adapters.model import handoff_id
 from tests.adapters.stand_in import Device, StandIn
-from tests.squad import Squad, eventually
+from tests.squad import Squad
 
 AGENTS, UNREAD, HANDOFFS = 5, 200, 100
 ROUNDS = 7
@@ -79,7 +79,9 @@ async def time_pause(device, person, timings):
             while f'"paused":{state}' not in file.read_text():
                 await asyncio.sleep(0.001)
 
-    await timings.of("pause to the last gate", lambda: asyncio.gather(person.pause(), until_all("true")))
+    pausing = asyncio.create_task(person.pause())
+    await timings.of("pause to the last gate", lambda: until_all("true"))
+    await pausing
     await asyncio.gather(person.resume(), until_all("false"))
 
 
@@ -97,7 +99,7 @@ async def measure(squad, device, scale):
         server = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, **own)
         stack.push_async_callback(server.communicate, b"")
         await time_tools(server, Timings(list))
-        caller = await eventually(lambda: next((one for one in load_records(device.home) if not one.hooked), None))
+        [caller] = [record for record in load_records(device.home) if not record.hooked]
         await asyncio.gather(*(lead.send(f"alice/{caller.name}", PAYLOAD) for _ in range(UNREAD * scale)))
         for _ in range(ROUNDS):
             await time_hooks(agent, timings)

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import signal
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import click
 
 from squadbus.adapters.gateway.tokens import CONSENT_MINUTES, Protocol, Token, Tokens
+from squadbus.base.programs import on_stop_signal
 from squadbus.base.text import printable
 from squadbus.cli.acting import require_person
 from squadbus.cli.common import local
@@ -43,8 +43,7 @@ def run_until_stopped(service: Coroutine[Any, Any, None]) -> None:
 
     async def run() -> None:
         task = asyncio.create_task(service)
-        for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        on_stop_signal(task.cancel)
         with suppress(asyncio.CancelledError):
             await task
 

@@ -26,6 +26,7 @@ from squadbus.supervisor.orders import Order, Row
 from squadbus.supervisor.states import ENDED, PATIENCE_SECONDS
 from squadbus.supervisor.store import Store
 from squadbus.supervisor.usage import Usage, dollars, overspent
+from squadbus.views.wording import duration
 
 _on_option = click.option("--on", metavar="MEMBER", help="On that member's machine, if it allows you.")
 _tokens_option = click.option("--budget-tokens", type=click.IntRange(1), help="A cap on input and output tokens.")
@@ -110,13 +111,6 @@ def _unconnected(row: Row) -> str:
     return f"{row.vendor} is not connected in that folder, so {effect}. {advice}"
 
 
-def _age(since: float) -> str:
-    seconds = max(0, time.time() - since)
-    if seconds < 120:
-        return f"{seconds:.0f}s"
-    return f"{seconds / 60:.0f}m" if seconds < 7200 else f"{seconds / 3600:.0f}h"
-
-
 @supervise.command()
 @click.option("--foreground", is_flag=True, help="Stay in this terminal, or under a service manager.")
 @click.option("--discover/--no-discover", default=None, help="Also watch vendor CLIs launched elsewhere (default).")
@@ -193,15 +187,8 @@ async def list_(out: Output, as_agent: str | None, on: str | None, everything: b
     def cells(row: Row) -> tuple[object, ...]:
         load = ("", "") if row.state in (*ENDED, "unknown") else (f"{row.cpu_percent:.0f}%", f"{row.memory_mb:.0f} MB")
         spent = (f"{row.usage.tokens:,}" if row.usage.tokens else "", row.usage.cost) if row.usage else ("", "")
-        return (
-            row.name,
-            row.state,
-            (row.since and _age(row.since)) or "",
-            row.pid,
-            *load,
-            *spent,
-            shorten(row.detail or row.complaint, 60),
-        )
+        age = duration(time.time() - row.since) if row.since else ""
+        return row.name, row.state, age, row.pid, *load, *spent, shorten(row.detail or row.complaint, 60)
 
     rows = await _give(Order("list", everything=everything), on, as_agent)
     rows.sort(key=lambda row: (row.state not in PATIENCE_SECONDS, row.state in ENDED, row.name))

@@ -52,7 +52,8 @@ def spawn(
     folder, program = store.folder(launch), _locate(spec, environment)
     extra = marks(store.home, launch, spec.name)
     lacks = _lacks(store.home, spec)
-    terms = _terms(spec, session, environment, _server(spec.name, extra) if lacks == ("hooks",) else None)
+    server = Server(sys.executable, ["-P", "-m", "squadbus", "mcp", "--as", spec.name], extra)
+    terms = _terms(spec, session, environment, server if lacks == ("hooks",) else None)
     argv = LAUNCH[spec.vendor].command_line(terms) if spec.vendor and terms else list(spec.command)
     argv[0] = program
     with locked(store.path / "spawn.lock"):
@@ -137,11 +138,6 @@ def _lacks(home: Path, spec: Spec) -> tuple[str, ...]:
         advice = f"Launch it from that squad, or move it with `squadbus connect {spec.vendor}` there."
         raise Refused("connected_elsewhere", f"In {spec.cwd}, {spec.vendor} joins the squad of {other}. {advice}")
     return ()
-
-
-def _server(name: str, marked: Mapping[str, str]) -> Server:
-    program = "from squadbus.cli.main import main; main()"
-    return Server(sys.executable, ["-P", "-c", program, "mcp", "--as", name], marked)
 
 
 def _variables(spec: Spec, terms: Terms | None, folder: Folder) -> dict[str, str]:

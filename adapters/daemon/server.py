@@ -15,6 +15,7 @@ from squadbus.adapters import hook
 from squadbus.adapters.daemon.callers import Peer
 from squadbus.adapters.daemon.registry import Registry
 from squadbus.adapters.protocol import MAX_REQUEST_BYTES, Hold, Hook, Request, ToolCall
+from squadbus.base.clock import until_next_tick
 from squadbus.base.daemons import start_notifier
 from squadbus.base.errors import best_effort
 from squadbus.base.tasks import stop, wait_for
@@ -101,7 +102,11 @@ async def serve(home: Home) -> None:
     try:
         with best_effort(), suppress(OSError):
             await asyncio.to_thread(start_notifier, home.path)
-        while not await wait_for(stopping, server.tick_seconds) and server.is_needed() and folder.exists():
+        while (
+            not await wait_for(stopping, until_next_tick(server.tick_seconds))
+            and server.is_needed()
+            and folder.exists()
+        ):
             if _installed_version() not in (version, None):
                 break  # squadbus was upgraded. The agents' MCP servers start the new daemon.
             registry.tick()

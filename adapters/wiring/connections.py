@@ -21,6 +21,7 @@ from squadbus.adapters.wiring.files import replace_all
 from squadbus.adapters.wiring.program import hook_program
 from squadbus.base.errors import Refused
 from squadbus.base.files import private_folder, read_json, write_json
+from squadbus.base.programs import python_command
 from squadbus.base.repository import git_folders
 from squadbus.sdk.repositories import checkout_of
 from squadbus.vendors.hooks import HOOKS, Hooks
@@ -51,7 +52,7 @@ def commands_for(vendor: Hooks) -> Commands:
     file = str(vendor.connections_file)
     return Commands(
         hook=[sys.executable, "-I", "-S", hook_program(), file],
-        server=[sys.executable, "-P", "-m", "squadbus.adapters.relay", file],
+        server=python_command("squadbus.adapters.relay", file),
     )
 
 

@@ -3,8 +3,6 @@
 import tomllib
 from typing import Any
 
-import tomlkit
-
 from squadbus.adapters.wiring import jsonc
 from squadbus.vendors.wiring import Entry
 
@@ -33,7 +31,7 @@ def add(text: str, entry: Entry) -> str:
         return str(entry.value)
     if entry.kind == "default":
         body = text.lstrip("\ufeff")
-        return text.removesuffix(body) + _default_text(text, entry) + body
+        return text.removesuffix(body) + _as_toml(text, entry) + body
     if depth == len(path):
         if entry.kind == "item":
             return jsonc.insert(text, path, None, entry.value)
@@ -49,7 +47,7 @@ def remove(text: str, entry: Entry, kept_depth: int) -> str:
     if entry.kind == "file":
         return ""
     if entry.kind == "default":
-        return text if kept_depth else text.replace(_default_text(text, entry), "", 1)
+        return text if kept_depth else text.replace(_as_toml(text, entry), "", 1)
     path, (depth, found) = entry.path, _follow(text, entry)
     if depth < len(path) or (entry.kind == "item" and entry.value not in found):
         return text
@@ -89,21 +87,19 @@ def _nested(path: tuple[str, ...], value: Any) -> Any:
     return {path[0]: _nested(path[1:], value)} if path else value
 
 
-def _table_text(text: str, entry: Entry) -> str:
-    return _with_line_ends_of(text, "\n" + tomlkit.dumps(_nested(entry.path, entry.value)))
+def _as_toml(text: str, entry: Entry) -> str:
+    """With the line ends of `text`."""
+    import tomlkit  # The hook daemon only reads settings, and is smaller without it.
 
-
-def _default_text(text: str, entry: Entry) -> str:
-    return _with_line_ends_of(text, tomlkit.dumps(_nested(entry.path, entry.value)))
-
-
-def _with_line_ends_of(text: str, added: str) -> str:
+    added = ("\n" if entry.kind == "table" else "") + tomlkit.dumps(_nested(entry.path, entry.value))
     return added.replace("\n", "\r\n") if "\r\n" in text else added
 
 
 def _add_table(text: str, entry: Entry) -> str:
     """Appended as text where TOML allows that, so that removing it restores the file exactly."""
-    appended = text + _table_text(text, entry)
+    import tomlkit
+
+    appended = text + _as_toml(text, entry)
     try:
         _follow(appended, entry)
     except ValueError:  # The parent is an inline table.
@@ -114,7 +110,9 @@ def _add_table(text: str, entry: Entry) -> str:
 
 
 def _remove_table(text: str, entry: Entry) -> str:
-    table = _table_text(text, entry)
+    import tomlkit
+
+    table = _as_toml(text, entry)
     if table in text and is_present(text, entry):
         before, _, after = text.partition(table)
         return before + ("\n" if after and before and not before.endswith("\n") else "") + after

@@ -38,7 +38,11 @@ def action_command(
 
 
 def simple_command(
-    model: type[Action[Any]], *arguments: str, say: Callable[[Any], str], name: str | None = None
+    model: type[Action[Any]],
+    *arguments: str,
+    say: Callable[[Any], str],
+    leave_out: Sequence[str] = (),
+    name: str | None = None,
 ) -> click.Command:
     """Sends the action and prints its result."""
 
@@ -46,7 +50,7 @@ def simple_command(
         result = await agent.do(action, **options)
         out.result({} if result is None else result, say(result))
 
-    return action_command(model, *arguments, name=name)(perform)
+    return action_command(model, *arguments, leave_out=leave_out, name=name)(perform)
 
 
 def _parameters(model: type[Action[Any]], arguments: Sequence[str], fields: list[str]) -> Iterator[click.Parameter]:

@@ -105,13 +105,6 @@ async def _request(agent: Agent, out: Output, action: actions.RequestApproval, w
     out.result(found, _describe_approval(found))
 
 
-@action_command(actions.ShowApproval, "id", name="show")
-@wait_option
-async def _show_approval(agent: Agent, out: Output, action: actions.ShowApproval, **options: Any) -> None:
-    found = await agent.do(action, **options)
-    out.result(found, _describe_approval(found))
-
-
 @click.command("list")
 @connected
 async def _list_approvals(agent: Agent, out: Output) -> None:
@@ -142,7 +135,7 @@ approval = click.Group(
     commands=[
         _request,
         _list_approvals,
-        _show_approval,
+        wait_option(simple_command(actions.ShowApproval, "id", name="show", say=_describe_approval)),
         _approve,
         simple_command(actions.Deny, "id", say=_describe_approval),
         _use,
@@ -163,12 +156,6 @@ def _held(row: Reservation) -> str:
 async def _take(agent: Agent, out: Output, action: actions.Reserve, keep: bool, **options: Any) -> None:
     options |= {"lease": action.lease, "reason": action.reason, "handoff": action.handoff, "with_claims": not keep}
     row = (await agent.reserve(action.paths, **options)).reservation
-    out.result(row, _held(row))
-
-
-@action_command(actions.RenewReservation, "id", leave_out=("adopt",), name="renew")
-async def _renew(agent: Agent, out: Output, action: actions.RenewReservation, **options: Any) -> None:
-    row = await agent.do(action, **options)
     out.result(row, _held(row))
 
 
@@ -204,7 +191,13 @@ async def _check(agent: Agent, out: Output, files: tuple[str, ...]) -> None:
 reservation = click.Group(
     "reservation",
     help="Lock resources, and paths in a repository, so that two agents do not change the same thing.",
-    commands=[_take, _renew, _release, _list_reservations, _check],
+    commands=[
+        _take,
+        simple_command(actions.RenewReservation, "id", leave_out=("adopt",), name="renew", say=_held),
+        _release,
+        _list_reservations,
+        _check,
+    ],
 )
 
 

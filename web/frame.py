@@ -66,4 +66,9 @@ def pause_banner(pause: Pause, live: Live) -> Html:
     kind, _, name = pause.scope.partition(":")
     path = "/" if kind == "squad" else addresses.batch(name) if kind == "batch" else addresses.agent(name)
     offered = buttons(pause, path, live.state, ["pause now", "resume all" if kind == "squad" else "resume"])
-    return h("p.banner.warn", h("span", describe_pause(pause)), offered, data_key=f"{pause.scope} {pause.by}")
+    return h(
+        "p.banner.warn",
+        h("span", describe_pause(pause)),
+        h("span.buttons", offered),
+        data_key=f"{pause.scope} {pause.by}",
+    )

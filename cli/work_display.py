@@ -24,7 +24,7 @@ from squadbus.work.settings import Settings
 from squadbus.work.store import Store
 
 if TYPE_CHECKING:
-    from squadbus.work.context import Event
+    from squadbus.work.context import RunEvent
 
 REFRESH_SECONDS = 0.5
 MOST_ROWS, MOST_NEEDS = 40, 5
@@ -71,7 +71,7 @@ class Display:
             f"Workers: {workers}{review}. They merge into {store.branch}, and may spend {dollars(settings.budget)}.\n"
         )
 
-    def event(self, event: "Event") -> None:
+    def event(self, event: "RunEvent") -> None:
         if self._as_json:
             return print_json(event)
         if event.task is None:

@@ -20,7 +20,7 @@ REST_SECONDS = 30 * 60
 EventKind = Literal["started", "sent_back", "asking", "merged", "done", "stuck", "handed_on", "lost", "warning"]
 
 
-class Event(msgspec.Struct, frozen=True):
+class RunEvent(msgspec.Struct, frozen=True):
     """One line of a run's progress."""
 
     event: EventKind
@@ -36,7 +36,7 @@ class Rest(msgspec.Struct, frozen=True):
 
 
 class Context:
-    def __init__(self, settings: Settings, store: Store, record: RunRecord, emit: Callable[[Event], None]) -> None:
+    def __init__(self, settings: Settings, store: Store, record: RunRecord, emit: Callable[[RunEvent], None]) -> None:
         self.settings, self.store, self.record, self.emit = settings, store, record, emit
         self.repository = Repository(Path(record.repository), settings.remote)
         self.queue = MergeQueue(self.repository.checkout, store.branch, settings.remote, review=bool(settings.review))

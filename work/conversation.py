@@ -16,7 +16,7 @@ from squadbus.supervisor.usage import Usage
 from squadbus.work.acp.calls import Request
 from squadbus.work.acp.session import Session
 from squadbus.work.acp.turns import Turn
-from squadbus.work.context import Context, Event
+from squadbus.work.context import Context, RunEvent
 from squadbus.work.log import TaskLog
 from squadbus.work.participant import Participant
 from squadbus.work.permissions import Rules
@@ -147,7 +147,7 @@ class Conversation:
         elif request.arguments and request.paths and not request.commands:  # what an edit would write
             details["arguments"] = shorten(json.dumps(request.arguments, ensure_ascii=False), 4 * DEED_CHARACTERS)
         self.log("permission", f"Asked: {deed}")
-        self._context.emit(Event("asking", deed, self._task, who.label))
+        self._context.emit(RunEvent("asking", deed, self._task, who.label))
         try:
             shown = shorten(deed, DEED_CHARACTERS)
             approval = await who.agent.seek_approval(shown, details, seconds=APPROVAL_SECONDS, kind="permission")

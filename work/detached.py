@@ -9,7 +9,7 @@ import msgspec
 
 from squadbus.base.errors import SquadbusError
 from squadbus.base.programs import on_stop_signal, python_command, report_start, start_program
-from squadbus.work.context import Event
+from squadbus.work.context import RunEvent
 from squadbus.work.run import Run
 from squadbus.work.settings import Settings
 from squadbus.work.store import RunRecord, Store
@@ -30,7 +30,7 @@ def start_detached(settings: Settings, store: Store, record: RunRecord, lock: in
     start_program(python_command(__name__), store.output, start, pass_fds=[lock])
 
 
-def _emit(event: Event) -> None:
+def _emit(event: RunEvent) -> None:
     os.write(sys.stderr.fileno(), msgspec.json.encode(event) + b"\n")
 
 

@@ -12,7 +12,7 @@ from squadbus.supervisor.driven import end_abandoned
 from squadbus.work.acp.kinds import AgentKind
 from squadbus.work.acp.session import Session
 from squadbus.work.commands import Commands
-from squadbus.work.context import Context, Event
+from squadbus.work.context import Context, RunEvent
 from squadbus.work.names import name_stem
 from squadbus.work.settings import SETTINGS_PATH, Settings
 from squadbus.work.store import RunRecord, Store
@@ -42,7 +42,7 @@ def open_record(store: Store, checkout: Path, settings: Settings) -> RunRecord:
     return record
 
 
-async def prepare(settings: Settings, store: Store, record: RunRecord, emit: Callable[[Event], None]) -> None:
+async def prepare(settings: Settings, store: Store, record: RunRecord, emit: Callable[[RunEvent], None]) -> None:
     """Makes the batch's branch, and tries each agent, the setup and the check on it. No model is called."""
     await asyncio.to_thread(end_abandoned, store.home)
     context = Context(settings, store, record, emit)
@@ -57,9 +57,9 @@ async def prepare(settings: Settings, store: Store, record: RunRecord, emit: Cal
             )
         if failure := await commands.run(settings.check, folder):
             warning = f"The check fails on {store.branch} already, so only work that mends that can merge:"
-            emit(Event("warning", f"{warning}\n{failure[-OUTPUT_CHARACTERS:]}"))
+            emit(RunEvent("warning", f"{warning}\n{failure[-OUTPUT_CHARACTERS:]}"))
         elif not settings.check:
-            emit(Event("warning", "There is no --check, so work is merged untested."))
+            emit(RunEvent("warning", "There is no --check, so work is merged untested."))
     finally:
         await commands.close()
         await context.repository.remove_worktree(folder)
@@ -78,9 +78,9 @@ async def _open_branch(context: Context) -> str:
             await git("update-ref", "-m", "squadbus: start afresh", f"refs/heads/{branch}", "HEAD", tip)
             tip = await context.queue.tip()
         else:
-            context.emit(Event("warning", f"Workers start from {branch}, which lacks {behind} of your commits."))
+            context.emit(RunEvent("warning", f"Workers start from {branch}, which lacks {behind} of your commits."))
     if await git("status", "--porcelain", "--untracked-files=no"):
-        context.emit(Event("warning", "Workers will not see the changes that you have not committed."))
+        context.emit(RunEvent("warning", "Workers will not see the changes that you have not committed."))
     return tip
 
 

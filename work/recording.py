@@ -6,7 +6,7 @@ from squadbus.changes.queue import Merged
 from squadbus.control.handoff_actions import Complete
 from squadbus.sdk.claims import Claim
 from squadbus.work.acp.turns import Log
-from squadbus.work.context import REST_SECONDS, Context, Event, EventKind
+from squadbus.work.context import REST_SECONDS, Context, EventKind, RunEvent
 from squadbus.work.participant import Participant
 from squadbus.work.task import Task
 
@@ -105,4 +105,4 @@ class Recorder:
 
     def _say(self, kind: EventKind, text: str) -> None:
         self._log("event", f"{kind.replace('_', ' ')}: {text}")
-        self._context.emit(Event(kind, text, self._claim.id, self._who.label))
+        self._context.emit(RunEvent(kind, text, self._claim.id, self._who.label))

@@ -20,7 +20,7 @@ from squadbus.control.governance_actions import BatchReport
 from squadbus.sdk.agent import Agent, connect
 from squadbus.work.acp.kinds import AgentKind
 from squadbus.work.board import Board
-from squadbus.work.context import Context, Event
+from squadbus.work.context import Context, RunEvent
 from squadbus.work.names import name_stem, work_name
 from squadbus.work.participant import Participant
 from squadbus.work.progress import Progress, WorkerRow
@@ -42,7 +42,7 @@ class Run(Resource):
 
     board: Board
 
-    def __init__(self, settings: Settings, store: Store, record: RunRecord, emit: Callable[[Event], None]) -> None:
+    def __init__(self, settings: Settings, store: Store, record: RunRecord, emit: Callable[[RunEvent], None]) -> None:
         super().__init__()
         self._context = Context(settings, store, record, emit)
         self._workers: list[Worker] = []

@@ -10,7 +10,7 @@ from squadbus.base.interruption import Interrupted, unless
 from squadbus.control.core.rules.claims import WORTH_WAITING
 from squadbus.sdk.claims import Claim
 from squadbus.work.attempt import Attempt
-from squadbus.work.context import Context, Event
+from squadbus.work.context import Context, RunEvent
 from squadbus.work.conversation import BudgetSpent
 from squadbus.work.names import work_name
 from squadbus.work.participant import Participant
@@ -53,7 +53,7 @@ class Worker:
             if refusal.code not in (*WORTH_WAITING, "rate_limit"):
                 self.is_idle = True
                 self.who.show("refused work", "idle")
-                self._context.emit(Event("warning", f"{self.who.label} takes no more work. {refusal.message}"))
+                self._context.emit(RunEvent("warning", f"{self.who.label} takes no more work. {refusal.message}"))
                 raise
             await asyncio.sleep(0 if refusal.code in WORTH_WAITING else 1)
         except Interrupted:
@@ -112,7 +112,7 @@ class Worker:
         except (Refused, Unreachable) as loss:
             claim.abandon()
             self._unfinished.add(claim.id)
-            self._context.emit(Event("lost", f"Its work is kept. {loss.message}", claim.id, who.label))
+            self._context.emit(RunEvent("lost", f"Its work is kept. {loss.message}", claim.id, who.label))
             await asyncio.sleep(1)
         finally:
             who.task = who.agent.cause = None

@@ -16,8 +16,8 @@ def import_without(module: str, *optional: str) -> None:
             del sys.modules[name]
 
 
-def import_nats_without_websockets() -> None:
-    """Without WebSockets and its JetStream client, which we do not use. They take five times as long as the rest."""
+def import_nats_core() -> None:
+    """Without its WebSocket and JetStream clients, which we do not use. They take five times as long as the rest."""
     if "nats" not in sys.modules:
         sys.modules["nats.js"] = ModuleType("nats.js")
         try:

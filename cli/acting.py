@@ -14,8 +14,8 @@ from squadbus.base.process import environment_of
 from squadbus.identity.account import Account
 from squadbus.identity.home import HOME_VARIABLE, LAUNCH_VARIABLE, Home
 
-# These print no mail, offer or history. A new command is closed to a choosy agent until it is listed.
-_OPEN_TO_CHOOSY_AGENTS = {
+# These print no mail, offer or history. A new command is closed to an agent that screens senders until listed.
+_OPEN_TO_SCREENING_AGENTS = {
     *("send", "channel", "delivery", "dispatch", "pause", "resume", "retire", "policy", "change", "doctor", "mcp"),
     *(f"handoff {verb}" for verb in ("offer", "renew", "evidence", "complete", "check", "block", "release")),
     *("handoff transfer", "handoff retry", "handoff cancel", "handoff amend", "handoff progress", "handoff count"),
@@ -27,7 +27,7 @@ _OPEN_TO_CHOOSY_AGENTS = {
 class _Enclosing(NamedTuple):
     name: str
     home: Path
-    is_choosy: bool  # Some members' words are withheld from it.
+    screens_senders: bool  # Some members' words are withheld from it.
     is_program: bool = False  # A launched command, which may be several agents, as any program on the SDK may.
 
 
@@ -48,7 +48,7 @@ def acting_as(requested: str | None) -> str | None:
     if requested is not None and requested.strip().lower() != agent.name:
         raise Refused("inside_agent", f"This runs inside the agent {agent.name}, and acts only as it. Leave out --as.")
     command = click.get_current_context().command_path.split()[1:]
-    if agent.is_choosy and _OPEN_TO_CHOOSY_AGENTS.isdisjoint([command[0], " ".join(command)]):
+    if agent.screens_senders and _OPEN_TO_SCREENING_AGENTS.isdisjoint([command[0], " ".join(command)]):
         raise Refused(
             "inside_agent",
             f"This runs inside the agent {agent.name}, from which some members' words are withheld, and "
@@ -85,7 +85,7 @@ def _connected(
 
     for path in homes:
         if (records := load_records(path)) and (record := enclosing_agent(records, ancestors)):
-            return _Enclosing(record.name, path, record.is_choosy)
+            return _Enclosing(record.name, path, record.screens_senders)
     return None
 
 
@@ -98,4 +98,4 @@ def _launched(environments: Sequence[Mapping[str, str]]) -> _Enclosing | None:
 
     name, home = marks.get(hook.NAME_VARIABLE, "unknown"), Path(marks.get(HOME_VARIABLE, os.devnull))
     is_program = is_plain_command(home, marks[LAUNCH_VARIABLE])
-    return _Enclosing(name, home, is_choosy=not is_program, is_program=is_program)
+    return _Enclosing(name, home, screens_senders=not is_program, is_program=is_program)

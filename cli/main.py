@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from squadbus.base.errors import SquadbusError, Unreachable
-from squadbus.base.quick_start import import_nats_without_websockets
+from squadbus.base.quick_start import import_nats_core
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
@@ -114,7 +114,7 @@ class _Commands(click.Group):
             hint = "".join(f" Did you mean {near!r}?" for near in get_close_matches(cmd_name, _MODULES, 1))
             raise click.UsageError(f"No such command {cmd_name!r}.{hint}", ctx)
         if cmd_name != "mcp":  # It must list its tools before it has time for this.
-            import_nats_without_websockets()
+            import_nats_core()
         command: click.Command = getattr(import_module(f"squadbus.cli.{_MODULES[cmd_name]}"), cmd_name)
         if COMPLETING in os.environ:
             import_module("squadbus.cli.help").complete_names(command, cmd_name)

@@ -11,7 +11,7 @@ import click
 from squadbus.adapters.tools.definitions import ToolResult
 from squadbus.adapters.tools.stdio import serve_stdio
 from squadbus.base.errors import Unreachable
-from squadbus.base.quick_start import import_nats_without_websockets
+from squadbus.base.quick_start import import_nats_core
 from squadbus.cli import common
 from squadbus.cli.output import Output
 
@@ -44,7 +44,7 @@ async def mcp(_: Output, capabilities: tuple[str, ...], as_agent: str | None) ->
 
 
 async def _stay_connected(name: str, capabilities: tuple[str, ...], opened: "asyncio.Future[Toolbox]") -> None:
-    await asyncio.to_thread(import_nats_without_websockets)
+    await asyncio.to_thread(import_nats_core)
     toolbox = await asyncio.to_thread(import_module, "squadbus.adapters.tools.toolbox")
     while not opened.done():
         with suppress(Unreachable):

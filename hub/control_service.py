@@ -96,14 +96,14 @@ async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
     except IndexFailure as failure:
         log.warning("%s", failure)
         archive = Archive(path)
-    if (place := archive.place()).sequence:
-        stored = await streams.fetch(connection, subjects.LEDGER, {"seq": place.sequence})
-        redacted = stored is None and await redaction.fetch_stand_in(connection, subjects.LEDGER, place.sequence)
-        if not redacted and (stored is None or record_hash(stored.data) != place.hash):
+    if (position := archive.position()).sequence:
+        stored = await streams.fetch(connection, subjects.LEDGER, {"seq": position.sequence})
+        redacted = stored is None and await redaction.fetch_stand_in(connection, subjects.LEDGER, position.sequence)
+        if not redacted and (stored is None or record_hash(stored.data) != position.hash):
             archive.close()
             # Carrying on would quietly undo acknowledged work, so a person must decide.
             raise Refused(
                 "ledger_damaged",
-                f"The ledger no longer holds record {place.number}. Run `squadbus repair`, or restore a backup.",
+                f"The ledger no longer holds record {position.number}. Run `squadbus repair`, or restore a backup.",
             )
     return archive

@@ -5,9 +5,9 @@ it starts again from what is on disk, so there is one way to recover and it is t
 """
 
 # ruff: noqa: E402
-from squadbus.base.quick_start import import_nats_without_websockets, import_without
+from squadbus.base.quick_start import import_nats_core, import_without
 
-import_nats_without_websockets()
+import_nats_core()
 
 import asyncio
 import gc

@@ -70,7 +70,7 @@ class AgentRecord(msgspec.Struct, kw_only=True):
     tool: str | None = None
     since: float = 0  # when a hook last fired
     hooked: bool = False
-    is_choosy: bool = True  # some member's words are withheld from it
+    screens_senders: bool = msgspec.field(default=True, name="is_choosy")  # some member's words are withheld from it
     paused: bool = False
     paused_now: bool = False  # the pause also suspends calls in progress
     suspended: list[ProcessId] = []  # by the pause, so resuming continues them

@@ -284,7 +284,7 @@ class AgentSession:
             with suppress(OSError):
                 self._last_pauses.note(agent.squad)
         if self._hub.toolbox:
-            self.record.is_choosy = self._hub.toolbox.sender_filter.is_choosy
+            self.record.screens_senders = self._hub.toolbox.sender_filter.screens_senders
         for session in (self, *self._dependents()):
             session._enforce()
         for session in (self, *self._covering_sessions()):

@@ -39,7 +39,7 @@ class FirstContact:
 
     async def ask_about_offers(self, batch: str | None) -> None:
         """An offer to anyone sends no notice, so it is a first contact only when an agent looks for work."""
-        if self._filter.is_choosy:
+        if self._filter.screens_senders:
             with best_effort():
                 for handoff in await self._agent.do(ListHandoffs(batch, "offered", limit=100)):
                     for author in handoff.authors if handoff.to is None else ():

@@ -77,7 +77,7 @@ class MailTools:
 
     async def read_page(self) -> tuple[str, list[Letter]]:
         """As much unread mail as fits a page."""
-        quotable = await self._quotable_handoffs() if self._filter.is_choosy else None
+        quotable = await self._quotable_handoffs() if self._filter.screens_senders else None
         unread, letters, size = self._unread_mail.unread(SUBAGENT.get()), [], 0
         lines: list[str] = []
         for letter in unread:

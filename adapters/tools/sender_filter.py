@@ -48,7 +48,7 @@ class SenderFilter:
         return self.senders.obstacle(member, own_member=self._agent.session.me.member, member_id=member_id)
 
     @property
-    def is_choosy(self) -> bool:
+    def screens_senders(self) -> bool:
         """Whether anyone's words are withheld. Linked and revoked members are not listed, so they count as anyone."""
         squad, senders = self._agent.squad, self.senders
         has_unlisted = bool(squad.links or (squad.revoked and not senders.allows_everyone))
@@ -83,7 +83,7 @@ class SenderFilter:
     def withholds_record(self, record: Record) -> bool:
         # Notices, presence, and what the ledger says of a handoff after its offer, quote others than their sender.
         may_quote_others = record.kind in ("notice", "presence") or record.event not in (None, "offered")
-        return bool(self.obstacle(record.sender)) or (may_quote_others and self.is_choosy)
+        return bool(self.obstacle(record.sender)) or (may_quote_others and self.screens_senders)
 
     def withholds_outcome(self, handoff: Handoff) -> bool:
         return self.withholds(

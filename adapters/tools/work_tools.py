@@ -312,7 +312,7 @@ class WorkTools:
         return await asyncio.gather(*map(self._brief, briefs))
 
     async def _brief(self, brief: Brief) -> str:
-        if self._filter.is_choosy and self._filter.withholds(*(await self._agent.handoff(brief.id)).authors):
+        if self._filter.screens_senders and self._filter.withholds(*(await self._agent.handoff(brief.id)).authors):
             return f"{brief.id} {WITHHELD}"
         return f"{brief.id} {brief.title}" + (f" ({brief.note})" if brief.note else "")
 

@@ -57,10 +57,10 @@ class Audit:
 
     def check(self, record: LedgerRecord, wire: bytes, sequence: int) -> None:
         """Raises Refused at the first thing wrong, and is of no use after that."""
-        engine, place = self.engine, self.engine.place
-        if record.number != place.number + 1:
-            raise Refused("reordered", f"It is ledger record {record.number}, where {place.number + 1} should be.")
-        if record.previous != place.hash:
+        engine, position = self.engine, self.engine.position
+        if record.number != position.number + 1:
+            raise Refused("reordered", f"It is ledger record {record.number}, where {position.number + 1} should be.")
+        if record.previous != position.hash:
             raise Refused("broken_chain", f"Ledger record {record.number} does not carry the hash of the one before.")
         frames = [open_command(bytes(frame), self._trust, is_masked(wire)) for frame in record.frames]
         require_known_rules(record.rules)

@@ -115,7 +115,7 @@ class Verifier:
         if not was_stopped and self._seal is not None and self._seal.last and not self._listed:
             self._account_for_gaps()
         if audit := self._audit:
-            verdict.ledger_records, verdict.ledger_head = audit.engine.place.number, audit.engine.place.hash
+            verdict.ledger_records, verdict.ledger_head = audit.engine.position.number, audit.engine.position.hash
             verdict.decisions, verdict.decisions_not_rerun = audit.decisions, audit.taken_on_trust
         verdict.ok = not verdict.problem_count
         return verdict

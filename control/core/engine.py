@@ -42,14 +42,14 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 class Snapshot(ClosedRows, Protocol):
     """Where the ledger's effect so far is kept."""
 
-    def place(self) -> Position: ...
+    def position(self) -> Position: ...
 
     def open_rows(self) -> Iterator[Row]: ...
 
     def receipt(self, key: str) -> tuple[Receipt, int] | None: ...
 
     def save(
-        self, place: Position, rows: dict[tuple[str, str], Row | None], receipts: dict[str, tuple[Receipt, int]]
+        self, position: Position, rows: dict[tuple[str, str], Row | None], receipts: dict[str, tuple[Receipt, int]]
     ) -> None: ...
 
 
@@ -103,8 +103,8 @@ def run_rule(round: Round, txn: Transaction, handler: Handler, action: Action[An
 
 class Engine:
     def __init__(self, squad: str, archive: Snapshot) -> None:
-        self.place = archive.place()
-        self.state = State(squad, archive, archive.open_rows(), self.place.counters)
+        self.position = archive.position()
+        self.state = State(squad, archive, archive.open_rows(), self.position.counters)
         self.waiting = WaitingClaims()
         self.refusals = Refusals()
         self.replayed = 0
@@ -112,8 +112,8 @@ class Engine:
         self._receipts: dict[str, tuple[Receipt, int]] = {}  # those not yet in the archive
 
     def begin(self, now: int, locks_up: bool) -> Round:
-        self.state.record = self.place.number + 1
-        return Round(max(now, self.place.time), locks_up)
+        self.state.record = self.position.number + 1
+        return Round(max(now, self.position.time), locks_up)
 
     def submit(self, round: Round, request: Request) -> None:
         key, digest, call = receipt_key(request), command_digest(request), request.item.body
@@ -160,25 +160,37 @@ class Engine:
         return question[type(request.action)](Transaction(self.state, now, request.signer.address), request.action)
 
     def record(self, round: Round) -> LedgerRecord:
-        place, frames = self.place, [Raw(wire) for wire in round.frames]
+        position, frames = self.position, [Raw(wire) for wire in round.frames]
         return LedgerRecord(
-            place.number + 1, place.hash, round.time, round.rules, round.locks_up, place.told, frames, round.entries
+            position.number + 1,
+            position.hash,
+            round.time,
+            round.rules,
+            round.locks_up,
+            position.told,
+            frames,
+            round.entries,
         )
 
     def commit(self, record: LedgerRecord, wire: bytes, sequence: int) -> None:
-        place = self.place
-        place.number, place.hash, place.sequence, place.time = record.number, record_hash(wire), sequence, record.time
-        place.bytes_read += len(wire)
+        position = self.position
+        position.number, position.hash, position.sequence, position.time = (
+            record.number,
+            record_hash(wire),
+            sequence,
+            record.time,
+        )
+        position.bytes_read += len(wire)
         if events := sum(len(entry.events) for entry in record.entries):
-            place.last_event = f"ledger.{record.number}.{events - 1}"
+            position.last_event = f"ledger.{record.number}.{events - 1}"
 
     def replay(self, record: LedgerRecord, wire: bytes, sequence: int) -> None:
         """Takes in a record that was stored earlier, or by another controller."""
-        check_follows(record, self.place.number, self.place.hash)
+        check_follows(record, self.position.number, self.position.hash)
         for entry in record.entries:
             self.apply(entry, record.number)
         self.commit(record, wire, sequence)
-        self.place.clock = None
+        self.position.clock = None
 
     def apply(self, entry: Entry, record: int) -> None:
         for event in entry.events:
@@ -196,9 +208,9 @@ class Engine:
     def save(self, even_if_unchanged: bool = False) -> None:
         """Call it only between rounds: the archive must hold nothing that the ledger does not."""
         if self.unsaved or even_if_unchanged:
-            self.place.counters = self.state.last_number, self.state.last_fence
-            self.place.open_rows = self.state.open_rows
-            self._archive.save(self.place, self.state.unsaved, self._receipts)
+            self.position.counters = self.state.last_number, self.state.last_fence
+            self.position.open_rows = self.state.open_rows
+            self._archive.save(self.position, self.state.unsaved, self._receipts)
             self.state.unsaved.clear()
             self._receipts.clear()
 
@@ -238,8 +250,8 @@ class Engine:
             round.size += len(request.wire)
         call = (round.frames[request.wire], request.index)
         round.entries.append(Entry(signer.address, receipt, tuple(txn.events), key, call, cause=item.cause))
-        self._receipts[key] = (receipt, self.place.number + 1)
-        self._reply(round, request, digest, receipt, self.place.number + 1)
+        self._receipts[key] = (receipt, self.position.number + 1)
+        self._reply(round, request, digest, receipt, self.position.number + 1)
         if isinstance(request.action, Offer) and txn.events:
             round.offers.append((request, txn.events[0].key))
         return True

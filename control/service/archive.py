@@ -27,7 +27,7 @@ from squadbus.control.rows import TABLES, Handoff, Row
 
 T = TypeVar("T")
 
-_VERSION = 100 * RULES_VERSION + 3  # rows are kept in the shape that their rules gave them
+_VERSION = 100 * RULES_VERSION + 4  # rows are kept in the shape that their rules gave them
 _SETTINGS = """
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA journal_mode = WAL;
@@ -69,7 +69,7 @@ _unpack_receipt = msgspec.msgpack.Decoder(tuple[int, Any, bytes, str | None]).de
 
 class _Header(msgspec.Struct):
     salt: bytes  # so that nobody can choose request ids whose keys collide
-    place: Position
+    position: Position
     closed_handoffs: int = 0  # the sum of their numbers
     receipts: int = 0  # the sum of their keys' remainders
 
@@ -94,8 +94,8 @@ class Archive:
             for suffix in ("-wal", ""):
                 Path(f"{self._path}{suffix}").unlink(missing_ok=True)
 
-    def place(self) -> Position:
-        return msgspec.structs.replace(self._header.place)
+    def position(self) -> Position:
+        return msgspec.structs.replace(self._header.position)
 
     def open_rows(self) -> Iterator[Row]:
         for kind, key, value in self._query("SELECT kind, key, value FROM rows WHERE open"):
@@ -164,9 +164,9 @@ class Archive:
         return Receipt(digest, code=code, message=_expand(packed).decode()), record
 
     def save(
-        self, place: Position, rows: dict[tuple[str, str], Row | None], receipts: dict[str, tuple[Receipt, int]]
+        self, position: Position, rows: dict[tuple[str, str], Row | None], receipts: dict[str, tuple[Receipt, int]]
     ) -> None:
-        header = msgspec.structs.replace(self._header, place=msgspec.structs.replace(place))
+        header = msgspec.structs.replace(self._header, position=msgspec.structs.replace(position))
         handoffs = [row for row in rows.values() if isinstance(row, Handoff)]
         closed: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for handoff in (handoff for handoff in handoffs if not handoff.is_open):
@@ -214,7 +214,7 @@ class Archive:
             " (SELECT coalesce(sum(number), 0) FROM handoffs WHERE state IN ('done', 'cancelled')),"
             f" (SELECT coalesce(sum(series % {_MODULUS} + n % {_MODULUS}), 0) FROM receipts)"
         )
-        if found != (self._header.place.open_rows, self._header.closed_handoffs, self._header.receipts):
+        if found != (self._header.position.open_rows, self._header.closed_handoffs, self._header.receipts):
             raise self._damaged("rows are missing")
         self._db.execute("PRAGMA shrink_memory")
 

@@ -17,12 +17,12 @@ _SPACING = 10
 _PART_BYTES = 500_000
 
 
-def is_due(place: Position) -> bool:
-    return place.bytes_read >= max(place.next_checkpoint, LEAST_BYTES_BETWEEN)
+def is_due(position: Position) -> bool:
+    return position.bytes_read >= max(position.next_checkpoint, LEAST_BYTES_BETWEEN)
 
 
-def save_checkpoint(archive: Archive, state: State, place: Position) -> None:
-    """Call it when the archive has everything up to `place`."""
+def save_checkpoint(archive: Archive, state: State, position: Position) -> None:
+    """Call it when the archive has everything up to `position`."""
     parts: list[list[SavedRow]] = [[]]
     size, closed = 0, archive.all_counts()
     for row in state.all_open():
@@ -31,9 +31,9 @@ def save_checkpoint(archive: Archive, state: State, place: Position) -> None:
             parts.append([])
         parts[-1].append(SavedRow(row.table, row.readers, Raw(fields)))
     for part in reversed(range(len(parts))):  # the first part last, since it says that the others are there
-        checkpoint = Checkpoint(place.time, place.last_event, len(parts), parts[part], {} if part else closed)
-        archive.keep(f"{KIND} {part}", _key(place.time), checkpoint)
-    place.next_checkpoint = place.bytes_read + max(LEAST_BYTES_BETWEEN, _SPACING * (size + 40 * len(closed)))
+        checkpoint = Checkpoint(position.time, position.last_event, len(parts), parts[part], {} if part else closed)
+        archive.keep(f"{KIND} {part}", _key(position.time), checkpoint)
+    position.next_checkpoint = position.bytes_read + max(LEAST_BYTES_BETWEEN, _SPACING * (size + 40 * len(closed)))
 
 
 def find_checkpoint(archive: Archive, member_id: str, action: GetCheckpoint) -> Checkpoint | None:

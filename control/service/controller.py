@@ -58,7 +58,7 @@ _MOST_REFUSED_IN_HEALTH = 10
 _LOOK_FOR_UNTAKEN_SECONDS = 5
 
 
-class Attendance(Protocol):
+class PresenceSource(Protocol):
     """What the controller needs to know of who is around."""
 
     def saw(self, address: str, now: int) -> None: ...
@@ -74,7 +74,7 @@ class Host:
 
     reconcile: Callable[[State], Awaitable[None]]  # gives each member its account and inbox, and no more
     first_input: Action[Any]  # founds the squad if the ledger is empty
-    attendance: Attendance
+    presence: PresenceSource
     questions: dict[type[Action[Any]], Callable[[str, Any], object]] = field(default_factory=dict)  # asker, action
 
 
@@ -82,7 +82,7 @@ class Controller:
     def __init__(
         self, connection: Connection, hub: Credential, trust: Trust, archive: Archive, locks: Locks, host: Host
     ) -> None:
-        self.replica = Replica(connection, hub, trust, archive, host.attendance.worth_telling)
+        self.replica = Replica(connection, hub, trust, archive, host.presence.worth_telling)
         self.engine = self.replica.engine
         self.state = self.engine.state
         self.term = now_ms()
@@ -114,11 +114,11 @@ class Controller:
         try:
             self._start_clock()
             round = self.engine.begin(await self._now(), locks_up=False)
-            if not self.engine.place.number:
+            if not self.engine.position.number:
                 self.engine.give(round, self._host.first_input)
             self.engine.give(round, Start(name))
             await self._commit(round)
-            self._locks.first_record = self.engine.place.number
+            self._locks.first_record = self.engine.position.number
             await self._locks.tick(self._leases.refill)
             ready()
             if self._tracing:
@@ -160,12 +160,12 @@ class Controller:
         if self.state.is_due(round.time):
             engine.give(round, Expire())
         for request in self._rpc_server.take(postpone=self._needs_no_record):
-            self._host.attendance.saw(request.signer.address, round.time)
+            self._host.presence.saw(request.signer.address, round.time)
             engine.submit(round, request)
             if round.is_full:
                 break
         more_waiting = not engine.serve_waiting(round)
-        engine.wake(round, self._host.attendance.is_connected)
+        engine.wake(round, self._host.presence.is_connected)
 
         if round.entries:
             await self._commit(round)
@@ -194,11 +194,11 @@ class Controller:
 
     def _start_clock(self) -> None:
         """Within one boot, we know how the clock was set while the hub was down. Else only that it went back."""
-        place = self.engine.place
-        if place.clock is not None and place.clock[0] == self._boot != "":
-            self._clock = WallClock(place.clock[1])
+        position = self.engine.position
+        if position.clock is not None and position.clock[0] == self._boot != "":
+            self._clock = WallClock(position.clock[1])
         now, self._jump = self._clock.read()
-        if (behind := place.time + self._jump - now) >= SMALLEST_JUMP_MS:
+        if (behind := position.time + self._jump - now) >= SMALLEST_JUMP_MS:
             self._jump -= behind
 
     async def _now(self) -> int:
@@ -206,7 +206,7 @@ class Controller:
         now, jump = self._clock.read()
         by, self._jump = self._jump + jump, 0
         if by:
-            self.engine.place.time, after = now, None
+            self.engine.position.time, after = now, None
             while True:
                 round = self.engine.begin(now, self._locks.up)
                 after = msgspec.json.decode(self.engine.give(round, ClockJump(by, after)).result)
@@ -219,7 +219,7 @@ class Controller:
     async def _commit(self, round: Round) -> None:
         publisher = self.replica.publisher
         record, _ = await asyncio.gather(self.replica.store(round), self._sign_while_storing(round))
-        self.engine.place.clock = self._boot, self._clock.offset
+        self.engine.position.clock = self._boot, self._clock.offset
         self._committed.set()
         for entry in record.entries:
             for event in entry.events:
@@ -251,7 +251,7 @@ class Controller:
 
     def _answer(self, request: Request) -> None:
         action = request.action
-        self._host.attendance.saw(request.signer.address, now_ms())
+        self._host.presence.saw(request.signer.address, now_ms())
         try:
             if "@" in request.signer.address:
                 check_visitor(self.state, request.signer.address, action)
@@ -285,7 +285,7 @@ class Controller:
         return Health(
             self.state.squad,
             self.term,
-            self.engine.place.number,
+            self.engine.position.number,
             "up" if self._locks.up else "down",
             dict(self._trust.refused + Counter(replayed=self.engine.replayed)),
             {batch: dict(self.state.open_counts[batch] + self.state.closed.counts(batch)) for batch in batches},
@@ -305,14 +305,14 @@ class Controller:
     async def _keep_time(self) -> None:
         saved, looked = (0, 0), 0.0
         while True:
-            place, soon = self.engine.place, now_ms() + _IDLE_SECONDS * 1000
-            if saved == (place.number, place.told) and not self.state.is_due(soon):
+            position, soon = self.engine.position, now_ms() + _IDLE_SECONDS * 1000
+            if saved == (position.number, position.told) and not self.state.is_due(soon):
                 await wait_for(self._committed, _IDLE_SECONDS)
             self._committed.clear()
             await asyncio.sleep(_SAVE_AFTER_SECONDS)
             now, jump = self._clock.read()
             self._jump += jump
-            if saved != (saved := (place.number, place.told)):
+            if saved != (saved := (position.number, position.told)):
                 self._save_due = True
             if self._save_due or self._jump or self.state.is_due(now):
                 self._rpc_server.has_calls.set()

@@ -33,7 +33,7 @@ class Replica:
     ) -> None:
         self.author = Author(hub)
         self.engine = Engine(hub.signer.squad_name, archive)
-        self.notifier = Notifier(connection, hub, self.engine.state, self.engine.place, worth_telling)
+        self.notifier = Notifier(connection, hub, self.engine.state, self.engine.position, worth_telling)
         self.publisher = Publisher(connection, self.author, self.engine.state)
         self._connection, self._trust, self._archive = connection, trust, archive
         self._read = 0  # a standby catches up again and again
@@ -43,30 +43,32 @@ class Replica:
 
         With `told`, the notices of later records count as undelivered, whatever the ledger says.
         """
-        engine, place = self.engine, self.engine.place
-        after, last = max(place.told_sequence, self._read), await self._last_sequence()
+        engine, position = self.engine, self.engine.position
+        after, last = max(position.told_sequence, self._read), await self._last_sequence()
         async for found in read_stream(self._connection, self._trust, subjects.LEDGER, after, last):
             stored, record = found.stored, self._open(found.stored)
             self._read = stored.sequence
             self.notifier.add(record if told is None else replace(record, told=min(record.told, told)), stored.sequence)
-            if stored.sequence > place.sequence:
+            if stored.sequence > position.sequence:
                 engine.replay(record, stored.data, stored.sequence)
                 self._follow(record)
-            if engine.unsaved > _SAVE_AFTER_CHANGES or checkpointing.is_due(place):
+            if engine.unsaved > _SAVE_AFTER_CHANGES or checkpointing.is_due(position):
                 await self.publisher.publish_names()
                 self.save()
 
     def save(self) -> None:
         """Call it only between rounds."""
         self.engine.save(even_if_unchanged=True)
-        if checkpointing.is_due(self.engine.place):
-            checkpointing.save_checkpoint(self._archive, self.engine.state, self.engine.place)
+        if checkpointing.is_due(self.engine.position):
+            checkpointing.save_checkpoint(self._archive, self.engine.state, self.engine.position)
 
     async def store(self, round: Round) -> LedgerRecord:
         """Raises `conflict` if another writer has added a record. The replica is of no use after any failure."""
         record = self.engine.record(round)
         wire = self.author.seal_one(subjects.LEDGER_RECORD, record)
-        sequence = await streams.store(self._connection, subjects.LEDGER_RECORD, wire, after=self.engine.place.sequence)
+        sequence = await streams.store(
+            self._connection, subjects.LEDGER_RECORD, wire, after=self.engine.position.sequence
+        )
         self.engine.commit(record, wire, sequence)
         self.notifier.add(record, sequence)
         self._follow(record)
@@ -74,7 +76,7 @@ class Replica:
 
     async def require_latest(self) -> None:
         """For an answer that no record of its own will vouch for."""
-        if await self._last_sequence() != self.engine.place.sequence:
+        if await self._last_sequence() != self.engine.position.sequence:
             raise Refused("conflict", "Another writer got there first.")
 
     async def _last_sequence(self) -> int:

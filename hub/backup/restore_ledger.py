@@ -49,9 +49,9 @@ async def reopen(
 
 
 async def _deliver_notices(replica: Replica) -> None:
-    delivering, place = asyncio.create_task(replica.notifier.run()), replica.engine.place
+    delivering, position = asyncio.create_task(replica.notifier.run()), replica.engine.position
     try:
-        while place.told < place.number:
+        while position.told < position.number:
             if (await asyncio.wait([delivering], timeout=0.02))[0]:
                 delivering.result()
     finally:

@@ -78,7 +78,7 @@ class _Planner:
         self._microseconds = 0
 
     def take(self, record: LedgerRecord, wire: bytes, sequence: int, microseconds: int) -> None:
-        if record.previous != self.engine.place.hash:
+        if record.previous != self.engine.position.hash:
             raise Refused("beyond_repair", f"Ledger record {record.number} is from another history. Restore a backup.")
         self._microseconds = microseconds
         if (entries := self._apply(record.entries)) != record.entries:
@@ -90,13 +90,13 @@ class _Planner:
             self.engine.save()
 
     def stand_in_up_to(self, last_lost: int, its_hash: str | None) -> None:
-        place, patch = self.engine.place, self.patch
-        for sequence in range(place.sequence + 1, last_lost + 1):
-            patch.since = patch.since or place.time
-            entries = self._from_index(number := place.number + 1, sequence)
+        position, patch = self.engine.position, self.patch
+        for sequence in range(position.sequence + 1, last_lost + 1):
+            patch.since = patch.since or position.time
+            entries = self._from_index(number := position.number + 1, sequence)
             (patch.unknown if entries is None else patch.recovered).append(number)
-            time, entries = max(place.time, self._microseconds // 1000), self._apply(entries or [])
-            record = LedgerRecord(number, place.hash, time, REPAIRED, False, patch.told, [], entries)
+            time, entries = max(position.time, self._microseconds // 1000), self._apply(entries or [])
+            record = LedgerRecord(number, position.hash, time, REPAIRED, False, patch.told, [], entries)
             self._put(record, sequence, its_hash if sequence == last_lost else None)
 
     def _apply(self, entries: list[Entry]) -> list[Entry]:

@@ -45,7 +45,7 @@ class StorageKeeper:
         self._announcer = Announcer(connection, Author(folder.credential))
         self._wake, self._due = asyncio.Event(), asyncio.Event()
         self._activity = Activity(connection, self._wake)
-        self._schedule = Schedule(self._state.storage.retention, controller.engine.place.time or now_ms())
+        self._schedule = Schedule(self._state.storage.retention, controller.engine.position.time or now_ms())
         self._askers: set[str] = set()
         self._counted_for: TTLCache[str, None] = TTLCache(1000, _FRESH_SECONDS)
         self._headroom = 0

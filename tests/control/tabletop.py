@@ -122,7 +122,7 @@ class Tabletop:
         if lose_archive:
             self.archive = Archive()
         self.engine = Engine("acme", self.archive)
-        for sequence in range(self.engine.place.sequence + 1, len(self.ledger) + 1):
+        for sequence in range(self.engine.position.sequence + 1, len(self.ledger) + 1):
             wire = self.ledger[sequence - 1]
             self.engine.replay(msgspec.json.decode(wire, type=LedgerRecord), wire, sequence)
 

@@ -35,7 +35,7 @@ def saved(tmp_path):
     def read_all():
         with closing(Archive(path)) as archive:
             return (
-                archive.place(),
+                archive.position(),
                 list(archive.open_rows()),
                 [archive.receipt(key) for key in keys],
                 [archive.row(Handoff, f"acme-{number}") for number in range(1, 62)],

@@ -18,7 +18,7 @@ BOB = "bob/coder"
 
 def jump(table, by):
     table.now += by
-    table.engine.place.time, after = table.now, None
+    table.engine.position.time, after = table.now, None
     while after := table.give(ClockJump(by, after)):
         pass
 

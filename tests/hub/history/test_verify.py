@@ -110,7 +110,7 @@ def audit_with(exported, change):
             if json.loads(line).get("stream") == subjects.LEDGER:
                 wire = bytes(msgspec.json.decode(line, type=dict[str, msgspec.Raw])["frame"])
                 record = trust.open(wire, subjects.LEDGER_RECORD, RECORD_FRAME)[0].items[0].body
-                record = change(replace(record, previous=audit.engine.place.hash))
+                record = change(replace(record, previous=audit.engine.position.hash))
                 audit.check(record, hub.seal_one(subjects.LEDGER_RECORD, record), record.number)
         return audit.decisions
 

@@ -7,7 +7,7 @@ from squadbus.supervisor.usage import Span
 
 class Ownership:
     def __init__(self, member: str) -> None:
-        self.spans: dict[str, tuple[Span, ...]] = {}  # By the agent's own name. Replaced whole: a thread reads them.
+        self.spans: dict[str, list[Span]] = {}  # By the agent's own name. A thread copies them.
         self._prefix = f"{member}/"
         self._open: dict[str, tuple[str, Span]] = {}
 
@@ -25,15 +25,16 @@ class Ownership:
     def change(self, handoff: str, owner: str | None, at: float) -> None:
         if handoff in self._open:
             name, span = self._open.pop(handoff)
-            ended = Span(handoff, span.start, at)
-            self.spans[name] = tuple(ended if each is span else each for each in self.spans.get(name, ()))
+            spans = self.spans[name]
+            index = next(index for index in reversed(range(len(spans))) if spans[index] is span)  # open work is recent
+            spans[index] = Span(handoff, span.start, at)
         if owner and owner.startswith(self._prefix):
             name, span = self._open[handoff] = owner.removeprefix(self._prefix), Span(handoff, at)
-            self.spans[name] = (*self.spans.get(name, ()), span)
+            self.spans.setdefault(name, []).append(span)
 
     def keep_only(self, names: set[str], before: float) -> None:
         """Forget the finished work of agents that nobody watches, so that memory follows what is live."""
         for name in self.spans.keys() - names:
-            self.spans[name] = tuple(span for span in self.spans[name] if span.end is None or span.end > before)
+            self.spans[name] = [span for span in self.spans[name] if span.end is None or span.end > before]
             if not self.spans[name]:
                 del self.spans[name]

@@ -44,7 +44,7 @@ class Watch:
         self.store = store
         self.probes: dict[str, Probe] = {}
         # Filled in from the bus, by agent name: the handoffs that each owns, and what SDK agents say of themselves.
-        self.owned: Mapping[str, tuple[Span, ...]] = {}
+        self.owned: Mapping[str, list[Span]] = {}
         self.presence: Mapping[str, HookReport] = {}
         self._process_table = ProcessTable()
         self._discovers = store.settings().discover
@@ -197,7 +197,7 @@ class Watch:
         return None
 
     def _account(self, probe: Probe) -> None:
-        status, spans, usage = probe.status, self.owned.get(probe.status.name), probe.sessions.usage
+        status, spans, usage = probe.status, tuple(self.owned.get(probe.status.name, ())), probe.sessions.usage
         if spans and (spans != probe.spans or status.usage != usage):
             status.handoffs, probe.spans = probe.sessions.meter.by_handoff(spans), spans
         status.usage = usage

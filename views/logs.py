@@ -54,7 +54,7 @@ async def handoff_log(person: Agent, handoff: str, *, since: int = 0, limit: int
     return await asyncio.to_thread(owned_log, person.home.path, handoff, ownership.spans, since=since, limit=limit)
 
 
-def owned_log(home: Path, handoff: str, owners: dict[str, tuple[Span, ...]], *, since: int, limit: int) -> Log:
+def owned_log(home: Path, handoff: str, owners: dict[str, list[Span]], *, since: int, limit: int) -> Log:
     """Without `owners`, which come from the hub, it has only what `squadbus work` logged."""
     lines = _worked(home, task=handoff)
     for name in owners.keys() - {line.agent for line in lines}:

@@ -215,7 +215,7 @@ def test_ownership_follows_a_transfer():
     ownership = Ownership("alice")
     for owner, at in [("alice/one", 1), ("alice/two", 2), ("bob/one", 3), (None, 4)]:
         ownership.change("h", owner, at)
-    assert ownership.spans == {"one": (Span("h", 1, 2),), "two": (Span("h", 2, 3),)}
+    assert ownership.spans == {"one": [Span("h", 1, 2)], "two": [Span("h", 2, 3)]}
 
 
 def metered_codex(tmp_path, *rows):

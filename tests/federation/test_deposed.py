@@ -1,5 +1,3 @@
-import pytest
-
 from squadbus.base.errors import SquadbusError
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire.frames import Author
@@ -27,11 +25,11 @@ async def test_a_controller_that_thaws_cannot_let_a_revoked_member_back_in(squad
         await alice.revoke(bob.name)
         await system.request("$SYS.REQ.CLAIMS.UPDATE", accounts.member_jwt(member_id).encode(), timeout=PATIENCE)
 
-        async def is_closed_again():
-            lookup = f"$SYS.REQ.ACCOUNT.{accounts.public(member_id)}.CLAIMS.LOOKUP"
-            return (await system.request(lookup, timeout=PATIENCE)).data.decode() == accounts.closed_jwt(member_id)
+    async def is_refused():
+        try:
+            async with Connection(endpoint):
+                return False
+        except SquadbusError:
+            return True
 
-        await eventually(is_closed_again)
-    with pytest.raises(SquadbusError):
-        async with Connection(endpoint):
-            pass
+    await eventually(is_refused)

@@ -12,6 +12,7 @@ from squadbus import Refused, Unreachable
 from squadbus.base.text import UNSAFE_CHARACTER
 from squadbus.bus import files
 from squadbus.bus.nats import streams
+from squadbus.bus.wire import subjects
 from squadbus.sdk.attachments import safe_name
 from tests.squad import receive, unique
 
@@ -60,7 +61,7 @@ async def test_another_member_can_neither_read_nor_change_a_file(squad, sender):
     (subject,) = files.chunk_subjects(attachment)
     async with (await squad.member()).connect() as other:
         connection = other.session.connection
-        stored = await streams.fetch(connection, files.FILES, {"last_by_subj": subject})
+        stored = await streams.fetch(connection, subjects.FILES, {"last_by_subj": subject})
         assert b"launch" not in stored.data
         assert attachment.sha256 not in subject
         guessed = replace(attachment, key=(await other.attach(b"", name="mine")).key)

@@ -9,10 +9,14 @@ import json
 import sqlite3
 import sys
 import tempfile
+from collections import Counter
 from contextlib import AsyncExitStack, closing
 from pathlib import Path
 
 from benchmarks.measure import PAYLOAD
+from squadbus.bus.nats import streams
+from squadbus.bus.nats.connection import Connection
+from squadbus.bus.wire import subjects
 from tests.squad import Squad
 
 IDLE_AGENTS = 5
@@ -44,11 +48,32 @@ async def hand_over(squad, count):
         await planner.status()  # which saves the index
 
 
+def compact(value):
+    return len(json.dumps(value, separators=(",", ":")))
+
+
+async def ledger_parts(squad, count):
+    """What the bytes are. A record is a frame, and holds the frames of its commands."""
+    parts = Counter()
+    async with Connection(squad.folder.endpoint()) as hub:
+        async for stored in streams.read_range(hub, subjects.LEDGER, subjects.LEDGER_RECORD):
+            signed = json.loads(stored.data)
+            record = signed[1]["items"][0]["body"]
+            frames = [signed, *record["frames"]]
+            proofs = sum(len(signature) + len(frame["chain"]) for signature, frame in frames)
+            commands = sum(compact(frame["items"]) for _, frame in record["frames"])
+            decisions = compact(record["entries"])
+            parts.update(signatures_and_certificates=proofs, commands=commands, events_and_receipts=decisions)
+            parts["headers"] += len(stored.data) - proofs - commands - decisions
+    return {name: total // count for name, total in parts.items()}
+
+
 def main(count=20_000, idle_seconds=60):
     with tempfile.TemporaryDirectory() as folder:
         with Squad(Path(folder)) as squad:
             figures = asyncio.run(idle(squad, idle_seconds))
             asyncio.run(hand_over(squad, count))
+            figures["ledger_parts"] = asyncio.run(ledger_parts(squad, count))
             figures["index_log_bytes"] = size(squad.folder.indexes.glob("control.sqlite-wal"))
         figures["ledger_bytes_each"] = size(squad.folder.path.glob("**/streams/LEDGER/**/*")) // count
         with closing(sqlite3.connect(index := squad.folder.indexes / "control.sqlite")) as db:

@@ -27,6 +27,7 @@ from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch, forget_outdate
 from squadbus.hub.run.disk import make_room
 from squadbus.hub.run.output import Log, WriteErrorWatch, lines_of
 from squadbus.hub.run.server_config import nats_config, redis_config
+from squadbus.hub.run.stored_sequences import mend_sequences
 from squadbus.hub.setup.listen_address import hosts_of, is_free
 
 _STOP_SECONDS = 10
@@ -136,6 +137,8 @@ class Runner:
     async def _keep(self, name: str, command: list[str]) -> None:
         failures = 0
         while True:
+            if name == "nats-server":  # if it has died, an older block may be why
+                await asyncio.to_thread(mend_sequences, self._folder.path, newest_only=name not in self._children)
             started = time.monotonic()
             child = await self._start(name, command)
             while name in SERVICES and child.stdout is not None and await child.stdout.readline():

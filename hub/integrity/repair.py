@@ -19,6 +19,7 @@ from squadbus.hub.integrity.ledger_patch import plan_patch
 from squadbus.hub.integrity.reporting import ABOUT, LostMail, lost_mail, report
 from squadbus.hub.integrity.scan import describe, find_losses
 from squadbus.hub.run import disk, processes
+from squadbus.hub.run.stored_sequences import mend_sequences
 from squadbus.hub.setup.stream_layout import ensure_streams, shared_streams
 
 
@@ -38,6 +39,7 @@ async def repair(folder: HubFolder, dry_run: bool = False) -> Damage:
         processes.stop_all(folder)
         disk.free_reserve_if_full(folder)
         if folder.settings.redis is None:
+            mend_sequences(folder.path)
             folder, connection = await stack.enter_async_context(private_server(folder))
         else:
             connection = await stack.enter_async_context(Connection(folder.endpoint()))

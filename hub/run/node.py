@@ -10,6 +10,7 @@ from pathlib import Path
 from squadbus.base.errors import Refused
 from squadbus.hub.run.binaries import NATS, find_or_fetch
 from squadbus.hub.run.output import WriteErrorWatch, lines_of
+from squadbus.hub.run.stored_sequences import mend_sequences
 
 
 async def run_node(folder: Path) -> int:
@@ -26,6 +27,7 @@ async def run_node(folder: Path) -> int:
             server.send_signal(number)
 
     while True:
+        mend_sequences(folder)
         server = await asyncio.create_subprocess_exec(
             program, "-c", "nats.conf", cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE
         )

@@ -112,6 +112,26 @@ async def test_the_reader_and_sender_of_lost_mail_are_told(hub, damage):
     await carries_on_paused(hub)
 
 
+@pytest.mark.parametrize("first_command", ["up", "repair"])
+async def test_a_changed_bit_in_a_stored_sequence_loses_nothing(hub, first_command):
+    block = newest_block(hub.folder, "CHANNELS")
+    sound = block.read_bytes()
+    flip(block, 9)  # in the first record's sequence. Left so, nats-server takes all memory as it starts.
+    if first_command == "repair":
+        assert hub.alice.json("repair")[0]["lost"] == []
+    hub.up()
+    assert block.read_bytes() == sound
+    assert hub.alice.run("doctor").returncode == 0
+
+
+async def test_a_changed_sequence_with_no_neighbours_counts_as_lost(hub):
+    block = newest_block(hub.folder, "CHANNELS")
+    os.truncate(block, int.from_bytes(block.read_bytes()[:3], "little"))
+    flip(block, 9)
+    assert "3 frames of channel mail" in hub.alice.json("repair")[0]["lost"][0]
+    await carries_on_paused(hub)
+
+
 async def test_new_posts_are_delivered_when_the_channels_are_gone(hub):
     delete_stream(hub.folder, "CHANNELS")
     hub.up()

@@ -20,6 +20,18 @@ def flip(path, where):
     path.write_bytes(content)
 
 
+def record_start(block, index):
+    content, start = block.read_bytes(), 0
+    for _ in range(index):
+        start += int.from_bytes(content[start : start + 3], "little")
+    return start
+
+
+def flip_a_sequence(block, index):
+    """A high bit of it, which nats-server meets by taking all memory."""
+    flip(block, record_start(block, index) + 9)
+
+
 def cut_short(folder, name, where):
     """Also without the server's own summary of the stream, as after a crash."""
     block = newest_block(folder, name)

@@ -14,7 +14,7 @@ from squadbus import Refused
 from squadbus.control.audit.gaps import without
 from squadbus.hub.history.index import Index
 from squadbus.identity.home import Home
-from tests.hub.damage import cut_short, delete_stream, flip, newest_block
+from tests.hub.damage import cut_short, delete_stream, flip, flip_a_sequence, newest_block, record_start
 from tests.squad import Squad, eventually, unread
 
 pytestmark = pytest.mark.heavy
@@ -116,7 +116,7 @@ async def test_the_reader_and_sender_of_lost_mail_are_told(hub, damage):
 async def test_a_changed_bit_in_a_stored_sequence_loses_nothing(hub, first_command):
     block = newest_block(hub.folder, "CHANNELS")
     sound = block.read_bytes()
-    flip(block, 9)  # in the first record's sequence. Left so, nats-server takes all memory as it starts.
+    flip_a_sequence(block, 1)
     if first_command == "repair":
         assert hub.alice.json("repair")[0]["lost"] == []
     hub.up()
@@ -124,11 +124,11 @@ async def test_a_changed_bit_in_a_stored_sequence_loses_nothing(hub, first_comma
     assert hub.alice.run("doctor").returncode == 0
 
 
-async def test_a_changed_sequence_with_no_neighbours_counts_as_lost(hub):
+async def test_a_changed_sequence_that_no_majority_corrects_counts_as_lost(hub):
     block = newest_block(hub.folder, "CHANNELS")
-    os.truncate(block, int.from_bytes(block.read_bytes()[:3], "little"))
-    flip(block, 9)
-    assert "3 frames of channel mail" in hub.alice.json("repair")[0]["lost"][0]
+    os.truncate(block, record_start(block, 2))
+    flip_a_sequence(block, 1)
+    assert "2 frames of channel mail" in hub.alice.json("repair")[0]["lost"][0]
     await carries_on_paused(hub)
 
 

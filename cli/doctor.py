@@ -18,6 +18,7 @@ from squadbus.cli.output import Output, clock
 from squadbus.control.deadlines import describe_jump
 from squadbus.hub import SERVICES
 from squadbus.hub.folder import HubFolder
+from squadbus.hub.integrity.nodes import node_faults
 from squadbus.hub.integrity.scan import describe, find_losses
 from squadbus.hub.run import binaries, processes
 from squadbus.identity.home import Home
@@ -63,7 +64,8 @@ async def _examine(home: Home, as_agent: str | None) -> AsyncIterator[Finding]:
         async with connect(as_agent, patience=_PATIENCE_SECONDS) as agent:
             yield Finding(step, "ok", f"{home.profile.address} takes this device's login.")
             if folder.exists:
-                yield await _streams(folder, agent)
+                async for finding in _streams(folder, agent):
+                    yield finding
             async for finding in _services(agent, has_read_streams=folder.exists):
                 yield finding
     except SquadbusError as error:
@@ -113,10 +115,13 @@ def _disk(folder: HubFolder) -> Finding:
     )
 
 
-async def _streams(folder: HubFolder, agent: Agent) -> Finding:
+async def _streams(folder: HubFolder, agent: Agent) -> AsyncIterator[Finding]:
     async with Connection(folder.endpoint()) as connection:
         findings = await find_losses(connection, Trust(folder.settings.root))
-    return _losses([describe(loss, agent.squad.members) for loss in findings.losses])
+        yield _losses([describe(loss, agent.squad.members) for loss in findings.losses])
+        if connection.clustered:
+            faults = " ".join(await node_faults(folder, connection))
+            yield Finding("nodes", "problem" if faults else "ok", faults or "All answer, and hold as many frames.")
 
 
 def _losses(lost: Sequence[str]) -> Finding:

@@ -88,10 +88,11 @@ def configure(
 
 @hub.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path), default=".")
+@click.option("--check", is_flag=True, help="First check every stored frame, and do not start if one is damaged.")
 @local
-async def node(out: Output, folder: Path) -> None:
+async def node(out: Output, folder: Path, check: bool) -> None:
     """Run nats-server from a FOLDER that `hub configure` wrote, and restart it after a failed write."""
-    if await run_node(folder):
+    if await run_node(folder, check=check):
         raise SystemExit(REFUSED)
 
 

@@ -49,6 +49,7 @@ class Connection:
     def __init__(self, endpoint: Endpoint, name: str = "", inbox: str = "_INBOX") -> None:
         self.endpoint = endpoint
         self.clustered = False
+        self.passed_over: dict[str, int] = {}  # by stream, a message that one replica seemed to lack
         self.denied = False  # the hub answers, and refuses this login
         self.up = asyncio.Event()
         self.transport: Transport | None = None

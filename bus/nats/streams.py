@@ -1,6 +1,7 @@
 """Storing and fetching messages in JetStream."""
 
 import asyncio
+import math
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from squadbus.base.errors import Refused, Unreachable
+from squadbus.bus.nats import replica_reads
 from squadbus.bus.nats.connection import NO_REPLY, REQUEST_SECONDS, Connection, Received
 from squadbus.bus.nats.leader_reads import ask_leader
 from squadbus.bus.wire import subjects
@@ -22,6 +24,7 @@ STALLED = "stream_stalled"
 _CONFLICTS = (10071, 10164)
 _PATIENCE_SECONDS = 10.0
 _BATCH_MESSAGES = 4096
+_FRESH_SECONDS = 60  # what was stored so lately is read from memory, where no disk can have damaged it
 _SMALLEST_BATCH_BYTES = 128 * 1024
 _LARGEST_BATCH_BYTES = 4 * 1024 * 1024
 _EPOCH = datetime.fromtimestamp(0, UTC)
@@ -48,6 +51,11 @@ class Stored(NamedTuple):
     def previous(self) -> int:
         """The sequence of the message before this one on its subject. Only live and batched messages carry it."""
         return int(_header(self.headers, b"\nNats-Last-Sequence: "))
+
+    @property
+    def pending(self) -> int:
+        """How many more the query matched. Only batched messages carry it."""
+        return int(_header(self.headers, b"\nNats-Num-Pending: "))
 
     @property
     def time(self) -> int:
@@ -159,19 +167,35 @@ class Batches:
     def __init__(self, connection: Connection, stream: str, subject: str) -> None:
         self._connection, self._stream, self._subject = connection, stream, subject
         self._bytes = 2 * _SMALLEST_BATCH_BYTES
+        self._ended_at = -math.inf
 
     async def after(self, position: int, most: int = _BATCH_MESSAGES) -> tuple[list[Stored], bool]:
         """The next messages, and whether they are known to be the last."""
         if not self._connection.clustered:
             return await self._from_any_replica(position, most)
-        # A replica may lag, so only the leader is believed about the end.
+        batch = await self._from_the_leader_on(position, most)
+        is_fresh = time.monotonic() < self._ended_at + _FRESH_SECONDS
+        if not (is_fresh or await replica_reads.is_whole(self._read, position, batch)):
+            merged, disputed = await replica_reads.read_from_all(self._read, position, most)
+            batch = merged or batch
+            if disputed:
+                self._connection.passed_over[self._stream] = disputed
+        if not batch:
+            self._ended_at = time.monotonic()
+        return batch, not batch
+
+    async def _from_the_leader_on(self, position: int, most: int) -> list[Stored]:
+        """A replica may lag, so only the leader is believed about the end."""
         first = await fetch(self._connection, self._stream, {"seq": position + 1, "next_by_subj": self._subject})
         if first is None or most == 1:
-            return [first] if first else [], first is None
+            return [first] if first else []
         try:
-            return [first, *(await self._from_any_replica(first.sequence, most - 1))[0]], False
+            return [first, *await self._read(first.sequence, most - 1)]
         except Unreachable:
-            return [first], False
+            return [first]
+
+    async def _read(self, position: int, most: int) -> list[Stored]:
+        return (await self._from_any_replica(position, most))[0]
 
     async def _from_any_replica(self, position: int, most: int) -> tuple[list[Stored], bool]:
         count = min(most, _BATCH_MESSAGES)
@@ -186,7 +210,7 @@ class Batches:
                 raise
         if not parts and not ended:
             raise self._connection.unreachable()
-        if not ended:
+        if not ended and most > 1:
             scale = 2 if time.monotonic() - started < 1 else 0.5
             self._bytes = min(max(int(self._bytes * scale), _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
         batch: list[Stored] = []

@@ -3,16 +3,15 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import IO, Any
 
 import msgspec
 
-from squadbus.base.errors import Refused, Unreachable
+from squadbus.base.errors import Refused
 from squadbus.base.tasks import wait_for
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection, Received
-from squadbus.bus.nats.stream_info import stream_infos
+from squadbus.bus.nats.stream_info import copies_on, stream_infos
 from squadbus.bus.wire.frames import Model
 from squadbus.identity.keys import random_token
 
@@ -91,15 +90,8 @@ async def wait_for_replicas(connection: Connection, system: Connection, loaded: 
 
 
 async def _last_sequence_on(system: Connection, node: str, stream: str) -> int:
-    """By the node's own word: the leader calls a replica current before it has the messages."""
-    query = msgspec.json.encode({"server_name": node, "accounts": True, "streams": True})
-    with suppress(Unreachable):
-        report = msgspec.json.decode((await system.request("$SYS.REQ.SERVER.PING.JSZ", query)).data)
-        for account in report.get("data", {}).get("account_details", ()):
-            for detail in account.get("stream_detail", ()):
-                if detail["name"] == stream:
-                    return int(detail["state"]["last_seq"])
-    return -1
+    copy = (await copies_on(system, node) or {}).get(stream)
+    return copy.last if copy else -1
 
 
 async def load_snapshot(connection: Connection, snapshot: Snapshot, source: IO[bytes], progress: Progress) -> None:

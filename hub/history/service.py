@@ -114,6 +114,7 @@ class HistoryService:
             async with self._jobs:
                 self._jobs.create_task(answer_inquiries(self._connection, self._track_from))
                 self._jobs.create_task(self._watch.scan_daily())
+                self._jobs.create_task(self._watch.watch_nodes())
                 while True:
                     await self._rpc_server.serve(self._directory.squad.members.values())
                     self._take_calls()

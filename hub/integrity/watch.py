@@ -13,6 +13,7 @@ from squadbus.hub.alerts import Announcer
 from squadbus.hub.extents import Extent
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.index import Index
+from squadbus.hub.integrity import nodes
 from squadbus.hub.integrity.known import KnownEnds, all_extents, move_end_past
 from squadbus.hub.integrity.reporting import lost_mail, report
 from squadbus.hub.integrity.scan import describe, find_losses
@@ -79,6 +80,14 @@ class StreamWatch:
                     await self._report(loss)
                 pause = _SCAN_SECONDS
             await asyncio.sleep(pause)
+
+    async def watch_nodes(self) -> None:
+        async def alert(kind: str, text: str) -> None:
+            operators = (one.id for one in self._directory.squad.members.values() if "operator" in one.roles)
+            await Announcer(self._connection, self._author).alert(operators, kind, nodes.ABOUT, text)
+
+        if self._connection.clustered:
+            await nodes.watch_nodes(self._folder, self._connection, alert)
 
     async def _report(self, loss: Missing) -> None:
         announcer, mail = Announcer(self._connection, self._author), list(lost_mail(self._index, loss))

@@ -18,10 +18,16 @@ _ERASED, _TOMBSTONE = 1 << 63, 1 << 62
 _FAR = 1 << 24  # a block holds 8 MB, so its sequences are never half so far apart
 
 
+def blocks_by_stream(hub: Path) -> Iterator[list[Path]]:
+    """Oldest first, for each stream that has any."""
+    for stream in hub.glob("jetstream/*/streams/*/msgs"):
+        if blocks := sorted(stream.glob("[0-9]*.blk"), key=lambda block: (len(block.name), block.name)):
+            yield blocks
+
+
 def mend_sequences(hub: Path, *, newest_only: bool = False) -> None:
     """The server reads each stream's newest block as it starts, and the others when asked."""
-    for stream in hub.glob("jetstream/*/streams/*/msgs"):
-        blocks = sorted(stream.glob("[0-9]*.blk"), key=lambda block: (len(block.name), block.name))
+    for blocks in blocks_by_stream(hub):
         for block in blocks[-1:] if newest_only else blocks:
             with suppress(OSError):  # a file that cannot be read is the server's to report
                 _mend(block)

@@ -54,10 +54,15 @@ class Servers:
         self.path, self.running, self._prefix = path, {}, prefix
         self.nodes = sorted(folder.name for folder in path.glob("nats-?"))
 
-    def start(self, *names):
+    def start(self, *names, options=()):
         for name in names or (*self.nodes, "redis"):
-            command = ["redis-server", "redis.conf"] if name == "redis" else ["squadbus", "hub", "node"]
+            command = ["redis-server", "redis.conf"] if name == "redis" else ["squadbus", "hub", "node", *options]
             self.running[name] = start_server(command, self.path / name, self.path / f"{name}.log", self._prefix(name))
+
+    def stop(self, name):
+        stopped = self.running.pop(name)
+        stopped.terminate()
+        stopped.wait()
 
     def kill(self, *names):
         for name in names or list(self.running):

@@ -132,9 +132,7 @@ async def test_nothing_acknowledged_is_lost_or_doubled_with_the_leading_node(clu
 async def test_while_a_node_is_stopped_a_new_member_waits_and_the_squad_works_on(cluster):
     async with cluster.alice.connect() as alice, cluster.alice.connect(unique("coder")) as coder:
         code, home = (await alice.invite(unique("carol"))).code, cluster.path / unique("device")
-        stopped = cluster.servers.running["nats-3"]
-        stopped.terminate()
-        await asyncio.to_thread(stopped.wait)
+        await asyncio.to_thread(cluster.servers.stop, "nats-3")
         try:
             assert "Server Exiting" in (cluster.servers.path / "nats-3.log").read_text()
             await eventually(lambda: nodes_are_lacking(cluster, True))

@@ -28,6 +28,11 @@ async def stream_infos(connection: Connection, *, skip_leaderless: bool = False)
             return infos
 
 
+async def stream_names(connection: Connection) -> list[str]:
+    """Also of those that have no leader, or are half restored."""
+    return (await streams.manage(connection, "STREAM.NAMES"))["streams"] or []
+
+
 async def stream_state(connection: Connection, stream: str, subjects_filter: str | None = None) -> dict[str, Any]:
     """With a filter, its "subjects" has the number of messages on each subject that matches."""
     request = {"subjects_filter": subjects_filter} if subjects_filter else None

@@ -19,7 +19,7 @@ from squadbus.base.files import decode_versioned, private_folder, sync_folder, w
 from squadbus.bus.directory import stored_squad
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.nats.stream_info import stream_infos
+from squadbus.bus.nats.stream_info import stream_names
 from squadbus.bus.wire.frames import Trust
 from squadbus.control.storage_state import Restore, Restored
 from squadbus.hub.backup.manifest import HOME_ENTRIES, MANIFEST, Manifest, Progress, stream_entry
@@ -97,15 +97,16 @@ async def _into_external_servers(
     refuse_if_running(folder)
     await _wait_for_servers(folder)
     async with Connection(folder.endpoint()) as connection:
-        if await stream_infos(connection):
+        if await stream_names(connection):
             message = "These servers hold streams already. Restore into new ones, before any `squadbus up` on them."
             raise Refused("servers_not_empty", message)
         try:
             restored = await _load(folder, connection, archive, manifest, progress)
         except BaseException:
             with best_effort():
-                for info in await stream_infos(connection):
-                    await streams.manage(connection, f"STREAM.DELETE.{info['config']['name']}")
+                for name in await stream_names(connection):
+                    with best_effort():
+                        await streams.manage(connection, f"STREAM.DELETE.{name}")
             raise
     shutil.rmtree(folder.indexes, ignore_errors=True)
     folder.known_streams.unlink(missing_ok=True)

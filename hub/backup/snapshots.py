@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import IO, Any
 
 import msgspec
@@ -10,7 +11,7 @@ import msgspec
 from squadbus.base.errors import Refused
 from squadbus.base.tasks import wait_for
 from squadbus.bus.nats import streams
-from squadbus.bus.nats.connection import Connection, Received
+from squadbus.bus.nats.connection import REQUEST_SECONDS, Connection, Received
 from squadbus.bus.nats.stream_info import copies_on, stream_infos
 from squadbus.bus.wire.frames import Model
 from squadbus.identity.keys import random_token
@@ -97,9 +98,12 @@ async def _last_sequence_on(system: Connection, node: str, stream: str) -> int:
 async def load_snapshot(connection: Connection, snapshot: Snapshot, source: IO[bytes], progress: Progress) -> None:
     stream = snapshot.config["name"]
     subject = await _begin_restore(connection, snapshot)
+    patience = REQUEST_SECONDS  # our node may learn only a moment later that another listens on that subject
     while chunk := source.read(_RESTORE_CHUNK_BYTES):
-        if error := (await connection.request(subject, chunk, timeout=_SILENCE_SECONDS)).data:
+        send = partial(connection.request, subject, chunk, timeout=_SILENCE_SECONDS)
+        if error := (await connection.patiently(send, patience)).data:
             raise Refused("restore_failed", f"nats-server refused {stream}: {error.decode()}")
+        patience = 0
         progress(len(chunk))
     loaded = msgspec.json.decode((await connection.request(subject, timeout=_UNPACK_SECONDS)).data)
     if "error" in loaded:

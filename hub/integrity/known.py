@@ -10,7 +10,7 @@ from squadbus.base.files import read_json, write_json
 from squadbus.bus import redaction
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
-from squadbus.bus.nats.stream_info import stream_state
+from squadbus.bus.nats.stream_info import stream_names, stream_state
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, now_ms
 from squadbus.control.audit.gaps import Missing
@@ -57,7 +57,7 @@ class KnownEnds(msgspec.Struct):
             if self.is_ahead_of(present):
                 await asyncio.sleep(_ELECTION_SECONDS)
                 present = await all_extents(connection)
-            names = (await streams.manage(connection, "STREAM.NAMES"))["streams"] or ()
+            names = await stream_names(connection)
             present |= {name: self.ends[name] for name in names if name in self.ends and name not in present}
         losses = []
         for name, end in self.ends.items():

@@ -2,12 +2,13 @@ import asyncio
 import itertools
 import json
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
 
 import squadbus
-from squadbus import Refused
+from squadbus import Refused, Unreachable
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection, Endpoint
 from squadbus.bus.nats.stream_info import stream_infos
@@ -200,8 +201,20 @@ async def test_only_a_hub_can_be_backed_up(squad, tmp_path):
     assert not (tmp_path / "file").exists()
 
 
+def unheard_at_first(times):
+    """As when our node has yet to learn that another listens for a snapshot."""
+    request, tries = Connection.request, Counter()
+
+    def unheard(connection, subject, *arguments, **options):
+        tries[subject] += 1
+        is_early = subject.startswith("$JS.SNAPSHOT.RESTORE.") and tries[subject] <= times
+        return request(connection, f"{subject}.unheard" if is_early else subject, *arguments, **options)
+
+    return unheard
+
+
 @pytest.mark.heavy
-async def test_a_hub_moves_to_a_cluster_and_back(own_squad, tmp_path):
+async def test_a_hub_moves_to_a_cluster_and_back(own_squad, tmp_path, monkeypatch):
     squad, home = own_squad, Home(own_squad.alice.home)
     async with squad.alice.connect("coder") as coder:
         await coder.send("coder", "on the hub", attachments=[await coder.attach(b"log", name="build.log")])
@@ -213,6 +226,10 @@ async def test_a_hub_moves_to_a_cluster_and_back(own_squad, tmp_path):
     servers = Servers(tmp_path / "servers")
     servers.start()
     try:
+        with monkeypatch.context() as patched, pytest.raises(Unreachable):
+            patched.setattr(Connection, "request", unheard_at_first(times=1000))
+            await restore(home, path, quietly)
+        monkeypatch.setattr(Connection, "request", unheard_at_first(times=1))
         await restore(home, path, quietly)
         with pytest.raises(Refused, match="servers_not_empty"):
             await restore(home, path, quietly)

@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from squadbus.hub.run.binaries import NATS, REDIS, find_or_fetch
-from tests.squad import Member, eventually
+from tests.federation.cluster import Servers, free_addresses
+from tests.squad import SQUADBUS, Member, eventually
 
 pytestmark = pytest.mark.heavy
 
@@ -100,3 +102,41 @@ async def test_a_link_to_a_released_hub_holds_its_mail_until_that_is_upgraded(tm
 
         bea.upgrade()
         assert [one["text"] for one in bea.json("inbox", "--wait", "60")] == ["It waits"]
+
+
+async def test_a_released_cluster_keeps_its_mail_work_and_pauses(tmp_path, release):
+    alice, servers = Installed("alice", tmp_path / "acme", release), tmp_path / "servers"
+    redis, *addresses = free_addresses(7)
+    where = [f"--{'node' if n < 3 else 'route'}={address}" for n, address in enumerate(addresses)]
+    configure = ("hub", "configure", servers, *where, "--redis", redis, "--squad", "acme", "--member", "alice")
+    alice.json(*configure)
+    running = Servers(servers)
+    try:
+        running.start("redis")
+        for node in running.nodes:
+            running.running[node] = psutil.Popen([SQUADBUS, "hub", "node"], cwd=servers / node, env=alice.env)
+        alice.json("up", "--detach")
+        alice.json("inbox", "--as", "coder")
+        alice.json("send", "coder", "Before")
+        offered = alice.json("handoff", "offer", "Work")[0]["id"]
+        alice.json("pause")
+
+        alice.json("down")
+        for name in list(running.running):
+            running.stop(name)
+        alice.variables = {}
+        alice.json(*configure)
+        running.start()
+        alice.json("up", "--detach")
+
+        assert alice.json("handoff", "claim", offered, "--as", "coder", status=1)[0]["code"] == "paused"
+        alice.json("resume")
+        assert alice.json("handoff", "claim", offered, "--as", "coder")[0]["title"] == "Work"
+        alice.json("send", "coder", "After")
+        mail = alice.json("inbox", "--as", "coder")
+        assert [one["text"] for one in mail if one["sender"] == "alice"] == ["Before", "After"]
+        assert alice.json("verify")[0]["ok"]
+        alice.json("doctor")
+    finally:
+        alice.run("down")
+        running.kill()

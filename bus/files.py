@@ -112,7 +112,8 @@ async def _fetch_chunks(session: Session, chunks: list[str]) -> AsyncGenerator[S
     fetching: deque[asyncio.Task[Stored | None]] = deque()
     try:
         for subject in chunks:
-            attempt = partial(streams.fetch, session.connection, subjects.FILES, {"seq": 1, "next_by_subj": subject})
+            query = {"seq": 1, "next_by_subj": subject}
+            attempt = partial(streams.fetch_expected, session.connection, subjects.FILES, query)
             fetching.append(asyncio.create_task(session.connection.patiently(attempt, session.patience)))
             while len(fetching) >= (1 if subject == chunks[-1] else _CHUNKS_AT_ONCE):
                 yield await fetching.popleft()

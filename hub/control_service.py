@@ -97,7 +97,7 @@ async def _open_archive(folder: HubFolder, connection: Connection) -> Archive:
         log.warning("%s", failure)
         archive = Archive(path)
     if (position := archive.position()).sequence:
-        stored = await streams.fetch(connection, subjects.LEDGER, {"seq": position.sequence})
+        stored = await streams.fetch_expected(connection, subjects.LEDGER, {"seq": position.sequence})
         redacted = stored is None and await redaction.fetch_stand_in(connection, subjects.LEDGER, position.sequence)
         if not redacted and (stored is None or record_hash(stored.data) != position.hash):
             archive.close()

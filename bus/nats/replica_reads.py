@@ -1,4 +1,4 @@
-"""Checking a batch against a cluster's other replicas.
+"""Checking what one replica gives against a cluster's others.
 
 A replica passes over a message that fails its checksum, as if it had been deleted. No query can choose its replica
 or learn which one answered, so each is asked often enough to reach a sound one.
@@ -6,11 +6,12 @@ or learn which one answered, so each is asked often enough to reach a sound one.
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Protocol, TypeVar
 
 from squadbus.base.errors import Unreachable
 
-ASKINGS = 10  # all reach the same one of three replicas once in 59,000 times
+_ASKINGS = 10  # all reach the same one of three replicas once in 59,000 times
 
 
 class Message(Protocol):
@@ -21,6 +22,7 @@ class Message(Protocol):
     def pending(self) -> int: ...
 
 
+T = TypeVar("T")
 M = TypeVar("M", bound=Message)
 Read = Callable[[int, int], Awaitable[list[M]]]  # at most so many messages after a position, from any replica
 
@@ -35,7 +37,7 @@ async def is_whole(read: Read[M], position: int, batch: Sequence[M]) -> bool:
 
 async def read_from_all(read: Read[M], position: int, most: int) -> tuple[list[M], int | None]:
     """Every message that some replica gives, and the first sequence that not all do."""
-    batches = [batch for batch in await _ask(read, position, most) if batch]
+    batches = [batch for batch in await ask_often(partial(read, position, most)) if batch]
     end = min((batch[-1].sequence for batch in batches), default=0)
     held = [{one.sequence: one for one in batch if one.sequence <= end} for batch in batches]
     merged = {sequence: one for messages in held for sequence, one in messages.items()}
@@ -44,14 +46,14 @@ async def read_from_all(read: Read[M], position: int, most: int) -> tuple[list[M
 
 
 async def _counts(read: Read[M], position: int) -> list[int]:
-    return [1 + batch[0].pending if batch else 0 for batch in await _ask(read, position, 1)]
+    return [1 + batch[0].pending if batch else 0 for batch in await ask_often(partial(read, position, 1))]
 
 
-async def _ask(read: Read[M], position: int, most: int) -> list[list[M]]:
-    async def answer() -> list[M] | None:
+async def ask_often(query: Callable[[], Awaitable[T]]) -> list[T]:
+    async def answer() -> T | None:
         try:
-            return await read(position, most)
+            return await query()
         except Unreachable:  # a node that has just gone still gets its share of the queries
             return None
 
-    return [batch for batch in await asyncio.gather(*(answer() for _ in range(ASKINGS))) if batch is not None]
+    return [one for one in await asyncio.gather(*(answer() for _ in range(_ASKINGS))) if one is not None]

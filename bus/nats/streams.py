@@ -161,6 +161,17 @@ async def fetch(connection: Connection, stream: str, query: dict[str, Any]) -> S
     return stored
 
 
+async def fetch_expected(connection: Connection, stream: str, query: dict[str, Any]) -> Stored | None:
+    """For a message that should be there. If a cluster's leader lacks it, its copy may only be damaged."""
+    stored = await fetch(connection, stream, query)
+    if stored is not None or not connection.clustered:
+        return stored
+    ask = partial(connection.request, subjects.fetch(stream), msgspec.json.encode(query))
+    if stored := next(filter(None, map(Stored.parse, await replica_reads.ask_often(ask))), None):
+        connection.passed_over[stream] = stored.sequence
+    return stored
+
+
 class Batches:
     """Fetches a subject's messages many to a round trip, in batches that take about a second to arrive."""
 

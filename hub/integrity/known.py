@@ -124,7 +124,7 @@ async def require_ledgers_end(connection: Connection, once_had: int = 0) -> None
 
 async def is_held(connection: Connection, stream: str, sequence: int) -> bool:
     """Or stood in for."""
-    held = await streams.fetch(connection, stream, {"seq": sequence})
+    held = await streams.fetch_expected(connection, stream, {"seq": sequence})
     return bool(held or await redaction.fetch_stand_in(connection, stream, sequence))
 
 

@@ -40,7 +40,7 @@ class Sender:
 
     async def _send_file(self, location: str, chunks: list[str]) -> bool:
         for index in range(self._chunks_across.get(location, 0), len(chunks)):
-            stored = await streams.fetch(self._hub, subjects.FILES, {"seq": 1, "next_by_subj": chunks[index]})
+            stored = await streams.fetch_expected(self._hub, subjects.FILES, {"seq": 1, "next_by_subj": chunks[index]})
             if stored is None:
                 break
             if await self.send([], Chunk(chunks[index], stored.data)) is None:

@@ -1,4 +1,4 @@
-"""Keeping a node whose copy of a stream has a hole out of its cluster.
+"""Having a starting nats-server check its files, and keeping a node whose copy then has a hole out of its cluster.
 
 A server that starts without a current summary of a stream checks each record, and cuts a block off at the first bad
 one. It says nothing, never fetches those records again, and tells readers that they were deleted.
@@ -18,7 +18,15 @@ def is_in_a_cluster(node: Path) -> bool:
     return any(node.glob("jetstream/*/_js_"))
 
 
+def have_checked(folder: Path, *streams: str) -> None:
+    """Makes the server check each record of these as it starts."""
+    for stream in streams:
+        for summary in folder.glob(f"jetstream/*/streams/{stream}/msgs/index.db"):
+            summary.unlink()
+
+
 def require_unmarked(node: Path) -> None:
+    node = node.absolute()
     if marks := sorted(node.glob(f"jetstream/*/streams/*/{_MARK}")):
         raise Refused(
             "node_damaged",
@@ -36,9 +44,9 @@ class CopyCheck:
         self._links = node / "blocks-before-start"
         self._before: list[tuple[Path, Path, int]] = []  # a stream's folder, a link to one of its blocks, and its size
         self._remove_links()
+        if thorough:
+            have_checked(node, "*")
         for blocks in blocks_by_stream(node) if is_in_a_cluster(node) else ():
-            if thorough:
-                blocks[-1].with_name("index.db").unlink(missing_ok=True)
             # A crash can leave half a record at the end, and the server does fetch a missing end again.
             for block in blocks if thorough else blocks[:-1]:
                 with suppress(OSError):  # a full disk must not keep the node from starting

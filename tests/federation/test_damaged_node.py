@@ -11,9 +11,11 @@ from squadbus.base.tasks import stop
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.nats.stream_info import copies_on
+from squadbus.bus.wire import subjects
 from squadbus.hub.integrity import nodes
+from squadbus.hub.run import processes
 from tests.federation.cluster import Cluster
-from tests.hub.damage import flip, stream_folder
+from tests.hub.damage import flip, newest_block, stream_folder
 from tests.squad import eventually, unread
 
 pytestmark = pytest.mark.heavy
@@ -124,3 +126,28 @@ async def test_a_node_that_cuts_a_hole_in_its_copy_stays_out_and_the_operator_is
     damaged.servers.start(NODE)
     await all_have_copied(cluster, stream)
     assert "All answer" in finding_on_nodes(cluster)
+
+
+async def test_a_pause_a_file_and_the_ledgers_end_outlast_damage_on_their_leader(tmp_path):
+    damaged_streams = subjects.LEDGER, subjects.DIRECTORY, subjects.FILES
+    with Cluster(tmp_path, standbys=0) as cluster:
+        async with cluster.alice.connect("coder") as coder, cluster.alice.connect() as alice:
+            file = await coder.attach(b"log" * 1000, name="build.log")
+            await alice.pause(reason="a reason")
+        processes.stop_all(cluster.folder)
+        for stream in damaged_streams:
+            await all_have_copied(cluster, stream)
+        cluster.servers.stop(NODE)
+        for stream in damaged_streams:
+            block = newest_block(SimpleNamespace(path=cluster.servers.path / NODE), stream)
+            flip(block, block.stat().st_size - 50)  # in its last frame
+        cluster.servers.start(NODE)
+        for stream in damaged_streams:
+            await all_have_copied(cluster, stream)
+            await hand_the_lead_to_node(cluster, stream)
+
+        async with cluster.alice.connect("coder") as coder:  # with no controller to write the directory again
+            assert [pause.reason for pause in coder.pauses] == ["a reason"]
+            assert (await coder.save_attachment(file, tmp_path)).read_bytes() == b"log" * 1000
+        cluster.alice.json("up", "--detach")
+        assert cluster.alice.json("verify")[0]["ok"]

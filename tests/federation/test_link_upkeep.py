@@ -1,8 +1,9 @@
-"""A link outlasts new keys, and a restore, on either side."""
+"""A link outlasts new keys, a restore and damage, on either side."""
 
 import pytest
 
 from tests.federation.linked import link, link_is, name_of, refused, share
+from tests.hub.damage import flip, newest_block
 from tests.hub.test_backup import backed_up, lose_hub_and_restore
 from tests.hub.test_rekeying import rotate
 from tests.squad import Squad, receive, unread
@@ -82,3 +83,15 @@ async def test_a_restored_squad_is_linked_as_it_was_and_repeats_no_mail(squads):
             offered = await operator.offer("Work", to=f"{visitor.name}@{name_of(other)}")
             assert (await receive(visitor))[0].notice.about == offered.id
             await (await visitor.claim(offered.id)).complete()
+
+
+async def test_a_link_carries_on_when_its_stored_position_is_damaged(squads):
+    acme, beta = squads
+    await send(acme, beta, "before")
+    await expect(beta, "before")
+    acme.down()
+    block = newest_block(acme.folder, "LINK_CURSORS")
+    flip(block, block.read_bytes().rindex(b".mail") + len(".mail"))
+    acme.up()
+    await send(acme, beta, "after")
+    await expect(beta, "after")

@@ -107,7 +107,12 @@ def in_order(needs: Iterable[Need]) -> list[Need]:
         for need in needs
         if not (isinstance(need.subject, Presence) and need.since - _SAME_TROUBLE_MS < raised.get(need.who, 0))
     )
-    return sorted(shown, key=lambda need: (KINDS.index(need.kind), need.since, need.id))
+    return sorted(shown, key=lambda need: (KINDS.index(need.kind), need.since, _position(need), need.id))
+
+
+def _position(need: Need) -> int:
+    """Several messages can be stored in one millisecond."""
+    return need.subject.position if isinstance(need.subject, Record) else 0
 
 
 def of_approval(approval: Approval, viewer: Viewer) -> Need | None:

@@ -157,13 +157,19 @@ class MailTools:
 
     async def _quotable_handoffs(self) -> set[str]:
         """A notice may quote anyone who has had a hand in its handoff."""
-        notices = [letter.item.body.notice for letter in self._unread_mail.unread(SUBAGENT.get())[:_NOTICES_PER_PAGE]]
-        ids = {notice.about for notice in notices if notice and _is_handoff(notice.about)}
-        found = await asyncio.gather(
-            *map(self._agent.handoff, ids if self._agent.connected else ()), return_exceptions=True
-        )
+        found: list[Handoff | BaseException] = []
+        covered: dict[Letter, str] = {}
+        # More may come during the look-up, and would be on the page without their words.
+        while self._agent.connected and (notices := self._next_notices()).keys() - covered.keys():
+            found = await asyncio.gather(*map(self._agent.handoff, set(notices.values())), return_exceptions=True)
+            covered = notices
         handoffs = [one for one in found if isinstance(one, Handoff) and not self._filter.withholds(*one.authors)]
         return {handoff.id for handoff in handoffs if not self._filter.withholds_outcome(handoff)}
+
+    def _next_notices(self) -> dict[Letter, str]:
+        """Those about handoffs that may be on the next page, each with its handoff's id."""
+        notices = {one: one.item.body.notice for one in self._unread_mail.unread(SUBAGENT.get())[:_NOTICES_PER_PAGE]}
+        return {letter: notice.about for letter, notice in notices.items() if notice and _is_handoff(notice.about)}
 
     def _is_from_person(self, letter: Letter) -> bool:
         signer = letter.signer

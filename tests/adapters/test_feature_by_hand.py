@@ -6,7 +6,7 @@ import subprocess
 from contextlib import AsyncExitStack
 
 from tests.adapters.model import handoff_id, model_of
-from tests.squad import unique
+from tests.squad import eventually, unique
 
 TASKS = [
     {"key": "model", "title": "Add the invoice model", "text": "An amount and a currency."},
@@ -83,3 +83,21 @@ async def test_it_takes_under_fifty_calls_with_a_question_and_a_request_for_chan
         assert all(one.holder != ann.name for one in await planner.agent.reservations())
     print(len(results), "calls,", len("".join(results).encode()), "bytes of results", *results, sep="\n")
     assert len(results) < 50
+
+
+async def test_a_notice_that_comes_while_a_page_is_being_made_keeps_its_words(squad, monkeypatch):
+    await squad.member()  # whom nobody has allowed, so each notice's handoff is looked up first
+    async with model_of(squad.alice) as planner, squad.alice.connect(unique("coder")) as coder:
+        first, second = [await coder.claim((await planner.agent.offer(title, to=coder.name)).id) for title in "AB"]
+        await first.block("Which tax?")
+        look_up, mailbox = planner.agent.handoff, await planner.agent.mailbox()
+
+        async def look_up_slowly(id):
+            if second.held:
+                await second.block("Which currency?")
+                await eventually(lambda: any("currency" in letter.item.body.text for letter in mailbox.unread))
+            return await look_up(id)
+
+        monkeypatch.setattr(planner.agent, "handoff", look_up_slowly)
+        page = await planner("read_mail", wait=25)
+        assert "Which tax?" in page and "Which currency?" in page

@@ -191,6 +191,8 @@ async def test_everything_outlives_a_restart_even_without_the_indexes(own_squad)
             assert (status.counts, status.paused[0].reason) == ({"claimed": 1, "done": 1}, "Overnight")
             assert (await alice.offer("Done", request_id="first")).id == done.id
             assert ((await alice.handoff(done.id)).result, (await alice.handoff(held.id)).fence) == ("Result", fence)
+            if lose_indexes and len(told) < 2:  # a notice follows its record by a moment, also after a start
+                told += [message.text for message in await receive(alice)]
             told += [message.text for message in await unread(alice)]
     assert sorted(told) == ["Unread", 'acme-1 "Done": done: Result']
 

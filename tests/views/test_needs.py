@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from squadbus import Refused
 from squadbus.base.tasks import stop
+from squadbus.bus.wire.history import Record
 from squadbus.control.rows import Handoff
 from squadbus.presence.model import Presence
 from squadbus.supervisor.store import Announcement, Store
@@ -279,3 +280,8 @@ async def test_the_command_lists_follows_and_dismisses(squad):
             await follower.wait()
         assert (line["id"], line["headline"]) == (alert.id, f"{coder.name} has finished a run")
         assert bob.json("needs", "dismiss", "--all") == [{"dismissed": [alert.id]}]
+
+
+def test_mail_of_one_millisecond_is_listed_as_it_was_stored():
+    mail = [Record(position, id, 1000, "mail", "bob/coder", to="alice") for position, id in enumerate("cab")]
+    assert [need.id for need in in_order(map(of_mail, reversed(mail)))] == ["c", "a", "b"]

@@ -50,8 +50,15 @@ async def test_background_and_detached_commands_are_suspended_until_it_is_resume
         await presence(operator, agent.address, stop="stopped")
         await eventually(lambda: all(map(is_suspended, jobs)))
         assert not any(map(is_suspended, [others, psutil.Process(agent.process.pid)]))
-    device.daemon().kill()
-    assert "paused" in await agent.denial()
+    (killed := device.daemon()).kill()
+
+    async def has_a_new_daemon():
+        """A hook that reaches the dying one starts none. A real agent's relay would."""
+        assert "paused" in await agent.denial()
+        with suppress(psutil.NoSuchProcess):
+            return device.daemon() != killed
+
+    await eventually(has_a_new_daemon)
     await operator.resume(agent.address)
     await eventually(lambda: not any(map(is_suspended, jobs)))
 

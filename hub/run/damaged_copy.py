@@ -9,20 +9,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from squadbus.base.errors import Refused
+from squadbus.bus.wire import subjects
 from squadbus.hub.run.stored_sequences import blocks_by_stream
 
 _MARK = "damaged"  # in the stream's folder, so that it goes when the copy does
+# These keep one message for each subject, and a node that must replace a damaged one loops for ever.
+_ALWAYS_CHECKED = (subjects.DIRECTORY, subjects.LINK_CURSORS)
 
 
 def is_in_a_cluster(node: Path) -> bool:
     return any(node.glob("jetstream/*/_js_"))
-
-
-def have_checked(folder: Path, *streams: str) -> None:
-    """Makes the server check each record of these as it starts."""
-    for stream in streams:
-        for summary in folder.glob(f"jetstream/*/streams/{stream}/msgs/index.db"):
-            summary.unlink()
 
 
 def require_unmarked(node: Path) -> None:
@@ -44,9 +40,11 @@ class CopyCheck:
         self._links = node / "blocks-before-start"
         self._before: list[tuple[Path, Path, int]] = []  # a stream's folder, a link to one of its blocks, and its size
         self._remove_links()
-        if thorough:
-            have_checked(node, "*")
-        for blocks in blocks_by_stream(node) if is_in_a_cluster(node) else ():
+        if not is_in_a_cluster(node):  # no other server has what this one would cut off
+            return
+        for blocks in blocks_by_stream(node):
+            if thorough or blocks[0].parents[1].name in _ALWAYS_CHECKED:
+                blocks[0].with_name("index.db").unlink(missing_ok=True)
             # A crash can leave half a record at the end, and the server does fetch a missing end again.
             for block in blocks if thorough else blocks[:-1]:
                 with suppress(OSError):  # a full disk must not keep the node from starting

@@ -8,9 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from squadbus.base.errors import Refused
-from squadbus.bus.wire import subjects
 from squadbus.hub.run.binaries import NATS, find_or_fetch
-from squadbus.hub.run.damaged_copy import CopyCheck, have_checked, is_in_a_cluster, require_unmarked
+from squadbus.hub.run.damaged_copy import CopyCheck, is_in_a_cluster, require_unmarked
 from squadbus.hub.run.output import WriteErrorWatch, lines_of
 from squadbus.hub.run.stored_sequences import mend_sequences
 
@@ -33,8 +32,6 @@ async def run_node(folder: Path, *, check: bool = False) -> int:
 
     while True:
         mend_sequences(folder)
-        # These keep one message for each subject, and a node that must replace a damaged one loops for ever.
-        have_checked(folder, subjects.DIRECTORY, subjects.LINK_CURSORS)
         copies, check = CopyCheck(folder, thorough=check), False
         server = await asyncio.create_subprocess_exec(
             program, "-c", "nats.conf", cwd=folder, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE

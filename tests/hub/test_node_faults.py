@@ -50,6 +50,26 @@ def test_a_block_that_the_server_cut_keeps_the_node_out(tmp_path, blocks, which,
         require_unmarked(tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("stream", "clustered", "thorough", "checked"),
+    [
+        ("DIRECTORY", True, False, True),
+        ("NOTES", True, False, False),
+        ("NOTES", True, True, True),
+        ("DIRECTORY", False, False, False),
+    ],
+)
+def test_only_a_server_with_peers_is_made_to_cut_off_bad_records(
+    tmp_path, blocks, stream, clustered, thorough, checked
+):
+    folder = blocks[0].parents[1].rename(blocks[0].parents[2] / stream)
+    (summary := folder / "msgs/index.db").touch()
+    if not clustered:
+        (tmp_path / "jetstream/system/_js_").rmdir()
+    CopyCheck(tmp_path, thorough=thorough)
+    assert summary.exists() != checked
+
+
 def test_the_only_server_is_never_kept_out(tmp_path, blocks):
     (tmp_path / "jetstream/system/_js_").rmdir()
     check = CopyCheck(tmp_path, thorough=False)

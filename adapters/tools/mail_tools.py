@@ -157,14 +157,20 @@ class MailTools:
 
     async def _quotable_handoffs(self) -> set[str]:
         """A notice may quote anyone who has had a hand in its handoff."""
-        found: list[Handoff | BaseException] = []
-        covered: dict[Letter, str] = {}
+        found: dict[str, Handoff | BaseException] = {}
+        covered: set[Letter] = set()
         # More may come during the look-up, and would be on the page without their words.
-        while self._agent.connected and (notices := self._next_notices()).keys() - covered.keys():
-            found = await asyncio.gather(*map(self._agent.handoff, set(notices.values())), return_exceptions=True)
-            covered = notices
-        handoffs = [one for one in found if isinstance(one, Handoff) and not self._filter.withholds(*one.authors)]
-        return {handoff.id for handoff in handoffs if not self._filter.withholds_outcome(handoff)}
+        while self._agent.connected and (new := (notices := self._next_notices()).keys() - covered):
+            ids = {notices[letter] for letter in new}
+            answers = await asyncio.gather(*map(self._agent.handoff, ids), return_exceptions=True)
+            found.update(zip(ids, answers, strict=True))
+            covered |= new
+        handoffs = (one for one in found.values() if isinstance(one, Handoff))
+        return {
+            one.id
+            for one in handoffs
+            if not (self._filter.withholds(*one.authors) or self._filter.withholds_outcome(one))
+        }
 
     def _next_notices(self) -> dict[Letter, str]:
         """Those about handoffs that may be on the next page, each with its handoff's id."""

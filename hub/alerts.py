@@ -1,10 +1,11 @@
 """Mail and notes in the hub's own name."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
 
+from squadbus.bus.directory import Member
 from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
@@ -16,6 +17,10 @@ from squadbus.identity.names import HUB
 
 CLEARED = "cleared"  # an alert of this kind takes earlier ones about the same thing off a person's list
 _SPANS_PER_NOTE = 10_000
+
+
+def operator_ids(members: Mapping[str, Member]) -> list[str]:
+    return [member.id for member in members.values() if "operator" in member.roles]
 
 
 class Announcer:

@@ -46,6 +46,11 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return self.advertise or self.listen
 
     @property
+    def node_names(self) -> list[str]:
+        """Of external NATS servers, and of their folders."""
+        return [f"nats-{number}" for number, _ in enumerate(self.listen.split(","), 1)]
+
+    @property
     def local_address(self) -> str:
         """Where the hub's own processes connect."""
         if self.redis is not None:

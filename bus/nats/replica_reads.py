@@ -11,7 +11,7 @@ from typing import Protocol, TypeVar
 
 from squadbus.base.errors import Unreachable
 
-_ASKINGS = 10  # all reach the same one of three replicas once in 59,000 times
+ASKINGS = 10  # all reach the same one of three replicas once in 59,000 times
 
 
 class Message(Protocol):
@@ -49,11 +49,11 @@ async def _counts(read: Read[M], position: int) -> list[int]:
     return [1 + batch[0].pending if batch else 0 for batch in await ask_often(partial(read, position, 1))]
 
 
-async def ask_often(query: Callable[[], Awaitable[T]]) -> list[T]:
+async def ask_often(query: Callable[[], Awaitable[T]], times: int = ASKINGS) -> list[T]:
     async def answer() -> T | None:
         try:
             return await query()
         except Unreachable:  # a node that has just gone still gets its share of the queries
             return None
 
-    return [one for one in await asyncio.gather(*(answer() for _ in range(_ASKINGS))) if one is not None]
+    return [one for one in await asyncio.gather(*(answer() for _ in range(times))) if one is not None]

@@ -166,10 +166,17 @@ async def fetch_expected(connection: Connection, stream: str, query: dict[str, A
     stored = await fetch(connection, stream, query)
     if stored is not None or not connection.clustered:
         return stored
-    ask = partial(connection.request, subjects.fetch(stream), msgspec.json.encode(query))
-    if stored := next(filter(None, map(Stored.parse, await replica_reads.ask_often(ask))), None):
+    if stored := next(filter(None, await fetch_from_replicas(connection, stream, query)), None):
         connection.passed_over[stream] = stored.sequence
     return stored
+
+
+async def fetch_from_replicas(
+    connection: Connection, stream: str, query: dict[str, Any], times: int = replica_reads.ASKINGS
+) -> list[Stored | None]:
+    """Each answer, from whichever replica gave it."""
+    ask = partial(connection.request, subjects.fetch(stream), msgspec.json.encode(query))
+    return [Stored.parse(received) for received in await replica_reads.ask_often(ask, times)]
 
 
 class Batches:
@@ -209,8 +216,8 @@ class Batches:
         return (await self._from_any_replica(position, most))[0]
 
     async def _from_any_replica(self, position: int, most: int) -> tuple[list[Stored], bool]:
-        count = min(most, _BATCH_MESSAGES)
-        query = {"seq": position + 1, "next_by_subj": self._subject, "batch": count, "max_bytes": self._bytes}
+        count, size = min(most, _BATCH_MESSAGES), self._bytes  # several reads may be under way at once
+        query = {"seq": position + 1, "next_by_subj": self._subject, "batch": count, "max_bytes": size}
         parts: list[Received] = []
         started, ended = time.monotonic(), False
         try:
@@ -223,7 +230,7 @@ class Batches:
             raise self._connection.unreachable()
         if not ended and most > 1:
             scale = 2 if time.monotonic() - started < 1 else 0.5
-            self._bytes = min(max(int(self._bytes * scale), _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
+            self._bytes = min(max(int(size * scale), _SMALLEST_BATCH_BYTES), _LARGEST_BATCH_BYTES)
         batch: list[Stored] = []
         for stored in filter(None, map(Stored.parse, parts)):
             # Between a cluster's nodes a part can be lost while our own connection holds.

@@ -4,9 +4,8 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import NamedTuple
 
-import msgspec
-
 from squadbus.base.errors import best_effort
+from squadbus.bus.nats import streams
 from squadbus.bus.nats.connection import Connection
 from squadbus.bus.nats.stream_info import Copy, copies_on
 from squadbus.bus.wire import subjects
@@ -67,17 +66,14 @@ async def watch_nodes(folder: HubFolder, connection: Connection, alert: Callable
 
 
 async def _look(folder: HubFolder, connection: Connection) -> set[Fault]:
-    names = [f"nats-{number}" for number, _ in enumerate(folder.settings.listen.split(","), 1)]
+    names = folder.settings.node_names
     async with Connection(folder.endpoint("system")) as system:
         copies = await asyncio.gather(*(copies_on(system, name) for name in names))
     faults = set(compare(dict(zip(names, copies, strict=True))))
+    # None is forgotten: while the damaged node restarts, all that answer are sound.
     for stream, sequence in list(connection.passed_over.items()):
-        if await _only_some_give(connection, stream, sequence):
+        answers = await streams.fetch_from_replicas(connection, stream, {"seq": sequence}, _ASKINGS)
+        if any(answers) and not all(answers):
             advice = "Restart the nodes one at a time with `squadbus hub node --check`, which finds it."
             faults.add(Fault(f"One node's copy of {stream} is damaged, and readers use the others. {advice}"))
     return faults
-
-
-async def _only_some_give(connection: Connection, stream: str, sequence: int) -> bool:
-    query = msgspec.json.encode({"seq": sequence})
-    return len({bool((await connection.request(subjects.fetch(stream), query)).data) for _ in range(_ASKINGS)}) > 1

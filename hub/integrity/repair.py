@@ -8,7 +8,7 @@ from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Model, Trust
 from squadbus.control.audit.gaps import Missing, without
 from squadbus.control.storage_state import Repair
-from squadbus.hub.alerts import CLEARED, Announcer
+from squadbus.hub.alerts import CLEARED, Announcer, operator_ids
 from squadbus.hub.backup.restore import private_server
 from squadbus.hub.backup.restore_ledger import reopen
 from squadbus.hub.folder import HubFolder
@@ -78,8 +78,7 @@ async def _repair(folder: HubFolder, connection: Connection, system: Connection,
         await report(announcer, patch.members, loss, untold.get(loss.stream, []))
     for loss, words in zip(losses, lost, strict=True):
         await announcer.account_for("repaired", loss, f"The hub carries on without {words}.")
-    people = (member.id for member in patch.members.values() if "operator" in member.roles)
-    await announcer.alert(people, CLEARED, ABOUT, "The hub has been repaired.")
+    await announcer.alert(operator_ids(patch.members), CLEARED, ABOUT, "The hub has been repaired.")
     if once_had or cut_short:
         delete_database(folder.indexes / database.NAME)
     folder.known_streams.unlink(missing_ok=True)

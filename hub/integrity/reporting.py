@@ -10,7 +10,7 @@ from squadbus.bus.wire.frames import Model
 from squadbus.bus.wire.limits import MAX_FRAME_ITEMS, MAX_INTEGER
 from squadbus.bus.wire.mail import Mail
 from squadbus.control.audit.gaps import Missing
-from squadbus.hub.alerts import Announcer
+from squadbus.hub.alerts import Announcer, operator_ids
 from squadbus.hub.history.deliveries import yet_to_be_shown
 from squadbus.hub.history.index import Index
 from squadbus.hub.integrity.scan import describe
@@ -53,9 +53,7 @@ async def report(announcer: Announcer, members: Mapping[str, Member], loss: Miss
             data = {"undelivered": [one.id for one in lost[:_MOST_LISTED]]}
             await announcer.mail(members[name].id, agent or None, Mail(text, data))
     what = f"The hub's disk has lost {describe(loss, members)}."
-    told = (
-        one.id for one in members.values() if "operator" in one.roles or subjects.inbox_stream(one.id) == loss.stream
-    )
+    told = operator_ids(members) + [one.id for one in members.values() if subjects.inbox_stream(one.id) == loss.stream]
     advice = "An operator should check that disk, and run `squadbus repair` there to see exactly what is lost."
     await announcer.alert(told, "storage_damaged", ABOUT, f"{what} {advice}")
     await announcer.account_for("lost", loss, what)

@@ -9,7 +9,7 @@ from squadbus.bus.nats.connection import Connection
 from squadbus.bus.wire import subjects
 from squadbus.bus.wire.frames import Author, Trust
 from squadbus.control.audit.gaps import Missing
-from squadbus.hub.alerts import Announcer
+from squadbus.hub.alerts import Announcer, operator_ids
 from squadbus.hub.extents import Extent
 from squadbus.hub.folder import HubFolder
 from squadbus.hub.history.index import Index
@@ -83,7 +83,7 @@ class StreamWatch:
 
     async def watch_nodes(self) -> None:
         async def alert(kind: str, text: str) -> None:
-            operators = (one.id for one in self._directory.squad.members.values() if "operator" in one.roles)
+            operators = operator_ids(self._directory.squad.members)
             await Announcer(self._connection, self._author).alert(operators, kind, nodes.ABOUT, text)
 
         if self._connection.clustered:

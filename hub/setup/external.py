@@ -40,7 +40,7 @@ def configure(folder: HubFolder, target: Path, layout: Layout, standbys: int = 0
         settings, listen=",".join(nodes), advertise=advertise, redis=redis, tls_pin=key.pin, tls_files=None
     )
 
-    written = [target / f"nats-{number}" for number in range(1, len(nodes) + 1)]
+    written = [target / name for name in settings.node_names]
     key.write(hosts_of(settings.listen, settings.address, *routes), *written)
     for index, path in enumerate(written):
         cluster = cluster_block(path.name, _listener(routes[index]), routes) if routes else {}

@@ -4,14 +4,16 @@ import os
 import shutil
 import subprocess
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import weakref
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
 from urllib.parse import quote, urlsplit
 
 import githubkit
+import httpx
 from githubkit.exception import GitHubException, RateLimitExceeded, RequestFailed
 from githubkit.typing import RetryOption
 
@@ -67,6 +69,18 @@ def _refusals(by_status: Mapping[int, Refused]) -> Iterator[None]:
         raise Unreachable("forge_unreachable", f"GitHub did not answer: {error.__cause__ or error}") from None
 
 
+class _Session(githubkit.GitHub[Any]):
+    """It keeps its connection. githubkit's own opens one for each call, unless all come from one thread's `with`."""
+
+    def __init__(self, api_url: str | None, closing: ExitStack, auth: Any = None) -> None:
+        super().__init__(auth, base_url=api_url, timeout=30, http_cache=False, auto_retry=_retry)
+        self._http = closing.enter_context(super().get_sync_client())
+
+    @contextmanager
+    def get_sync_client(self) -> Generator[httpx.Client, None, None]:
+        yield self._http
+
+
 class Client:
     """A path that starts with a slash is the API's own. Any other is within the repository."""
 
@@ -100,10 +114,10 @@ class Client:
 
     def call(self, method: str, path: str, refusals: Mapping[int, Refused] = {}, **request: Any) -> Any:
         with _refusals(refusals):
-            return self._connect(self.token).request(method, self._url(path), headers=HEADERS, **request).json()
+            return self._session.request(method, self._url(path), headers=self._headers, **request).json()
 
     def pages(self, path: str, refusals: Mapping[int, Refused] = {}, **params: str) -> Iterator[Any]:
-        client: Any = self._connect(self.token)
+        client: Any = self._session
         with _refusals(refusals):
             yield from client.rest.paginate(
                 client.request,
@@ -111,8 +125,17 @@ class Client:
                 "GET",
                 self._url(path),
                 params={"per_page": 100, **params},
-                headers=HEADERS,
+                headers=self._headers,
             )
+
+    @cached_property
+    def _session(self) -> _Session:
+        weakref.finalize(self, (closing := ExitStack()).close)
+        return _Session(self._api_url, closing)
+
+    @property
+    def _headers(self) -> dict[str, str]:
+        return {**HEADERS, "Authorization": f"token {self.token}"}
 
     @cached_property
     def _installation(self) -> Any:
@@ -127,12 +150,9 @@ class Client:
             ),
             404: Refused("app_not_installed", f"Install the GitHub App {app.id} on {self._repository}."),
         }
-        with _refusals(refusals):
-            client = self._connect(githubkit.AppAuthStrategy(app.id, app.private_key))
+        with _refusals(refusals), ExitStack() as closing:
+            client = _Session(self._api_url, closing, githubkit.AppAuthStrategy(app.id, app.private_key))
             return client.request(method, self._url(path), headers=HEADERS, **request).json()
-
-    def _connect(self, auth: Any) -> "githubkit.GitHub[Any]":
-        return githubkit.GitHub(auth, base_url=self._api_url, timeout=30, http_cache=False, auto_retry=_retry)
 
     def _url(self, path: str) -> str:
         return quote(path if path.startswith("/") else f"/repos/{self._repository}/{path}".rstrip("/"))

@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 import threading
+from collections import Counter
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit
@@ -52,6 +53,7 @@ class StandIn:
         self.rules_denied = None
         self.limits = []  # The headers of the 403s to answer with first.
         self.faults = []
+        self.traffic = Counter()  # of "connections" and "requests"
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
         self._server.stand_in = self
         self.url = f"http://127.0.0.1:{self._server.server_port}"
@@ -242,7 +244,15 @@ class StandIn:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def setup(self):
+        super().setup()
+        self.server.stand_in.traffic["connections"] += 1
+
     def handle_request(self):
+        self.server.stand_in.traffic["requests"] += 1
         try:
             status, body, headers = self._answer(self.server.stand_in)
         except Exception as fault:

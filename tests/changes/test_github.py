@@ -46,6 +46,11 @@ async def test_rulesets_statuses_and_paging(remote, stand_in, github):
     assert await refusal(github.merge("1", approved)) == "change_closed"
 
 
+async def test_one_connection_carries_every_call_of_a_merge(remote, stand_in, github, head):
+    assert (await github.merge("1", lookup(everything(head)))).commit == remote.tip("integration")
+    assert stand_in.traffic["connections"] == 1 < stand_in.traffic["requests"]
+
+
 def test_only_the_current_run_of_a_check_counts(stand_in, github, head):
     for runs, expected in [
         ([("cancelled",), ("success",)], {"success"}),

@@ -56,10 +56,14 @@ class Forge(Protocol):
     def tip(self, branch: str) -> str:
         """The commit that the branch points to now."""
 
+    def tips(self, base: str, names: Collection[str]) -> dict[str, str]:
+        """The base's tip, and those of any of these changes that are cheaper to read together with it."""
+
     def commit(self, id: str, base_tip: str) -> Commit:
         """The commit with this full or short id, or a refusal."""
 
-    def change(self, name: str, base: str) -> Change: ...
+    def change(self, name: str, base: str, tips: Mapping[str, str] = {}) -> Change:
+        """What is among `tips` is not read again."""
 
     def open_change(self, name: str, base: str, title: str | None, body: str | None) -> Change:
         """Like `change`, but it opens a pull request for a branch that has none, if the forge has those."""

@@ -42,6 +42,10 @@ class GitRemote:
             raise Refused("unknown_branch", self._no_such(branch))
         return tip
 
+    def tips(self, base: str, names: Collection[str]) -> dict[str, str]:
+        tips = self._mirror.fetch_branches([base, *names])
+        return tips if base in tips else {base: self.tip(base)}
+
     def commit(self, id: str, base_tip: str) -> Commit:
         if not (full := find_commit(self._mirror.folder, id)):
             self._mirror.fetch_all()
@@ -49,8 +53,8 @@ class GitRemote:
                 raise unknown_commit(id)
         return Commit(full, self._contents(full, base_tip))
 
-    def change(self, name: str, base: str) -> Change:
-        mirror, base_tip, head = self._mirror, self.tip(base), self.tip(name)
+    def change(self, name: str, base: str, tips: Mapping[str, str] = {}) -> Change:
+        mirror, base_tip, head = self._mirror, tips.get(base) or self.tip(base), tips.get(name) or self.tip(name)
         listed = mirror.output(
             "rev-list", "--topo-order", "--no-commit-header", "--format=%H%x00%ae%x00%s", f"{base_tip}..{head}"
         )

@@ -66,12 +66,15 @@ class GitHub:
         missing = Refused("unknown_branch", f"GitHub shows no branch {branch}. Check its name and the token's access.")
         return str(self._reader.call("GET", f"git/ref/heads/{branch}", {404: missing})["object"]["sha"])
 
+    def tips(self, base: str, names: Collection[str]) -> dict[str, str]:
+        return {base: self.tip(base)}
+
     def commit(self, id: str, base_tip: str) -> Commit:
         found = self._reader.call("GET", f"commits/{id}", dict.fromkeys((404, 422), unknown_commit(id)))
         compared = self._reader.call("GET", f"compare/{base_tip}...{found['sha']}", params={"per_page": 1})
         return Commit(found["sha"], _contents(found, compared))
 
-    def change(self, name: str, base: str) -> Change:
+    def change(self, name: str, base: str, tips: Mapping[str, str] = {}) -> Change:
         missing = Refused("unknown_change", f"GitHub shows no pull request for {name!r}. `change propose` opens one.")
         if (number := self._number(name)) is None:
             raise missing
@@ -84,7 +87,8 @@ class GitHub:
             if pull["mergeable"] is None:
                 time.sleep(seconds)
                 pull = self._reader.call("GET", f"pulls/{number}")
-        name, head, base_tip = f"#{number}", pull["head"]["sha"], self.tip(base)  # Its own `base.sha` lags.
+        name, head = f"#{number}", pull["head"]["sha"]
+        base_tip = tips.get(base) or self.tip(base)  # Its own `base.sha` lags.
         pages = list(self._reader.pages(f"compare/{base_tip}...{head}"))
         commits = {commit["sha"]: commit for page in reversed(pages) for commit in reversed(page["commits"])}
         contents = _contents(commits[head], pages[0]) if head in commits else ()

@@ -2,7 +2,7 @@
 
 import time
 from asyncio import to_thread
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -31,6 +31,14 @@ Permit = Callable[["Judged"], Awaitable[None]]
 class Branches(NamedTuple):
     integration: str
     verified: str | None
+
+
+class Snapshot(NamedTuple):
+    """What many changes can be judged against. It is for listing them: a merge reads everything afresh."""
+
+    tips: dict[str, str]
+    policy: Policy
+    required: list[RequiredCheck]
 
 
 class Judged(NamedTuple):
@@ -92,8 +100,20 @@ class Repository:
         return judged
 
     async def judge(self, change: Change, policy: Policy, lookup: Lookup, *, rerun: bool = False) -> Judged:
-        findings = await self._findings(change, policy, lookup, change.base)
+        findings = await self._findings(change, policy, lookup)
         return Judged(change, policy, judge_merge(change, policy, findings, time.time(), rerun=rerun))
+
+    async def snapshot(self, names: Collection[str]) -> Snapshot:
+        base = (await self.branches()).integration
+        tips = await to_thread(self.forge.tips, base, names)
+        policy = await self._policy_at(tips[base], base)
+        return Snapshot(tips, policy, await to_thread(self.forge.required_checks, base))
+
+    async def check_against(self, snapshot: Snapshot, name: str, lookup: Lookup) -> Judged:
+        tips, policy, required = snapshot
+        change = await to_thread(self.forge.change, name, await self.base_of(name), tips)
+        findings = await self._findings(change, policy, lookup, required)
+        return Judged(change, policy, judge_merge(change, policy, findings, time.time()))
 
     async def check_promotion(self, lookup: Lookup) -> Judged:
         """The tip is what is on trial here, so the policy and the required checks are those of the verified branch."""
@@ -103,7 +123,7 @@ class Repository:
             raise Refused("no_promotion", f"Changes land straight on {integration}. {advice}")
         previous, policy = await self.policy(verified)
         change = replace(promotion_of(await to_thread(self.forge.tip, integration)), base=verified, base_tip=previous)
-        findings = await self._findings(change, policy, lookup, verified)
+        findings = await self._findings(change, policy, lookup)
         return Judged(change, policy, judge_promotion(change.head, policy, findings, time.time()))
 
     async def run_checks(self, judged: Judged, report: Report = _nothing) -> Prepared | None:
@@ -143,7 +163,7 @@ class Repository:
             judged.require_allowed()
             if decision.to_run:
                 await _run(decision.to_run, policy, await to_thread(self.forge.fetch, change.head), report, None)
-                findings = await self._findings(change, policy, lookup, change.base)
+                findings = await self._findings(change, policy, lookup)
                 again = Judged(change, policy, judge_promotion(change.head, policy, findings, time.time()))
                 await permit(again)
                 again.require_allowed()
@@ -172,9 +192,12 @@ class Repository:
     async def _policy_at(self, commit: str, branch: str) -> Policy:
         return parse_policy(await to_thread(self.forge.read, commit, POLICY_PATH), branch)
 
-    async def _findings(self, change: Change, policy: Policy, lookup: Lookup, branch: str) -> Findings:
+    async def _findings(
+        self, change: Change, policy: Policy, lookup: Lookup, required: list[RequiredCheck] | None = None
+    ) -> Findings:
         records = await lookup(policy, change)
-        required = await to_thread(self.forge.required_checks, branch)
+        if required is None:
+            required = await to_thread(self.forge.required_checks, change.base)
         named = [RequiredCheck(name) for name in policy.rules.checks if name not in policy.rules.commands]
         return Findings(
             signed=[record for record in records if isinstance(record, Signed)],

@@ -30,6 +30,10 @@ class OpenChange(msgspec.Struct, frozen=True):
     lacks: list[Cause]
     checks_to_run: tuple[str, ...] = ()
 
+    @property
+    def waits_to_merge(self) -> bool:
+        return self.merge_when_ready and not self.lacks
+
 
 class Merging:
     def __init__(self, agent: Agent, repository: Repository, hears: Callable[[str], bool] = lambda _: True) -> None:
@@ -102,7 +106,7 @@ class Merging:
 
     async def _merge_ready(self) -> AsyncIterator[Landed | Cause]:
         async for entry in self._survey():
-            if entry.merge_when_ready and not entry.lacks:
+            if entry.waits_to_merge:
                 try:
                     yield await self._merge(entry.name, when_ready=True)
                 except SquadbusError as error:
@@ -114,10 +118,13 @@ class Merging:
     async def _survey(self) -> AsyncIterator[OpenChange]:
         _, policy = await self.repository.policy()
         waiting = await requests.open_requests(self.agent, policy.rules.repository)
-        for proposal in await self._open.read(policy):
-            name, author, judged = str(proposal.statement.predicate.change), proposal.signer.address, None
+        proposals = {str(one.statement.predicate.change): one for one in await self._open.read(policy)}
+        snapshot = None
+        for name, proposal in proposals.items():
+            author, judged = proposal.signer.address, None
             try:
-                judged = await self.repository.check(name, self._lookup)
+                snapshot = snapshot or await self.repository.snapshot(proposals)
+                judged = await self.repository.check_against(snapshot, name, self._lookup)
                 decision = judged.decision
             except Refused as refusal:
                 decision = Decision(proposal.statement.commit, [Cause(refusal.code, refusal.message)])
@@ -128,9 +135,12 @@ class Merging:
                 its_own = [request for request in waiting if request.data["name"] == judged.change.name]
                 await requests.settle_requests(self.agent, judged, its_own)
             wanted = bool(decision.proposal and decision.proposal.said.merge_when_ready)
-            yield OpenChange(
+            entry = OpenChange(
                 name, decision.commit, author, wanted, decision.approvals, decision.causes, decision.to_run
             )
+            yield entry
+            if entry.waits_to_merge:  # The caller may have merged it, which takes long and moves the base.
+                snapshot = None
 
     async def _merge(self, name: str, *, when_ready: bool) -> Landed:
         agent, authors = self.agent, set[str]()

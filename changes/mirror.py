@@ -1,6 +1,6 @@
 """A private bare copy of a repository, so that no working copy's hooks, grafts or settings sway the gate."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from squadbus.base.errors import Refused, Unreachable
@@ -21,14 +21,17 @@ class Mirror:
 
     def fetch(self, source: str, env: Mapping[str, str] | None = None) -> str | None:
         """Copies a ref or a commit, and gives its id. None means that the remote has no such ref."""
-        # A flat local name, so that `fix` today and `fix/more` tomorrow do not collide.
-        copy = f"refs/copies/{sha256(source.encode())}"
-        with locked(self.folder / "squadbus.lock"):
-            return self.output("rev-parse", copy) if self._fetch(f"+{source}:{copy}", env) else None
+        return next(iter(self._copy([source], env)), None)
+
+    def fetch_branches(self, names: Iterable[str]) -> dict[str, str]:
+        """Copies those that the remote has, and gives their tips. It gives none if one is deleted meanwhile."""
+        listed = set(text(self.attempt("ls-remote", "--heads", "--", self.url).stdout).split())
+        refs = {name: ref for name in names if (ref := f"refs/heads/{name}") in listed}
+        return dict(zip(refs, self._copy(list(refs.values()), None), strict=False)) if refs else {}
 
     def fetch_all(self) -> None:
         with locked(self.folder / "squadbus.lock"):
-            self._fetch("+refs/heads/*:refs/branches/*", None)
+            self._fetch(["+refs/heads/*:refs/branches/*"], None)
 
     def prepare(self, change: Change, message: str, squash: bool) -> Prepared:
         merged = merge_trees(self.folder, change.base_tip, change.head)
@@ -43,8 +46,15 @@ class Mirror:
     def output(self, *arguments: str) -> str:
         return text(git(self.folder, *arguments).stdout)
 
-    def _fetch(self, refspec: str, env: Mapping[str, str] | None) -> bool:
-        done = git(self.folder, "fetch", "--no-tags", "--prune", "--", self.url, refspec, check=False, env=env)
+    def _copy(self, sources: list[str], env: Mapping[str, str] | None) -> list[str]:
+        # Flat local names, so that `fix` today and `fix/more` tomorrow do not collide.
+        copies = {source: f"refs/copies/{sha256(source.encode())}" for source in sources}
+        with locked(self.folder / "squadbus.lock"):
+            fetched = self._fetch([f"+{source}:{copy}" for source, copy in copies.items()], env)
+            return self.output("rev-parse", *copies.values()).split() if fetched else []
+
+    def _fetch(self, refspecs: list[str], env: Mapping[str, str] | None) -> bool:
+        done = git(self.folder, "fetch", "--no-tags", "--prune", "--", self.url, *refspecs, check=False, env=env)
         if done.returncode and b"couldn't find remote ref" not in done.stderr:
             raise Unreachable("forge_unreachable", f"The remote could not be read: {text(done.stderr)}")
         return not done.returncode

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, aclosing
 
 import pytest
 from mcp import Client, StdioServerParameters
@@ -207,3 +208,37 @@ async def test_the_mcp_tool(squad, remote):
     assert (found.statement.commit, request.state) == (remote.head, "done")
     assert said.origin == Origin("self_reported", "gpt-5", hashlib.sha256(request.text.encode()).hexdigest())
     assert [each.sha256 for each in said.evidence] == [hashlib.sha256(b"Read").hexdigest()]
+
+
+async def test_listing_changes_asks_the_remote_no_more_often_for_more_of_them(squad, remote, tmp_path, monkeypatch):
+    async def listed():
+        monkeypatch.setenv("GIT_TRACE", str(trace := tmp_path / unique("trace")))
+        heads = {each.name: each.head for each in await driver.open_changes()}
+        monkeypatch.delenv("GIT_TRACE")
+        return heads, len(re.findall("built-in: git (fetch|ls-remote) ", trace.read_text()))
+
+    async with squad.alice.connect(unique("coder")) as coder:
+        driver = ChangeControl(coder, remote.repository)
+        await driver.propose("fix")
+        _, for_one = await listed()
+        for name in ("a", "b/c", "gone"):
+            remote.commit(name, {"file": name})
+            await driver.propose(name)
+        remote.commit("a", {"file": "moved"}, onto="a")
+        assert await listed() == ({name: remote.tip(name) for name in ("fix", "a", "b/c", "gone")}, for_one)
+        assert for_one > 0
+        git(remote.bare, "branch", "-D", "gone")
+        assert list((await listed())[0]) == ["fix", "a", "b/c"]
+
+
+async def test_serving_judges_each_change_against_the_merges_before_it(squad, tmp_path):
+    policy = f'version = 1\nrepository = "{unique("acme/widgets")}"\nroles = ["reviewer"]\n'
+    remote, dave, rita = Remote(tmp_path, policy), await member_with(squad), await member_with(squad, "reviewer")
+    repository = Repository(GitRemote(str(remote.bare), tmp_path / "mirrors"))
+    async with dave.connect("coder") as coder, rita.connect("bot") as bot, squad.alice.connect() as operator:
+        for name, file in (("first", "a"), ("conflicting", "a"), ("last", "b")):
+            head = remote.commit(name, {file: unique(name)})
+            await ChangeControl(coder, repository).propose(name, merge_when_ready=True)
+            await ChangeControl(bot, repository).attest(head, None, "approve")
+        async with aclosing(ChangeControl(operator, repository).serve(60)) as results:
+            assert [(await anext(results)).change for _ in range(2)] == ["first", "last"]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import uvloop
 
-from tests.distance import BEFORE_LOGIN, Distance, everyday_commands, interleave
+from tests.distance import BEFORE_LOGIN, Distance, everyday_commands, interleave, persons_commands
 from tests.squad import Squad
 
 
@@ -32,6 +32,16 @@ async def main(squad, count):
             print(json.dumps({"round_trips": await everyday_commands(near, far, distance)}))
 
 
+async def after_tasks(squad, tasks):
+    with Distance(squad.folder.settings.address) as distance:
+        async with squad.alice.connect("near") as near:
+            counts = await persons_commands(near, distance.move(await squad.member()), distance, tasks // 2)
+    print(json.dumps({"tasks": tasks, "round_trips": counts}))
+
+
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as running:
         uvloop.run(main(running, int(sys.argv[1]) if sys.argv[1:] else 10_000))
+    for size in (20, 200):
+        with tempfile.TemporaryDirectory() as folder, Squad(Path(folder)) as running:
+            uvloop.run(after_tasks(running, size))

@@ -1,6 +1,5 @@
 """Reading what history holds about changes."""
 
-import asyncio
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 
@@ -16,9 +15,7 @@ from squadbus.changes.signing import ATTESTATION, CLOSED, COMMITS, MERGE, key
 from squadbus.changes.statement import DRIVER, OPERATOR, Statement
 from squadbus.identity.names import member_of
 from squadbus.sdk.agent import Agent
-from squadbus.sdk.paging import pages
-
-QUERIES_AT_ONCE = 16
+from squadbus.sdk.paging import ask_each, pages
 
 
 def roles_of(agent: Agent, address: str) -> frozenset[str]:
@@ -167,13 +164,8 @@ def verified(agent: Agent, records: Iterable[Record]) -> Iterator[Attestation]:
 
 
 async def _about(agent: Agent, keys: Iterable[str], kind: str | None = None) -> list[Record]:
-    turns = asyncio.Semaphore(QUERIES_AT_ONCE)
-
-    async def about(key: str) -> list[Record]:
-        async with turns:
-            return await agent.history(kind=kind, about=key, after=0, limit=2**31)
-
-    found = {record.id: record for records in await asyncio.gather(*map(about, keys)) for record in records}
+    answers = await ask_each(lambda key: agent.history(kind=kind, about=key, after=0, limit=2**31), keys)
+    found = {record.id: record for records in answers for record in records}
     return sorted(found.values(), key=lambda record: record.position)
 
 

@@ -1,16 +1,17 @@
 """What was spent, as history keeps it: running totals in notes, so that a note that is repeated counts once."""
 
-import asyncio
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Literal
 
 import msgspec
 
-from squadbus.bus.wire.history import Record
+from squadbus.bus.wire.history import Record, Search
 from squadbus.control.governance_actions import ReportSpend
 from squadbus.identity.names import member_of
 from squadbus.sdk.agent import Agent
+from squadbus.sdk.paging import ask_each
 from squadbus.supervisor.usage import Usage
 
 KINDS = ("spend", "supervision", "alert")  # The supervisor's notes on an agent's state hold its totals too.
@@ -58,21 +59,24 @@ async def report_spending(agent: Agent, totals: Totals, before: Usage) -> None:
 
 async def read_spending(agent: Agent, *, since: int = 0, handoff: str | None = None) -> list[Spent]:
     """What the squad's agents have spent since a millisecond, or on one handoff, as their own members report it."""
-    notes = [note for kind in KINDS async for note in agent.replay(kind=kind, since=since, about=handoff)]
-    launches = {(note.sender, totals.id): totals for note, totals in _with_totals(notes)}
-    for (sender, _), totals in launches.items() if since else ():
-        notes += await _last_before(agent, since, sender, totals)
+
+    async def notes_of(kind: str) -> list[Record]:
+        return [note async for note in agent.replay(kind=kind, since=since, about=handoff)]
+
+    notes = [*chain(*await ask_each(notes_of, KINDS))]
+    if since:
+        notes += chain(*(page.records for page in await ask_each(agent.ask_history, _last_before(since, notes))))
     spent = sum_up(sorted(notes, key=lambda note: note.position), since)
     return [each for each in spent if handoff in (None, each.handoff)]
 
 
-async def _last_before(agent: Agent, since: int, sender: str, totals: Totals) -> list[Record]:
-    """The supervisor of release 0.1.0 keyed its notes by the agent alone, so that is tried too."""
-    for about, kinds in ((_key(totals.id), ("note",)), (totals.agent, KINDS[1:])):
-        asked = (agent.history(kind=kind, sender=sender, about=about, until=since - 1, limit=1) for kind in kinds)
-        if found := [note for notes in await asyncio.gather(*asked) for note in notes]:
-            return found
-    return []
+def _last_before(since: int, notes: list[Record]) -> set[Search]:
+    """What finds these launches' earlier totals. The supervisor of release 0.1.0 keyed its notes by the agent alone."""
+    return {
+        Search(kind=kind, sender=note.sender, about=about, until=since - 1, limit=1)
+        for note, totals in _with_totals(notes)
+        for kind, about in (("note", _key(totals.id)), *((kind, totals.agent) for kind in KINDS[1:]))
+    }
 
 
 def _with_totals(notes: Iterable[Record]) -> Iterator[tuple[Record, Totals]]:

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from squadbus.identity.addresses import split_address
 from squadbus.identity.home import Home
+from squadbus.supervisor.spending import Totals, report_spending
+from squadbus.supervisor.usage import Usage
 from tests.squad import receive, unique
 
 BEFORE_LOGIN = 2  # round trips that the proxy does not see as such: TCP's handshake, and the server's greeting
@@ -123,4 +125,27 @@ async def everyday_commands(near, far, distance):
     [offered] = await run("handoff", "offer", "Work", "--batch", unique("batch"))
     [claim] = await run("handoff", "claim", offered["id"])
     await run("handoff", "complete", offered["id"], "--fence", claim["fence"])
+    return counts
+
+
+async def persons_commands(near, far, distance, tasks):
+    """The round trips of each, for a person whose agents have finished and blocked some tasks, and have questions."""
+
+    async def work(launch):
+        await (await coder.claim((await person.offer("Done", to=coder.name)).id)).complete()
+        await (await coder.claim((await person.offer("Stuck", to=coder.name)).id)).block("Which one?")
+        await coder.request_approval(f"Deploy {launch}")
+        await report_spending(coder, Totals(launch, coder.name, Usage(10, 1, usd=1)), Usage())
+        await near.send(far.name, f"And {launch}?")
+
+    async with far.connect() as person, far.connect("coder") as coder:
+        await asyncio.gather(*(work(unique("launch")) for _ in range(tasks)))
+        await person.history(limit=1)
+    counts, printed = {}, {}
+    for command in (["needs"], ["report"], ["pause", coder.name], ["resume", coder.name]):
+        distance.count_afresh()
+        printed[command[0]] = await asyncio.to_thread(far.json, *command)
+        counts[command[0]] = BEFORE_LOGIN + distance.round_trips
+    [report] = printed["report"]
+    assert len(report["stuck"]) == report["total"]["usd"] == tasks < len(printed["needs"])
     return counts

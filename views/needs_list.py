@@ -214,8 +214,7 @@ class NeedsList:
 
     async def _look_at_mail(self) -> None:
         mail = self._mail
-        await mail.catch_up(self._dismissed)
-        await self._learn_dismissals(mail.needs.values())
+        await mail.catch_up(self._dismissed, self._learn_dismissals)
         if mail is self._mail:  # or its text is to be forgotten
             self._found["mail"] = list(mail.needs.values())
 

@@ -6,7 +6,7 @@ place is read only once. It holds ids and no text, and may be deleted.
 
 import asyncio
 from collections import Counter
-from collections.abc import Container
+from collections.abc import Awaitable, Callable, Container
 from contextlib import suppress
 from typing import Literal
 
@@ -16,8 +16,9 @@ from msgspec.structs import replace
 from squadbus.base.errors import Refused
 from squadbus.base.files import read_json, write_json
 from squadbus.base.text import shorten
-from squadbus.bus.wire.history import Record, Search, Track
+from squadbus.bus.wire.history import Delivery, Record, Search, Track
 from squadbus.sdk.agent import Agent
+from squadbus.sdk.paging import ask_each
 from squadbus.views import needs
 from squadbus.views.needs import Need
 
@@ -38,35 +39,30 @@ class OpenMail:
         self.needs: dict[str, Need] = {}
         self._agent, self._recipient = agent, recipient
         self._path = agent.home.path / "needs" / f"{agent.session.me.member_id}.{recipient.partition('/')[2]}.json"
-        self._position: int | None = None
+        try:
+            bookmark = read_json(self._path, _Bookmark)
+        except (OSError, Refused):
+            bookmark = _Bookmark(1, 0, [])
+        self._position, self._left_open = bookmark.position, bookmark.open
         self._since_bookmark = 0
 
-    async def catch_up(self, dismissed: Container[str]) -> None:
-        if self._position is None:
-            await self._start()
+    async def catch_up(self, dismissed: Container[str], learn: Callable[[list[Need]], Awaitable[None]]) -> None:
+        """`learn` adds to `dismissed` those of some needs that are."""
         while True:
-            search = Search(after=self._position, kind="mail", to=self._recipient, limit=_PAGE)
-            page = await self._agent.ask_history(search)
-            self._add(page.records)
-            self._position = page.position
+            searches = [Search(id=id, kind="mail", to=self._recipient, limit=1) for id in self._left_open]
+            searches.append(Search(after=self._position, kind="mail", to=self._recipient, limit=_PAGE))
+            *earlier, page = await ask_each(self._agent.ask_history, searches)
+            self._add([record for one in (*earlier, page) for record in one.records])
+            self._position, self._left_open = page.position, []
             self._since_bookmark += len(page.records)
-            await self._drop_settled(dismissed)
+            deliveries, _ = await asyncio.gather(self._track(dismissed), learn(list(self.needs.values())))
+            self._keep_open({id: one for id, one in deliveries.items() if id not in dismissed})
             if not page.more:
                 break
         if self._since_bookmark >= _BOOKMARK_EVERY:
             self._since_bookmark = 0
             with suppress(OSError):  # it only saves time
                 write_json(self._path, _Bookmark(1, page.position, list(self.needs)))
-
-    async def _start(self) -> None:
-        try:
-            bookmark = read_json(self._path, _Bookmark)
-        except (OSError, Refused):
-            bookmark = _Bookmark(1, 0, [])
-        searches = (Search(id=id, kind="mail", to=self._recipient, limit=1) for id in bookmark.open)
-        for page in await asyncio.gather(*map(self._agent.ask_history, searches)):
-            self._add(page.records)
-        self._position = bookmark.position
 
     def _add(self, mail: list[Record]) -> None:
         for record in mail:
@@ -78,10 +74,12 @@ class OpenMail:
                 subject = replace(record, text=text, data=record.data if alert else None)
                 self.needs[need.id] = need._replace(text=text, subject=subject)
 
-    async def _drop_settled(self, dismissed: Container[str]) -> None:
+    async def _track(self, dismissed: Container[str]) -> dict[str, Delivery]:
         ids = [id for id in self.needs if id not in dismissed]
         tracks = (Track(tuple(ids[start : start + _PAGE])) for start in range(0, len(ids), _PAGE))
-        found = {one.id: one for some in await asyncio.gather(*map(self._agent.ask_history, tracks)) for one in some}
+        return {one.id: one for some in await ask_each(self._agent.ask_history, tracks) for one in some}
+
+    def _keep_open(self, found: dict[str, Delivery]) -> None:
         counts, kept = Counter[tuple[str, str]](), []
         for need in reversed(self.needs.values()):
             # Mail that history no longer has has expired, or was lost in a restore.

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from typing import Literal, TypeVar
+from typing import Literal
 
 import msgspec
 
@@ -14,14 +14,13 @@ from squadbus.bus.wire.history import Record
 from squadbus.control.governance_actions import ShowApproval
 from squadbus.control.rows import Approval, Handoff
 from squadbus.sdk.agent import Agent
+from squadbus.sdk.paging import ask_each
 from squadbus.supervisor.spending import Spent, read_spending
 from squadbus.supervisor.usage import Usage
 
-T = TypeVar("T")
-
 DEFAULT_HOURS = 24
-_AT_ONCE = 100
 _STUCK = ("blocked", "orphaned")
+_ENDED = ("done", "cancelled")
 _EVENTS_BACK = 200  # among which a handoff's last change of state is sought
 
 
@@ -71,9 +70,21 @@ class Report(msgspec.Struct, frozen=True):
 async def load_report(agent: Agent, *, since: int | None = None, batch: str | None = None) -> Report:
     """By default it covers the last day, or the whole of a batch."""
     until = now_ms()
-    listed = [handoff async for handoff in agent.handoffs(batch=batch, open=batch is None)]
-    if since is None:
-        since = min((one.offered_at for one in listed), default=until) if batch else until - DEFAULT_HOURS * 3_600_000
+    if since is None and batch:
+        first = await anext(agent.handoffs(batch=batch, limit=1), None)
+        since = first.offered_at if first else until
+    elif since is None:
+        since = until - DEFAULT_HOURS * 3_600_000
+    (handoffs, waits), spending = await asyncio.gather(
+        _load_work(agent, batch, since, until), read_spending(agent, since=since)
+    )
+    spending = [spent for spent in spending if not batch or spent.handoff in handoffs]
+    return sum_up(agent.squad.name, batch, since, until, handoffs.values(), waits, spending)
+
+
+async def _load_work(agent: Agent, batch: str | None, since: int, until: int) -> tuple[dict[str, Handoff], list[Wait]]:
+    async def listing() -> dict[str, Handoff]:
+        return {handoff.id: handoff async for handoff in agent.handoffs(batch=batch, open=batch is None)}
 
     async def events_of(kind: str) -> dict[str, list[Record]]:
         events = defaultdict(list)
@@ -88,19 +99,18 @@ async def load_report(agent: Agent, *, since: int | None = None, batch: str | No
             return await agent.do(ShowApproval(id))
         return None
 
-    moves, decisions, pending, spending = await asyncio.gather(
-        events_of("handoff"), events_of("approval"), agent.approvals(), read_spending(agent, since=since)
+    handoffs, moves, decisions, pending = await asyncio.gather(
+        listing(), events_of("handoff"), events_of("approval"), agent.approvals()
     )
-    ids = {handoff.id for handoff in listed} | (set() if batch else moves.keys())
     # A list leaves out what only finished work has.
-    whole = ids & {id for id, events in moves.items() if events[-1].data["state"] in ("done", "cancelled")}
-    handoffs = {one.id: one for one in listed} | {
-        one.id: one for one in await _each(agent.handoff, ids - {one.id for one in listed} | whole)
-    }
-    approvals = list(filter(None, await _each(approval_if_readable, decisions.keys() | {one.id for one in pending})))
-    if batch:
-        approvals = [approval for approval in approvals if _task_of(approval) in handoffs]
-        spending = [spent for spent in spending if spent.handoff in handoffs]
+    finished = {id for id, one in handoffs.items() if not one.is_open and one.changed_at >= since}
+    finished |= {id for id, events in moves.items() if id in handoffs and events[-1].data["state"] in _ENDED}
+    whole, readable = await asyncio.gather(
+        ask_each(agent.handoff, finished if batch else finished | (moves.keys() - handoffs.keys())),
+        ask_each(approval_if_readable, decisions.keys() | {one.id for one in pending}),
+    )
+    handoffs |= {one.id: one for one in whole}
+    approvals = [one for one in readable if one and (not batch or _task_of(one) in handoffs)]
 
     async def waits_for(id: str) -> list[Wait]:
         handoff, events = handoffs[id], moves.get(id, [])
@@ -111,10 +121,10 @@ async def load_report(agent: Agent, *, since: int | None = None, batch: str | No
         return list(waits_of(handoff, state_before, events, since, until))
 
     waits = [
-        *(wait for found in await _each(waits_for, handoffs) for wait in found),
+        *(wait for found in await ask_each(waits_for, handoffs) for wait in found),
         *(wait for one in approvals if (wait := wait_for_approval(one, decisions.get(one.id, []), since, until))),
     ]
-    return sum_up(agent.squad.name, batch, since, until, handoffs.values(), waits, spending)
+    return handoffs, waits
 
 
 def sum_up(
@@ -134,7 +144,7 @@ def sum_up(
     }
     tasks = [_task(one, cost["task"].get(one.id)) for one in sorted(handoffs, key=lambda one: one.changed_at)]
     finished = [task for task in tasks if task.state == "done" and task.at >= since]
-    others = [task.state for task in tasks if task.state not in (*_STUCK, "done", "cancelled")]
+    others = [task.state for task in tasks if task.state not in (*_STUCK, *_ENDED)]
     return Report(
         squad,
         batch,
@@ -199,11 +209,3 @@ def _covered(waits: list[Wait]) -> int:
         total += max(0, wait.end - max(wait.start, reached))
         reached = max(reached, wait.end)
     return total
-
-
-async def _each(look_up: Callable[[str], Awaitable[T]], ids: Iterable[str]) -> list[T]:
-    found: list[T] = []
-    wanted = list(ids)
-    for start in range(0, len(wanted), _AT_ONCE):
-        found += await asyncio.gather(*map(look_up, wanted[start : start + _AT_ONCE]))
-    return found

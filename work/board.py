@@ -9,6 +9,7 @@ from squadbus.base.errors import SquadbusError
 from squadbus.changes.queue import MergeQueue
 from squadbus.control.governance_actions import BatchReport, GetBatch
 from squadbus.sdk.agent import Agent
+from squadbus.sdk.paging import ask_each
 from squadbus.work.progress import Progress, Question, WorkerRow, count, task_rows
 from squadbus.work.store import RunRecord, Store
 
@@ -49,10 +50,11 @@ class Board:
         """A row holds only the start of a reason, and a question comes at its end."""
         await self.read()
         await self._read_approvals()
-        rows = list(self.report.rows)
-        for index in [index for index, row in enumerate(rows) if row.state == "blocked"][:MOST_REASONS]:
-            rows[index] = replace(rows[index], result=(await self._agent.handoff(rows[index].id)).result)
-        self.report = replace(self.report, rows=tuple(rows))
+        report = self.report
+        blocked = [row.id for row in report.rows if row.state == "blocked"][:MOST_REASONS]
+        reasons = {one.id: one.result for one in await ask_each(self._agent.handoff, blocked)}
+        rows = (replace(row, result=reasons[row.id]) if row.id in reasons else row for row in report.rows)
+        self.report = replace(report, rows=tuple(rows))
 
     def progress(self, workers: list[WorkerRow], *, is_running: bool) -> Progress:
         record = self._record

@@ -11,8 +11,8 @@ from a2a.utils.task import ListTasksCursor, decode_list_tasks_cursor, encode_lis
 
 from squadbus.adapters.a2a.conversation import STATES, Conversation, history_length, task_of
 from squadbus.adapters.a2a.tasks import Tasks
+from squadbus.sdk.paging import ask_each
 
-_AT_ONCE = 64
 _MILLISECOND_NS = 1_000_000
 
 
@@ -77,9 +77,11 @@ class Listing:
 
     async def _fetch_contexts(self) -> None:
         ids = [row.id for row in self._rows.values() if row.context is None]
-        for start in range(0, len(ids), _AT_ONCE):
-            for handoff in await asyncio.gather(*map(self._tasks.get, ids[start : start + _AT_ONCE])):
-                self._rows[handoff.id].context = Conversation.of(handoff).context
+        for id, context in zip(ids, await ask_each(self._context_of, ids), strict=True):
+            self._rows[id].context = context
+
+    async def _context_of(self, id: str) -> str:
+        return Conversation.of(await self._tasks.get(id)).context
 
 
 def _after(rows: list[_Row], page_token: str) -> list[_Row]:

@@ -9,7 +9,7 @@ import pytest
 from squadbus import Unreachable
 from squadbus.base.tasks import stop
 from squadbus.bus.nats.connection import REQUEST_SECONDS, Connection
-from tests.distance import BEFORE_LOGIN, Distance, everyday_commands, interleave
+from tests.distance import BEFORE_LOGIN, Distance, everyday_commands, interleave, persons_commands
 from tests.squad import unique, unread
 from tests.tui.viewer import watching
 
@@ -53,6 +53,13 @@ async def test_a_channel_is_caught_up_on_in_a_few_round_trips(far, near, distanc
 async def test_everyday_commands_take_five_round_trips_at_most(far, near, distance):
     distance.delay *= 3  # so that a busy machine does not make two requests at once look like one after the other
     counts = await everyday_commands(near, far, distance)
+    assert {command: count for command, count in counts.items() if not BEFORE_LOGIN < count <= 5} == {}
+
+
+async def test_so_do_a_persons_after_many_tasks_and_launches(own_squad):
+    with Distance(own_squad.folder.settings.address, round_trip=0.24) as distance:
+        async with own_squad.alice.connect("near") as near:
+            counts = await persons_commands(near, distance.move(await own_squad.member()), distance, 10)
     assert {command: count for command, count in counts.items() if not BEFORE_LOGIN < count <= 5} == {}
 
 

@@ -3,12 +3,14 @@
 import re
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Literal
 
 from squadbus.base.errors import Refused
 from squadbus.bus.wire.frames import Model
 from squadbus.bus.wire.history import Record
 from squadbus.identity.names import HUB, member_of
+from squadbus.sdk.paging import ask_each
 
 if TYPE_CHECKING:
     from squadbus.sdk.records import Recording
@@ -38,7 +40,7 @@ async def explain(reader: "Recording", subject: str, at: int | None) -> Chain:
     find, subject = partial(reader.history, until=at), subject.strip()
     acts = await find(kind="handoff", about=subject.lower(), limit=1) if re.search(r"-\d+$", subject) else []
     if not acts and (address := await _address(reader, subject)):
-        acts = [act for kind in _ACTS for act in await find(sender=address, kind=kind, limit=1)]
+        acts = [*chain(*await ask_each(lambda kind: find(sender=address, kind=kind, limit=1), _ACTS))]
     elif not acts and _COMMIT.fullmatch(subject.lower()):
         acts = await _on_commit(find, subject.lower())
     elif not acts:

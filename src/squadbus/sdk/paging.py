@@ -1,13 +1,24 @@
-"""Asking for a long answer one page at a time."""
+"""Asking for a long answer one page at a time, and for many short ones together."""
 
 import asyncio
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
 from typing import TypeVar
 
 from squadbus.base.tasks import stop
 
 Question = TypeVar("Question")
 Page = TypeVar("Page")
+
+_AT_ONCE = 100
+
+
+async def ask_each(ask: Callable[[Question], Awaitable[Page]], questions: Iterable[Question]) -> list[Page]:
+    """The answers, in order. Many share a round trip, but not so many that a slow link times them out."""
+    answers: list[Page] = []
+    waiting = list(questions)
+    for start in range(0, len(waiting), _AT_ONCE):
+        answers += await asyncio.gather(*map(ask, waiting[start : start + _AT_ONCE]))
+    return answers
 
 
 async def pages(

@@ -123,14 +123,15 @@ class Recording(Client):
         skip_events: Iterable[str] = (),
     ) -> AsyncIterator[Record]:
         """Every record that matches, in order, up to the present. It holds one page at a time."""
-        end = (await self.ask_history(Search(limit=1))).position + 1 if before is None else before
-        search = Search(after, end, _PAGE, since, until, id, kind, agent, sender, to, channel, thread, about, text)
+        search = Search(after, before, _PAGE, since, until, id, kind, agent, sender, to, channel, thread, about, text)
         search = replace(search, event=event, skip_kinds=tuple(skip_kinds), skip_events=tuple(skip_events))
 
         def following(page: Page) -> Search | None:
             return replace(search, after=page.position) if page.more else None
 
         async for page in pages(self.ask_history, search, following):
+            if page.more and search.before is None:  # or a busy squad would keep it from ending
+                search = replace(search, before=(await self.ask_history(Search(limit=1))).position + 1)
             for record in page.records:
                 yield record
 

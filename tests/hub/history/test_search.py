@@ -122,6 +122,18 @@ async def test_large_records_come_in_pages(squad):
         assert [record.id async for record in a.replay(channel=channel)] == sent
 
 
+async def test_a_replay_of_several_pages_ends_at_the_present_though_more_comes(squad):
+    key = unique("key")
+    async with squad.alice.connect(unique("a")) as a:
+        stored = await asyncio.gather(*(a.note("remark", about=key) for _ in range(1001)))
+        replayed = []
+        async for record in a.replay(about=key):
+            if not replayed:
+                await a.note("remark", about=key)
+            replayed.append(record.id)
+        assert sorted(replayed) == sorted(stored)
+
+
 async def test_a_gateways_mail_and_commands_say_for_whom_it_acted(squad):
     async with squad.alice.connect(unique("partner"), on_behalf_of="a2a:partner") as gateway:
         await gateway.send("alice", "Hello")

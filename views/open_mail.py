@@ -47,7 +47,7 @@ class OpenMail:
         self._since_bookmark = 0
 
     async def catch_up(self, dismissed: Container[str], learn: Callable[[list[Need]], Awaitable[None]]) -> None:
-        """`learn` adds to `dismissed` those of some needs that are."""
+        """`learn` finds out which of some needs were dismissed, and adds them to `dismissed`."""
         while True:
             searches = [Search(id=id, kind="mail", to=self._recipient, limit=1) for id in self._left_open]
             searches.append(Search(after=self._position, kind="mail", to=self._recipient, limit=_PAGE))

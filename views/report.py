@@ -12,6 +12,7 @@ from squadbus.base.errors import Refused
 from squadbus.bus.wire.frames import now_ms
 from squadbus.bus.wire.history import Record
 from squadbus.control.governance_actions import ShowApproval
+from squadbus.control.lifecycle import OPEN_STATES
 from squadbus.control.rows import Approval, Handoff
 from squadbus.sdk.agent import Agent
 from squadbus.sdk.paging import ask_each
@@ -20,7 +21,6 @@ from squadbus.supervisor.usage import Usage
 
 DEFAULT_HOURS = 24
 _STUCK = ("blocked", "orphaned")
-_ENDED = ("done", "cancelled")
 _EVENTS_BACK = 200  # among which a handoff's last change of state is sought
 
 
@@ -104,7 +104,7 @@ async def _load_work(agent: Agent, batch: str | None, since: int, until: int) ->
     )
     # A list leaves out what only finished work has.
     finished = {id for id, one in handoffs.items() if not one.is_open and one.changed_at >= since}
-    finished |= {id for id, events in moves.items() if id in handoffs and events[-1].data["state"] in _ENDED}
+    finished |= {id for id, events in moves.items() if id in handoffs and events[-1].data["state"] not in OPEN_STATES}
     whole, readable = await asyncio.gather(
         ask_each(agent.handoff, finished if batch else finished | (moves.keys() - handoffs.keys())),
         ask_each(approval_if_readable, decisions.keys() | {one.id for one in pending}),
@@ -114,7 +114,7 @@ async def _load_work(agent: Agent, batch: str | None, since: int, until: int) ->
 
     async def waits_for(id: str) -> list[Wait]:
         handoff, events = handoffs[id], moves.get(id, [])
-        state_before = None if events else handoff.state
+        state_before = None if events or handoff.changed_at >= since else handoff.state
         if events and handoff.offered_at < since:
             past = await agent.history(kind="handoff", about=id, until=since - 1, limit=_EVENTS_BACK)
             state_before = next((one.data["state"] for one in reversed(past) if "state" in (one.data or ())), None)
@@ -144,7 +144,7 @@ def sum_up(
     }
     tasks = [_task(one, cost["task"].get(one.id)) for one in sorted(handoffs, key=lambda one: one.changed_at)]
     finished = [task for task in tasks if task.state == "done" and task.at >= since]
-    others = [task.state for task in tasks if task.state not in (*_STUCK, *_ENDED)]
+    others = [task.state for task in tasks if task.state in OPEN_STATES and task.state not in _STUCK]
     return Report(
         squad,
         batch,

@@ -39,6 +39,7 @@ from squadbus.identity.keys import fingerprint, from_text
 
 _JOINS_PER_SECOND = 50
 _PUSH = "$SYS.REQ.CLAIMS.UPDATE"
+_PUSH_AGAIN_SECONDS = (0.1, 1, 10)
 
 Asked = TypeVar("Asked")
 
@@ -138,9 +139,14 @@ class Admission:
     def _undo_stale_push(self, received: Received) -> None:
         """nats-server takes any edition, also from a deposed controller that thaws and would let the revoked in."""
         account, edition = account_and_edition(received.data.decode())
-        latest, jwt = self._pushed.get(account, (0, ""))
-        if edition < latest:
-            self._system.publish(_PUSH, jwt.encode())
+        if account in self._pushed and edition < self._pushed[account][0]:
+            self._background.start(self._push_again(account))
+
+    async def _push_again(self, account: str) -> None:
+        """The server tells us of a push before it acts on it, so a push that we sent at once could overtake it."""
+        for seconds in _PUSH_AGAIN_SECONDS:
+            await asyncio.sleep(seconds)
+            self._system.publish(_PUSH, self._pushed[account][1].encode())
 
     async def _renew(self, controller: Controller, keys: DeviceKeys) -> JoinAnswer:
         """It needs no proof: the answer is of use only to whoever has these keys' secret halves."""

@@ -21,9 +21,6 @@ async def test_a_controller_that_thaws_cannot_let_a_revoked_member_back_in(squad
     bob, accounts = await squad.member(), squad.folder.accounts
     async with bob.connect() as person:
         member_id, endpoint = person.session.me.member_id, person.session.connection.endpoint
-    async with Connection(squad.folder.endpoint("system")) as system, squad.alice.connect() as alice:
-        await alice.revoke(bob.name)
-        await system.request("$SYS.REQ.CLAIMS.UPDATE", accounts.member_jwt(member_id).encode(), timeout=PATIENCE)
 
     async def is_refused():
         try:
@@ -32,4 +29,8 @@ async def test_a_controller_that_thaws_cannot_let_a_revoked_member_back_in(squad
         except SquadbusError:
             return True
 
-    await eventually(is_refused)
+    async with Connection(squad.folder.endpoint("system")) as system, squad.alice.connect() as alice:
+        await alice.revoke(bob.name)
+        for _ in range(10):  # the controller's answer to this push races with it in the server
+            await system.request("$SYS.REQ.CLAIMS.UPDATE", accounts.member_jwt(member_id).encode(), timeout=PATIENCE)
+            await eventually(is_refused)

@@ -86,10 +86,10 @@ def connect(vendor: Hooks, key: str, place: ConnectedRepository) -> list[str]:
 
 def repair(connections_file: str) -> None:
     """Wires a vendor afresh, for an installation whose hook program has moved."""
-    vendor = HOOKS[read_json(Path(connections_file), Connections).vendor]
-    if str(vendor.connections_file) == connections_file:
+    if vendor := next((one for one in HOOKS.values() if str(one.connections_file) == connections_file), None):
         with _locked(vendor):
-            _rewire(vendor, load(vendor), wanted_entries(vendor))
+            if (connections := load(vendor)).places:  # it may have been disconnected meanwhile
+                _rewire(vendor, connections, wanted_entries(vendor))
 
 
 def disconnect(vendor: Hooks, key: str) -> list[str]:

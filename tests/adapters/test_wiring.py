@@ -159,6 +159,14 @@ def test_the_wiring_stays_until_the_last_place_is_disconnected(user):
     assert connections.disconnect(vendor, hook.EVERYWHERE)
 
 
+def test_a_repair_that_comes_after_a_disconnect_wires_nothing_again(user):
+    vendor, before = HOOKS["claude"], snapshot(user)
+    connections.connect(vendor, hook.EVERYWHERE, PLACE)
+    connections.disconnect(vendor, hook.EVERYWHERE)
+    connections.repair(str(vendor.connections_file))
+    assert snapshot(user) == before
+
+
 def test_a_repository_covers_its_subfolders_and_later_worktrees_and_nothing_else(tmp_path):
     repository = tmp_path / "repository"
     (repository / "src").mkdir(parents=True)

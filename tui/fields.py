@@ -36,7 +36,9 @@ class ProseField(TextArea):
         return self.text
 
     async def _on_paste(self, event: events.Paste) -> None:
-        event.text = printable(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = printable(event.text.replace("\r\n", "\n").replace("\r", "\n"))
+        self.move_cursor(self.replace(text, *self.selection, maintain_selection_offset=False).end_location)
+        event.prevent_default()  # which would take the focus back from wherever a tab behind the paste has put it
 
     async def _on_key(self, event: events.Key) -> None:
         if self._entered is not None and (event.is_printable or event.key in ("enter", "tab")):

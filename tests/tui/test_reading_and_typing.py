@@ -43,7 +43,6 @@ async def test_pasted_lines_arrive_whole_whether_or_not_the_terminal_marks_the_p
         viewer.press("o")
         await viewer.sees("Offer work")
         viewer.paste(FIVE_LINES)
-        await viewer.sees("five")
         viewer.press("tab", "tab")
         await eventually(lambda: getattr(viewer.app.focused, "placeholder", "") == "anyone")
         viewer.paste(f"{asker.name}\n")
